@@ -1,5 +1,4 @@
-/* Turns each ARG into a TileArg. Whether they fit the kernel's signature is the library's to say.
- */
+/* Turns each ARG into a TileArg. Whether they fit the signature is the library's to say. */
 #include "cli/arguments.h"
 
 #include "cli/files.h"

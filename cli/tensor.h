@@ -54,8 +54,7 @@ const char *type_text(Context *c, Elem elem, const Shape *shape);
 /* False if the product of the extents that are not 0 overflows. */
 bool shape_bytes(const Shape *shape, Elem elem, size_t *bytes);
 
-/* Zeroed. Refuses more than the machine's memory, which the system might grant and then kill for.
- */
+/* Zeroed. Refuses more than the machine's memory, which the system might grant, then kill for. */
 Tensor tensor_new(Context *c, const char *name, Elem elem, const Shape *shape);
 Tensor tensor_copy(Context *c, const Tensor *tensor);
 /* Floats are standard normal, integers uniform from 0 to 99. The name is the seed. */

@@ -63,8 +63,7 @@ TileStatus driver_start(CUcontext *current, TileError *error);
 
 /* The code that stands for a driver's result, if no more is known. */
 TileStatus driver_status(CUresult result);
-/* Sets `code` and "STEP: CALL failed with NAME (NUMBER)", then the driver's reason if it has one.
- */
+/* Sets `code` and "STEP: CALL failed with NAME (NUMBER)", then the driver's reason, if any. */
 TileStatus driver_fail(TileError *error, TileStatus code, CUresult result, const char *call,
                        const char *step, ...) PRINTF(5, 6);
 /* The same, with the usual code and remedy. */

@@ -181,8 +181,7 @@ static bool is_gone(const Site *site)
            result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_INVALID_VALUE;
 }
 
-/* There is nobody to tell of a failure here, so each step goes ahead whatever became of the last.
- */
+/* There is nobody to tell of a failure here, so each step runs whatever became of the last. */
 void close_site(Site *site)
 {
     CUcontext popped;

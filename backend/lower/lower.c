@@ -134,10 +134,7 @@ static void run_producer(Lowering *l)
     team->warp = ptx_sub(p, team->warp, imm(l->plan->warps));
     team->thread = ptx_sub(p, team->thread, imm(l->plan->warps * WARP_SIZE));
     move_registers(l);
-    bool copies = false;
-    for (int i = 0; i < l->plan->rings.count; i++)
-        copies |= !l->plan->rings.items[i]->map.rank;
-    if (copies) {
+    if (l->plan->copies_vectors) {
         run_team(l);
         ptx_do(p, "cp.async.wait_all");
         return;

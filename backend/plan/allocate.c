@@ -36,7 +36,6 @@ static void place_buffer(Plan *plan, Buffers *live, Buffer *buffer)
         offset =
             MAX(offset, round_up(live->items[at]->offset + live->items[at]->size, buffer->align));
     buffer->offset = MIN(offset, TOO_MANY_BYTES);
-
     plan->shared_bytes = MAX(plan->shared_bytes, buffer->offset + buffer->size);
 
     PUSH(plan->c, *live, buffer);
@@ -76,10 +75,8 @@ static int choose_stages(Plan *plan, int accumulators)
         hinted ? hinted : MIN(MAX(ENOUGH_IN_FLIGHT / stage, ENOUGH_STAGES), MAX_STAGES);
     int least = hinted ? hinted : plan->by_rows ? 2 : 3;
     int needed = accumulators + (plan->by_rows || !plan->has_products ? 64 : 40);
-    for (int blocks = plan->few_blocks         ? 1
-                      : plan->streams_operands ? 2
-                                               : MAX_BLOCKS;
-         blocks > 1; blocks--) {
+    int most = plan->few_blocks ? 1 : plan->streams_operands ? 2 : MAX_BLOCKS;
+    for (int blocks = most; blocks > 1; blocks--) {
         int64_t room = (plan->target->shared_per_sm / blocks - RESERVED_BYTES - fixed) / stage;
         if (room >= least && registers_for(plan, blocks) >= needed) {
             plan->blocks_per_sm = blocks;
@@ -92,7 +89,7 @@ static int choose_stages(Plan *plan, int accumulators)
 
 /* One more warp costs the registers of four, and only a whole warpgroup can give them back. It
  * keeps what it needs, and the others share the rest. */
-static void share_registers(Plan *plan, int accumulators, bool copies)
+static void share_registers(Plan *plan, int accumulators)
 {
     plan->registers = registers_for(plan, plan->blocks_per_sm);
     int groups = plan->warps / WARPGROUP;
@@ -101,22 +98,19 @@ static void share_registers(Plan *plan, int accumulators, bool copies)
         return;
     int pool = plan->registers * (groups + 1);
     plan->producer_warps = WARPGROUP;
-    plan->registers = MIN(round_down((pool - (copies ? 56 : 24)) / groups, 8), 232);
+    plan->registers = MIN(round_down((pool - (plan->copies_vectors ? 56 : 24)) / groups, 8), 232);
     plan->producer_registers = round_down(pool - groups * plan->registers, 8);
 }
 
 static void allocate_rings(Plan *plan)
 {
     int accumulators = 0;
-    bool copies = false;
     EACH_PLANNED(op, plan)
         if (op->code == OP_MMA)
             accumulators += layout_size(place(plan, op->results[0])->product->fragments, LEVEL_REG);
-    for (int i = 0; i < plan->rings.count; i++)
-        copies |= !plan->rings.items[i]->map.rank;
-    plan->producer_warps = copies ? WARPGROUP : 1;
+    plan->producer_warps = plan->copies_vectors ? WARPGROUP : 1;
     plan->stages = choose_stages(plan, accumulators);
-    share_registers(plan, accumulators, copies);
+    share_registers(plan, accumulators);
     plan->is_cramped = accumulators + 64 > plan->registers;
     schedule_blocks(plan);
     for (int i = 0; i < plan->rings.count; i++) {
@@ -139,8 +133,7 @@ static bool is_private(const Plan *plan, const Buffer *buffer)
     return owner && owner->home == HOME_STAGED && owner->buffer == buffer;
 }
 
-/* Whether some op of `block`, from `first` up to `end`, has a barrier after its reads of `buffer`.
- */
+/* Whether an op of `block`, from `first` up to `end`, has a barrier after reading `buffer`. */
 static bool has_barrier(const Plan *plan, const Block *block, const Buffer *buffer, int first,
                         int end)
 {

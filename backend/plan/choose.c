@@ -57,8 +57,7 @@ static bool is_wide(const Plan *plan, const Wishes *wishes)
     return shape_size(wishes->shape) > held && !plan->strategy.unrolled;
 }
 
-/* If all the slices start at once, each is done soonest in registers, where nothing is recomputed.
- */
+/* If all the slices start at once, each is done soonest in registers, with nothing recomputed. */
 static bool is_hurried(const Plan *plan, const Wishes *wishes)
 {
     return plan->few_blocks && plan->facts->grid != GRID_ANY && plan->strategy.cluster > 1 &&
@@ -77,7 +76,6 @@ static bool is_blind(const Plan *plan)
 /* A shift can align vectors if it aligns all the accesses that matter. */
 static bool is_worth_peeling(const Plan *plan, const Wishes *wishes, const Peel *peel)
 {
-
     for (int i = 0; i < wishes->accesses.count; i++) {
         const Op *op = wishes->accesses.items[i];
         if (!is_minor(wishes, op) && !access_follows(plan, op, peel))
@@ -240,7 +238,6 @@ static int warps_for(Plan *plan, const Wishes *wishes)
 
 void choose_warps(Plan *plan, const Wishes *largest)
 {
-
     int most = plan->rings.count ? MAX_WARPS - WARPGROUP : MAX_WARPS;
     int hinted = plan->strategy.unhinted ? 0 : plan->f->hints.warps;
     int asked = plan->strategy.warps ? plan->strategy.warps : hinted;

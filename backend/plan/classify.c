@@ -2,8 +2,7 @@
  * gets an addressable operand, and one that walks over a tile gets a dealt one. */
 #include "backend/plan/plan.h"
 
-/* A formula is worked out afresh for each use, as a tree. Past this many ops it is dealt instead.
- */
+/* A formula is worked out afresh for each use, as a tree. Past this many ops it is dealt. */
 enum { MAX_FORMULA_COST = 48 };
 
 static void make_addressable(Plan *plan, Op *op, Value **tile)
@@ -55,23 +54,19 @@ static void classify_result(Plan *plan, const Op *op)
     if (op->result_count != 1 || is_uniform(op->results[0]) || !is_pointwise(op))
         return;
     int cost = 1;
-    bool reads_shared = false;
     for (int i = 0; i < op->arg_count; i++) {
         if (is_dealt(plan, op->args[i]))
             return;
-        if (op->args[i]) {
-            cost += place(plan, op->args[i])->cost;
-            reads_shared |= place(plan, op->args[i])->reads_shared;
-        }
+        cost += op->args[i] ? place(plan, op->args[i])->cost : 0;
     }
     /* Arithmetic on data is done once, by one thread; only the way to the data is free. */
     if (cost > MAX_FORMULA_COST ||
-        (reads_shared && (op_is(op, ELEMENTWISE) || plan->strategy.shares_briefly)))
+        (reads_shared(plan, op) && (op_is(op, ELEMENTWISE) || plan->strategy.shares_briefly)))
         return;
     Placement *result = place(plan, op->results[0]);
     result->home = HOME_FORMULA;
     result->cost = cost;
-    result->reads_shared = reads_shared;
+    result->reads_shared = reads_shared(plan, op);
 }
 
 void classify_values(Plan *plan)

@@ -105,15 +105,6 @@ static bool is_renaming(const Plan *plan, const Op *op)
     return op->code == OP_RESHAPE && !is_view(op) && is_dealt(plan, op->args[0]);
 }
 
-/* Putting such an op off keeps its operand's buffer in use. */
-static bool reads_shared(const Plan *plan, const Op *op)
-{
-    for (int i = 0; i < op->arg_count; i++)
-        if (op->args[i] && place(plan, op->args[i])->reads_shared)
-            return true;
-    return false;
-}
-
 static bool is_recomputed(const Plan *plan, const Op *op, const Demand *demand)
 {
     const Value *value = op->results[0];
@@ -153,8 +144,7 @@ static void choose_home(Plan *plan, const Op *op, Demand *demands)
     }
 }
 
-/* A copied load can guide a loop if a trip is one of its vectors, and those in bounds come first.
- */
+/* A copied load can guide a loop if a trip is one vector, and those in bounds come first. */
 static bool can_guide(const Plan *plan, const Op *load)
 {
     const Value *tile = load->results[0];

@@ -42,7 +42,6 @@ static void add_buffers(Plan *plan, const Op *op)
 
 void find_lifetimes(Plan *plan)
 {
-
     for (int at = plan->ops.count - 1; at >= 0; at--) {
         const Op *op = plan->ops.items[at];
         if (is_dead(plan, op))

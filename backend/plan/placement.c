@@ -132,6 +132,14 @@ bool in_loop(const Op *op)
     return false;
 }
 
+bool reads_shared(const Plan *plan, const Op *op)
+{
+    for (int i = 0; i < op->arg_count; i++)
+        if (op->args[i] && place(plan, op->args[i])->reads_shared)
+            return true;
+    return false;
+}
+
 bool is_pointwise(const Op *op)
 {
     switch (op->code) {

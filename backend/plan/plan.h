@@ -125,7 +125,6 @@ typedef struct {
     LIST(Op *) ops; /* in program order, as of the last number_ops() */
 
     int warps, producer_warps;
-
     int stages;             /* of each ring in a loop */
     int registers;          /* that a thread beside a producer may use */
     bool is_cramped;        /* accumulators take nearly all of them */
@@ -140,6 +139,7 @@ typedef struct {
     bool has_products, has_wgmma;
     bool by_rows; /* a product's rows are reduced or multiplied again, so a warp wants them whole */
     bool streams_operands; /* all that it fetches, it fetches in loops */
+    bool copies_vectors;   /* some ring is filled by cp.async, which takes many threads */
 
     const Layout *everywhere; /* a scalar's */
     Buffer *panels;
@@ -181,6 +181,8 @@ bool is_loop(const Op *op);
  * itself, what is yielded, what it starts as, and the block's parameter. Returns how many. */
 int carried_values(const Op *op, int i, Value *values[4]);
 bool in_loop(const Op *op);
+/* Whether working the op out reads a tile in shared memory, and so keeps its buffer in use. */
+bool reads_shared(const Plan *plan, const Op *op);
 /* Whether an element of the result can be worked out alone, from elements of the operands. */
 bool is_pointwise(const Op *op);
 /* A broadcast, a permutation, or a reshape that only adds or drops axes of extent 1. */

@@ -38,7 +38,7 @@ static bool is_small_formula(const Value *value, int *budget)
 {
     if (!value || is_uniform(value))
         return true;
-    for (int i = 0; value->op && i<value->op->arg_count && * budget> 0; i++) {
+    for (int i = 0; value->op && *budget > 0 && i < value->op->arg_count; i++) {
         *budget -= value->op->args[i] && !is_uniform(value->op->args[i]);
         is_small_formula(value->op->args[i], budget);
     }
@@ -175,6 +175,7 @@ static void add_ring(Plan *plan, Op *op, Buffer *buffer, TensorMap map)
     *fetched->ring =
         (Ring){.op = op, .map = map, .stage_bytes = round_up(buffer->size, buffer->align)};
     PUSH(plan->c, plan->rings, fetched->ring);
+    plan->copies_vectors |= !map.rank;
 }
 
 /* Returns why not, if the load stays as it is. */
@@ -184,10 +185,8 @@ static const char *try_fetch(Plan *plan, Op *op)
     int axis = access_contiguous_axis(plan, op);
     if (!access_is_stable(plan, op))
         return "not pipelined: a store may reach the array";
-
     if (axis < 0)
         return "not pipelined: no axis of the tile is known to have stride 1";
-
     if (stored_size(plan, tile) != elem_size(tile->type.elem))
         return "not pipelined: it is kept in fewer bits than the array has";
 
@@ -220,8 +219,7 @@ static void find_loads(const Value *operand, bool *feeds, int *budget)
         find_loads(op->args[i], feeds, budget);
 }
 
-/* Where many blocks share an SM, one loads while another computes, and a ring would only cost room.
- */
+/* Where many blocks share an SM, one loads while another computes, and a ring only costs room. */
 static bool is_worth_fetching(const Plan *plan, const Op *op)
 {
     if (op->code != OP_LOAD || plan->has_products || !in_loop(op) ||

@@ -69,8 +69,7 @@ static void reconcile_edge(Plan *plan, Op *op)
     }
 }
 
-/* Worth a trip through shared memory: lanes lie across an access's rows, and could lie along them.
- */
+/* Worth a trip through shared memory: lanes cross an access's rows, and could lie along them. */
 static bool is_uncoalesced(const Plan *plan, const Op *op)
 {
     const Value *tile = access_tile(op);

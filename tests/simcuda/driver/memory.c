@@ -119,8 +119,7 @@ static Result find_bytes(uint64_t address, uint64_t size, uint8_t **bytes)
     return SUCCESS;
 }
 
-/* Whole pages of a large zero fill go back to the system, so a huge array costs only what is used.
- */
+/* Whole pages of a large zero fill go back to the system, so a huge array costs what is used. */
 static void fill(uint8_t *target, uint8_t byte, size_t size)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), head = -(uintptr_t)target % page;
