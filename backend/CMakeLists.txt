@@ -49,6 +49,7 @@ add_library(
   plan/spread.c
   plan/tiling.c
   ptx/arith.c
+  ptx/hoist.c
   ptx/print.c
   ptx/ptx.c
   target.c)

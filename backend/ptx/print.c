@@ -40,8 +40,7 @@ static void drop_dead(Printer *printer, Ptx *p)
 {
     for (Instruction *at = p->last; at; at = at->prev) {
         if (at->pure && !is_used(printer, at->operands[0])) {
-            *(at->prev ? &at->prev->next : &p->first) = at->next;
-            *(at->next ? &at->next->prev : &p->last) = at->prev;
+            ptx_unlink(p, at);
             continue;
         }
         mark_used(printer, at->guard);

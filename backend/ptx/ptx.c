@@ -88,6 +88,21 @@ static int count_operands(const Operand *operands)
     return count;
 }
 
+void ptx_link(Ptx *p, Instruction *instruction, Instruction *next)
+{
+    Instruction **back = next ? &next->prev : &p->last;
+    instruction->prev = *back;
+    instruction->next = next;
+    *(*back ? &(*back)->next : &p->first) = instruction;
+    *back = instruction;
+}
+
+void ptx_unlink(Ptx *p, const Instruction *instruction)
+{
+    *(instruction->prev ? &instruction->prev->next : &p->first) = instruction->next;
+    *(instruction->next ? &instruction->next->prev : &p->last) = instruction->prev;
+}
+
 static Instruction *add(Ptx *p, const char *mnemonic, const char *suffix, int count)
 {
     if (++p->instruction_count > MAX_INSTRUCTIONS) {
@@ -100,9 +115,8 @@ static Instruction *add(Ptx *p, const char *mnemonic, const char *suffix, int co
     new->suffix = suffix;
     new->count = count;
     new->scope = p->scope;
-    new->prev = p->last;
-    *(p->last ? &p->last->next : &p->first) = new;
-    return p->last = new;
+    ptx_link(p, new, NULL);
+    return new;
 }
 
 void ptx_append(Ptx *p, Operand guard, const char *mnemonic, const char *suffix,
@@ -271,6 +285,7 @@ Branch ptx_repeat(Ptx *p)
 {
     Branch loop = {.label = new_label(p)};
     place(p, loop.label);
+    loop.top = p->last;
     loop.outer = open_scope(p);
     return loop;
 }
@@ -278,5 +293,6 @@ Branch ptx_repeat(Ptx *p)
 void ptx_while(Ptx *p, Branch *loop, Operand again)
 {
     PTX_IF(p, again, "bra", loop->label);
+    hoist_divisions(p, loop->top);
     close_scope(p, loop->outer);
 }

@@ -62,6 +62,7 @@ typedef struct {
     const Instruction *definition; /* if pure */
     int known_in;                  /* a scope in which this predicate is `known` */
     bool known;
+    int mark; /* see hoist.c */
 } Register;
 
 typedef struct {
@@ -160,6 +161,7 @@ static inline bool ptx_scope_is_open(const Ptx *p, int scope)
 typedef struct {
     Operand condition, label;
     int outer;
+    Instruction *top; /* of a loop: its label */
 } Branch;
 
 Branch ptx_if(Ptx *p, Operand condition);
@@ -168,6 +170,11 @@ void ptx_end_if(Ptx *p, Branch *branch);
 /* do { ... } while (again) */
 Branch ptx_repeat(Ptx *p);
 void ptx_while(Ptx *p, Branch *loop, Operand again);
+
+/* For this folder. `next` is NULL for the list's end, and a loop runs from `top` to there. */
+void ptx_link(Ptx *p, Instruction *instruction, Instruction *next);
+void ptx_unlink(Ptx *p, const Instruction *instruction);
+void hoist_divisions(Ptx *p, Instruction *top);
 
 /* The register declarations and the instructions: a function's body, without its braces. */
 void ptx_print(Ptx *p, Text *out);

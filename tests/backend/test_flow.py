@@ -1,8 +1,10 @@
 """Branches and loops where the threads of a block do not all do the same."""
 
+import re
+
 import numpy as np
 import pytest
-from harness import assert_same_bits, narrow, small
+from harness import aligned_entry, assert_same_bits, narrow, small
 
 # It never returns for a 0, such as the padding or whatever lies in a slot past the tile's end.
 GCD = """
@@ -48,3 +50,41 @@ def test_one_operand_by_tensor_map_and_a_masked_one_in_a_branch(device):
     wanted = np.int32([1, 0, 0, 1, 0, 1, 0, 0, 0, 1, 1, 0, 0, 1, 0, 1])
     want = (a.T * wanted.repeat(64)) @ (b.T * (np.arange(24) % 3 != 0))
     assert_same_bits(kernel(a, b, wanted), narrow(want, "f32"))
+
+
+DIVISIONS = """
+kernel k(d: i64, y: out i64[64]) grid(1) {
+    var total, carried = zeros([64], i64), d;
+    for i in range(3) {
+        for j in range(4) {
+            total += arange(64) * d // (d - 1) + (arange(64) + i) * d // 7 + j * d % 11;
+            if j > i { total += carried // (d - 2); }
+            carried += d;
+        }
+    }
+    store(y, total);
+}"""
+
+
+def test_divisions_that_each_loop_does_or_does_not_change(device):
+    d, at = 2**40 + 5, np.arange(64)
+    want = sum(
+        at * d // (d - 1)
+        + (at + i) * d // 7
+        + j * d % 11
+        + (j > i) * (4 * i + j + 1) * d // (d - 2)
+        for i in range(3)
+        for j in range(4)
+    )
+    assert_same_bits(device.kernel(DIVISIONS)(d), want)
+
+
+def test_a_long_division_leaves_the_loops_that_do_not_change_it(tmp_path):
+    source = """
+        kernel k(x: f32[m, n], d: i64, y: out f32[32]) grid(1) {
+            var total = zeros([32]);
+            for i in range(m) { total += load(x[i, arange(32) * n // d]); }
+            store(y, total);
+        }"""
+    entry = aligned_entry(source, tmp_path)
+    assert entry.rindex("div.") < re.search(r"^\$L\d+:", entry, re.M).start()

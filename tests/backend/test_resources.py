@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from harness import assert_same_bits, narrow, normal, run_tool, small, tilec, wide
+from harness import aligned_entry, assert_same_bits, narrow, normal, run_tool, small, tilec, wide
 
 
 def test_64_kib_can_be_rearranged_again_and_again(device):
@@ -115,5 +115,4 @@ def test_a_narrow_product_in_many_blocks(device):
 
 
 def test_a_narrow_product_in_many_blocks_keeps_its_pipeline(tmp_path):
-    (tmp_path / "k.tile").write_text(NARROW)
-    assert "cp.async.bulk.tensor" in tilec(tmp_path / "k.tile", "--arch", "sm_90a", "-o", "-")
+    assert "cp.async.bulk.tensor" in aligned_entry(NARROW, tmp_path)

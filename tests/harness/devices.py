@@ -48,6 +48,12 @@ def tilec(*args):
     return result.stdout
 
 
+def aligned_entry(source, folder):
+    """The PTX of a kernel's first entry, which is for aligned arrays."""
+    (folder / "k.tile").write_text(source)
+    return tilec(folder / "k.tile", "--arch", "sm_90a", "-o", "-").split("// tilec entry")[1]
+
+
 @functools.cache
 def real_library():
     return Library(BUILD / "libtilec.so")
