@@ -184,6 +184,22 @@ def test_colliding_atomics_all_apply(driver):
     assert list(driver.run(body)[:6]) == [2016, 2**32 - 54, 0x42000000, 0x4280, 7, 1]
 
 
+def test_each_float_of_a_vector_is_added(driver):
+    body = """
+        mov.b32 %r0, 0f3f000000; mov.b32 %r1, 0f40000000;
+        red.global.add.v2.f32 [%mem], {%r0, %r1};
+        mov.b32 %r0, 0x40003f80; mov.b32 %r1, 0xbf800000;
+        red.global.add.noftz.v2.bf16x2 [%mem+8], {%r0, %r1};
+        red.global.add.noftz.f16x2 [%mem+16], %r0;"""
+    assert list(driver.run(body)[:5]) == [
+        0x42000000,
+        0x43000000,
+        0x43004280,
+        0xC2800000,
+        0x58005780,
+    ]
+
+
 def edge_values():
     floats = [0, 1e-45, 1e-39, 6e-8, 2**-10, 0.5, 1, 1.5, 2.5, 259, 448, 464, 465, 57344, 61440]
     floats += [65519, 65520, 2**31, 2**32, 2**63, 2**64, 3.4e38, np.inf, np.nan]

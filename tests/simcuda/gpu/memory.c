@@ -156,6 +156,24 @@ static bool atomic(Warp *w, const Instruction *in, Mask active)
     return !returns || set_values(w, in->operands, old, active);
 }
 
+/* red on several floats, each of which is atomic alone. */
+static bool add_vector(Warp *w, const Instruction *in, Mask active)
+{
+    Type type = type_info[in->types[0]].element;
+    uint32_t size = (uint32_t)type_info[type].bits / 8, total = element_size(w, in) * in->count;
+    Access access = access_now(w, in, WRITES | ATOMIC);
+    EACH_LANE(lane, active) {
+        uint8_t *bytes = touch(w, &access, lane, address_in(w, in->operands, lane), total, NULL);
+        for (uint32_t at = 0; at < total; at += size) {
+            uint64_t word = values(w, item(&in->operands[1], (int)at / 4))[lane];
+            uint64_t addend = word >> at % 4 * 8 & low_bits(type_info[type].bits);
+            uint64_t sum = add_floats(type, get(bytes + at, size), addend);
+            memcpy(bytes + at, &sum, size);
+        }
+    }
+    return true;
+}
+
 static bool to_generic(Warp *w, const Instruction *in, Mask active)
 {
     Lanes result;
@@ -187,6 +205,8 @@ const Row memory_rows[] = {
     {"atom " ATOMIC_FORM " cas b16|b32|b64", "Amaa", atomic, 0},
     {"red " ATOMIC_FORM " add u32|s32|u64|f32", "ma", atomic, 0},
     {"red " ATOMIC_FORM " add noftz f16|bf16", "ma", atomic, 0},
+    {"red relaxed? " SCOPE " global add v2|v4 f32", "mx", add_vector, 0},
+    {"red relaxed? " SCOPE " global add noftz v2|v4? f16x2|bf16x2", "mx", add_vector, 0},
     {"red " ATOMIC_FORM " min|max u32|s32|u64|s64", "ma", atomic, 0},
     {"red " ATOMIC_FORM " and|or|xor b32|b64", "ma", atomic, 0},
     {"cvta global|const|local|param u64", "Aa", to_generic, 0},
