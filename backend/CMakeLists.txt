@@ -37,6 +37,7 @@ add_library(
   plan/homes.c
   plan/layout.c
   plan/lifetimes.c
+  plan/operands.c
   plan/pace.c
   plan/placement.c
   plan/plan.c

@@ -62,6 +62,20 @@ static Operand apply(Lowering *l, const Op *op, const Slot *slot, Operand owner,
     return old.type == B16 ? PURE_PTX(p, B32, "cvt.u32.u16", old) : old;
 }
 
+static void add_vector(Lowering *l, const Op *op, const Slot *slot, Operand owner, int width)
+{
+    static const char *const lengths[] = {[1] = "", [2] = ".v2", [4] = ".v4"};
+    Elem elem = op->results[0]->type.elem;
+    int size = elem_size(elem);
+    Operand elements[VECTOR_BYTES];
+    emit_run(l, op->args[ARG_VALUE], *slot, access_contiguous_axis(l->plan, op), width, elements);
+    const char *suffix = format_string(l->c, size == 2 ? ".noftz%s.%sx2" : "%s.%s",
+                                       lengths[vector_length(size, width)], elem_info[elem].name);
+    ptx_append(l->p, ptx_and(l->p, owner, access_active(l, op, slot)), "red.relaxed.gpu.global.add",
+               suffix,
+               OPERANDS(access_address(l, op, slot), pack_vector(l->p, size, elements, width)));
+}
+
 void lower_atomic(Lowering *l, const Op *op)
 {
     const Value *tile = op->results[0];
@@ -79,7 +93,11 @@ void lower_atomic(Lowering *l, const Op *op)
         Operand *old = NEW_ARRAY(l->c, Operand, w.chunk.count);
         for (int reg = 0; reg < w.chunk.count; reg++) {
             Slot slot = chunk_slot(l, &w.chunk, reg);
-            old[reg] = apply(l, op, &slot, owner, suffix);
+            int width = vector_width(l, op, w.chunk.layout, &slot);
+            if (width == 1)
+                old[reg] = apply(l, op, &slot, owner, suffix);
+            else if (slot.at[access_contiguous_axis(l->plan, op)].offset % width == 0)
+                add_vector(l, op, &slot, owner, width);
         }
         if (result->uses)
             define(l, tile, &w.chunk, old);

@@ -114,6 +114,8 @@ static Operand compute(Lowering *l, const Op *op, const Slot *slot)
         return lower_elementwise(l, op, slot);
     if (op->code == OP_LOAD)
         return load_element(l, op, slot);
+    if (op->code == OP_SCAN)
+        return scan_element(l, op, slot);
     if (op->code == OP_INSIDE)
         return access_inside(l, op, slot);
     return op->arg_count ? lower_shape_op(l, op, slot) : leaf(l, op, slot);

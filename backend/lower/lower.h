@@ -69,6 +69,8 @@ typedef struct {
     Operand lagging;       /* a variable: the last trip's stage, or -1 */
 } RingState;
 
+typedef struct Scan Scan;
+
 /* What lowering knows of a value. */
 typedef struct {
     Operand *regs;
@@ -76,6 +78,7 @@ typedef struct {
     RingState *ring; /* of a fetched tile */
     Operand *left;   /* of a late product: its A, kept for the next trip */
     Operand *uses;   /* of a reduction over a cluster: a variable that counts them */
+    Scan *scan;
 } Storage;
 
 /* Arrays, a bit each, that some thread may have touched since the last barrier. */
@@ -258,6 +261,8 @@ Operand access_address(Lowering *l, const Op *op, const Slot *slot);
 Operand access_limit(Lowering *l, const Op *op, int axis);
 
 /* memory.c, atomic.c, panel.c */
+/* The elements that one instruction moves at `slot`. */
+int vector_width(const Lowering *l, const Op *op, const Layout *layout, const Slot *slot);
 /* Loads the vector that holds `slot` into `elements`, moves `slot` to its start, and returns its
  * length; its axis is the op's contiguous one. */
 int load_vector(Lowering *l, const Op *op, Slot *slot, Operand *elements);
@@ -281,6 +286,8 @@ void lower_share(Lowering *l, const Op *op);
 void open_mailboxes(Lowering *l);
 void lower_reduce(Lowering *l, const Op *op);
 void lower_scan(Lowering *l, const Op *op);
+/* Of a recomputed scan. Works out the whole trip that holds `slot`. */
+Operand scan_element(Lowering *l, const Op *op, const Slot *slot);
 
 /* rings.c */
 void open_rings(Lowering *l);
@@ -296,7 +303,7 @@ void free_lagging(Lowering *l, const Ring *ring);
 
 /* mma.c, wgmma.c */
 void lower_mma(Lowering *l, const Op *op);
-/* The four words of a 16 x 16 piece of a 16-bit tile in fragments, as a left operand has them. */
+/* The four words of 16 rows by 32 bytes of a tile in fragments, as a left operand has them. */
 Operand fragment_words(Lowering *l, const Value *tile, const int corner[MAX_RANK]);
 /* Call before the first trip of a loop with this body, and after the last. */
 void start_products(Lowering *l, const Block *body);

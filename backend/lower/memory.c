@@ -1,7 +1,7 @@
 /* Loads and stores, in the widest vectors that the layout and the facts allow. */
 #include "backend/lower/lower.h"
 
-static int vector_width(const Lowering *l, const Op *op, const Layout *layout, const Slot *slot)
+int vector_width(const Lowering *l, const Op *op, const Layout *layout, const Slot *slot)
 {
     int axis = access_contiguous_axis(l->plan, op);
     if (axis < 0 || l->producing || slot->at[axis].edge)

@@ -1,17 +1,21 @@
 /* A scan keeps its operands in order, so it takes its axis's digits by rising stride. Going up,
  * each digit scans the totals of the segments below it and hands its own totals on. Coming down,
  * each adds what lies before it at its level to what the digits above say lies before that. Dead
- * slots come last, so they do no harm. */
+ * slots come last, so they do no harm.
+ *
+ * A scan that the plan recomputes has no loop of its own: it takes a trip whenever its sink does.
+ */
 #include "backend/lower/partial.h"
 
-typedef struct {
+struct Scan {
     const Op *op;
     const Layout *layout;
     const Digit *digits[MAX_DIGITS]; /* of the axis, by stride, less its loop */
     int count;
+    const int *order; /* of the registers, by line */
     Partial *carries; /* one a line: all that came in earlier trips; NULL with no loop */
     bool scratch_used;
-} Scan;
+};
 
 /* Each of these sets, for every one of `count` segments, what is before it along the digit; and
  * replaces `totals` by those of the longer segments. */
@@ -126,13 +130,13 @@ static Partial *prefixes(Lowering *l, Scan *s, int at, Partial *totals, int coun
     return before;
 }
 
-static void scan_chunk(Lowering *l, Scan *s, const Chunk *chunk, const int *order)
+static void scan_chunk(Lowering *l, Scan *s, const Chunk *chunk)
 {
     const Op *op = s->op;
     Partial *elements = NEW_ARRAY(l->c, Partial, chunk->count),
             *totals = NEW_ARRAY(l->c, Partial, chunk->count);
     for (int i = 0; i < chunk->count; i++) {
-        Slot slot = chunk_slot(l, chunk, order[i]);
+        Slot slot = chunk_slot(l, chunk, s->order[i]);
         totals[i] = elements[i] = partial_at(l, op, &slot);
     }
     const Partial *before = prefixes(l, s, 0, totals, chunk->count);
@@ -141,36 +145,64 @@ static void scan_chunk(Lowering *l, Scan *s, const Chunk *chunk, const int *orde
     Operand *values = NEW_ARRAY(l->c, Operand, chunk->count);
     for (int result = 0; result < op->result_count; result++) {
         for (int i = 0; i < chunk->count; i++)
-            values[order[i]] = elements[i].values[result];
+            values[s->order[i]] = elements[i].values[result];
         define(l, op->results[result], chunk, values);
     }
 }
 
-void lower_scan(Lowering *l, const Op *op)
+static Scan *new_scan(Lowering *l, const Op *op)
 {
-    Scan s = {.op = op, .layout = layout_of(l, op->args[0])};
-    s.scratch_used = layout_is_rolled(s.layout);
-    for (int stride = 1, known = -1; known < s.count;) {
-        known = s.count;
-        EACH_DIGIT(digit, s.layout)
+    Scan *s = NEW(l->c, Scan);
+    s->op = op;
+    s->layout = layout_of(l, op->args[0]);
+    s->order = registers_by_line(l, s->layout, op->axis);
+    s->scratch_used = layout_is_rolled(s->layout);
+    for (int stride = 1, known = -1; known < s->count;) {
+        known = s->count;
+        EACH_DIGIT(digit, s->layout)
             if (digit->axis == op->axis && digit->stride == stride && digit->level != LEVEL_LOOP) {
-                s.digits[s.count++] = digit;
+                s->digits[s->count++] = digit;
                 stride *= digit->size;
             }
     }
+    return s;
+}
+
+static void start_lines(Lowering *l, Scan *s)
+{
+    if (layout_span(s->layout, LEVEL_LOOP, s->op->axis) == 1)
+        return;
+    int lines = layout_size(s->layout, LEVEL_REG) / layout_span(s->layout, LEVEL_REG, s->op->axis);
+    s->carries = NEW_ARRAY(l->c, Partial, lines);
+    for (int line = 0; line < lines; line++)
+        s->carries[line] = partial_variable(l, s->op, no_partial(l, s->op));
+}
+
+void lower_scan(Lowering *l, const Op *op)
+{
+    Scan *s = storage_of(l, op->results[0])->scan = new_scan(l, op);
     for (int i = 0; i < op->result_count; i++)
         claim_buffer(l, place(l->plan, op->results[i])->buffer);
     await_all(l);
-
-    const int *order = registers_by_line(l, s.layout, op->axis);
-    Chunk whole = chunk_of(l, s.layout, op->args[0]->type.shape);
-    int lines = whole.count / layout_span(s.layout, LEVEL_REG, op->axis);
-    if (layout_span(s.layout, LEVEL_LOOP, op->axis) > 1)
-        s.carries = NEW_ARRAY(l->c, Partial, lines);
-    for (Walk outer = walk_axes(l, &whole, ~(1U << op->axis), NULL); walk_next(l, &outer);) {
-        for (int line = 0; s.carries && line < lines; line++)
-            s.carries[line] = partial_variable(l, op, no_partial(l, op));
-        for (Walk w = walk_axes(l, &outer.chunk, 1U << op->axis, NULL); walk_next(l, &w);)
-            scan_chunk(l, &s, &w.chunk, order);
+    if (place(l->plan, op->results[0])->home == HOME_RECOMPUTED) {
+        start_lines(l, s);
+        return;
     }
+    Chunk whole = chunk_of(l, s->layout, op->args[0]->type.shape);
+    for (Walk outer = walk_axes(l, &whole, ~(1U << op->axis), NULL); walk_next(l, &outer);) {
+        start_lines(l, s);
+        for (Walk w = walk_axes(l, &outer.chunk, 1U << op->axis, NULL); walk_next(l, &w);)
+            scan_chunk(l, s, &w.chunk);
+    }
+}
+
+Operand scan_element(Lowering *l, const Op *op, const Slot *slot)
+{
+    const Value *value = op->results[0];
+    Scan *s = storage_of(l, value)->scan;
+    Chunk chunk = chunk_of(l, s->layout, value->type.shape);
+    chunk.origin.at[op->axis].base = slot->at[op->axis].base;
+    chunk.origin.at[op->axis].trip = slot->at[op->axis].trip;
+    scan_chunk(l, s, &chunk);
+    return registers(l, value)[register_of(s->layout, slot, value->type.shape.rank)];
 }

@@ -60,11 +60,19 @@ bool is_constant_along(const Value *tile, int axis)
     return from.rank == 0 || from.dims[axis] == 1;
 }
 
+bool access_takes_vectors(const Plan *plan, const Op *op)
+{
+    return op->code != OP_ATOMIC ||
+           (op->access.atomic == ATOMIC_ADD && elem_is_float(access_elem(plan, op)) &&
+            !op->access.ordered && !place(plan, op->results[0])->uses &&
+            is_constant_along(op->args[ARG_MASK], access_contiguous_axis(plan, op)));
+}
+
 int access_width(const Plan *plan, const Op *op)
 {
     const ArrayFacts *facts = facts_of(plan, op);
     int along = access_contiguous_axis(plan, op), unit = access_unit_axis(plan, op);
-    if (along < 0 || op->code == OP_ATOMIC)
+    if (along < 0 || !access_takes_vectors(plan, op))
         return 1;
     int aligned = MAX(1, (1 << facts->align_log2) / elem_size(access_elem(plan, op)));
     int width = MIN(aligned, access_granule(plan, op, unit));

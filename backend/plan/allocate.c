@@ -138,8 +138,9 @@ static bool has_barrier(const Plan *plan, const Block *block, const Buffer *buff
                         int end)
 {
     EACH_OP(op, block) {
+        const Placement *result = op->result_count ? place(plan, op->results[0]) : NULL;
         bool waits =
-            op->code == OP_SHARE || (op->result_count && place(plan, op->results[0])->scratch);
+            op->code == OP_SHARE || (result && result->scratch && result->home != HOME_RECOMPUTED);
         if (waits && op->position >= first && op->position < end && op->position != buffer->first &&
             !is_dead(plan, op))
             return true;

@@ -21,7 +21,6 @@ typedef struct {
     Plan *plan;
     Group **by_value;
     LIST(Group *) groups;
-
 } Assigner;
 
 /* NULL unless the value is dealt. */
@@ -77,6 +76,15 @@ static void join_values(Assigner *a, const Op *op)
         join(a, results, op->args, op->arg_count);
 }
 
+static void note_access(Context *c, Wishes *wishes, const Op *op)
+{
+    const Op *chief = wishes->chief;
+    PUSH(c, wishes->accesses, op);
+    if (!chief ||
+        (in_loop(op) == in_loop(chief) ? op->access.rank > chief->access.rank : in_loop(op)))
+        wishes->chief = op;
+}
+
 static void note_wishes(Assigner *a, Op *op)
 {
     Context *c = a->plan->c;
@@ -93,7 +101,7 @@ static void note_wishes(Assigner *a, Op *op)
                               << axis;
     if ((op->code == OP_REDUCE || op->code == OP_SCAN) && from) {
         from->wishes.reduced |= 1U << op->axis;
-        from->wishes.reshaped |= op->code == OP_SCAN;
+        from->wishes.scanned |= op->code == OP_SCAN;
         a->plan->by_rows |= from->product && op->axis == from->wishes.shape.rank - 1;
     }
     if (op->code == OP_MMA) {
@@ -102,10 +110,8 @@ static void note_wishes(Assigner *a, Op *op)
             to->product = op;
     }
     Group *accessed = op_is(op, READS | WRITES) ? group_of(a, access_tile(op)) : NULL;
-    if (accessed) {
-        PUSH(c, accessed->wishes.accesses, op);
-        accessed->wishes.rank = MAX(accessed->wishes.rank, op->access.rank);
-    }
+    if (accessed)
+        note_access(c, &accessed->wishes, op);
     for (int i = 0; carries(op) && i < op->result_count; i++)
         if (is_dealt(a->plan, op->results[i]))
             group_of(a, op->results[i])->wishes.carried++;
@@ -132,17 +138,16 @@ static void spread_choice(Assigner *a, Group *chooser)
     }
 }
 
-/* A right operand worked out from fetched tiles, such as weights being widened, need not go back to
- * shared memory if no two warps want the same part of it. */
-static void compute_in_place(Assigner *a, const Op *mma)
+/* An operand that is worked out from fetched tiles has only its product to please. */
+static void choose_for_operand(Assigner *a, const Op *mma, int which)
 {
-    Group *right = group_of(a, mma->args[1]);
-    const Group *root = group_of(a, operand_root(mma->args[1], &(int){COPY}));
-    if (!right || right->layout || !root || root->wishes.accesses.count || !a->plan->rings.count)
+    Group *group = group_of(a, mma->args[which]);
+    const Group *root = group_of(a, operand_root(mma->args[which], &(int){COPY}));
+    if (!group || group->layout || !root || root->wishes.accesses.count || !a->plan->rings.count)
         return;
-    right->layout = right_layout(a->plan, mma);
-    if (right->layout)
-        spread_choice(a, right);
+    group->layout = operand_layout(a->plan, mma, which);
+    if (group->layout)
+        spread_choice(a, group);
 }
 
 static int by_precedence(const void *left, const void *right)
@@ -176,8 +181,8 @@ static void choose_layouts(Assigner *a)
         if (groups[i]->product)
             spread_choice(a, groups[i]);
     EACH_PLANNED(op, plan)
-        if (op->code == OP_MMA)
-            compute_in_place(a, op);
+        for (int which = 0; op->code == OP_MMA && which < 2; which++)
+            choose_for_operand(a, op, which);
     for (int i = 0; i < count; i++)
         if (!groups[i]->layout) {
             groups[i]->layout = choose_layout(plan, &groups[i]->wishes);
@@ -196,6 +201,7 @@ static void set_layouts(Assigner *a, Value *const *values, int count)
 void assign_layouts(Plan *plan)
 {
     Assigner a = {.plan = plan, .by_value = NEW_ARRAY(plan->c, Group *, plan->f->value_count)};
+    count_uses(plan);
     EACH_PLANNED(op, plan)
         join_values(&a, op);
     EACH_PLANNED(op, plan)

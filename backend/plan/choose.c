@@ -12,6 +12,7 @@ enum {
     MOST_REGISTERS = 128,
     COMPACT_REGISTERS = 4,
     MAX_WARPS = 32,
+    SCANNING_WARPS = 8, /* at most, since every thread adds up the totals of all */
 };
 
 static int size_of(const Plan *plan, const Op *op)
@@ -27,11 +28,12 @@ static bool lies_along(const Plan *plan, const Op *op, int axis)
     return access_contiguous_axis(plan, op) == axis;
 }
 
-/* A load from an array of lower rank than the others, such as a row of weights, comes from the
- * cache, and should not decide how the rest meet memory. */
+/* Some accesses should not decide how the rest meet memory: one that runs once beside a loop, and a
+ * load of lower rank, such as a row of weights, which comes from the cache. */
 static bool is_minor(const Wishes *wishes, const Op *op)
 {
-    return op->code == OP_LOAD && op->access.rank < wishes->rank;
+    return in_loop(op) != in_loop(wishes->chief) ||
+           (op->code == OP_LOAD && op->access.rank < wishes->chief->access.rank);
 }
 
 /* The access with the widest elements among those that are contiguous, or NULL. */
@@ -52,7 +54,8 @@ static bool is_wide(const Plan *plan, const Wishes *wishes)
 {
     const Op *anchor = find_anchor(plan, wishes);
     int held = HELD_ELEMENTS;
-    if (anchor && wishes->reduced && !wishes->carried && !wishes->reshaped && !plan->has_products)
+    if (anchor && wishes->reduced && !wishes->carried && !wishes->reshaped && !wishes->scanned &&
+        !plan->has_products)
         held = size_of(plan, anchor) == 1 ? HELD_REDUCED_BYTES : HELD_REDUCED;
     return shape_size(wishes->shape) > held && !plan->strategy.unrolled;
 }
@@ -106,10 +109,14 @@ static Spread plain_spread(const Plan *plan, const Wishes *wishes, const Op *anc
             spread.narrowest = MIN(spread.narrowest, size_of(plan, op));
         }
     }
+    /* A scan shuffles once for each run, which costs more than taking a pair in two accesses. */
+    if (wishes->scanned && spread.width == 1 && wishes->reduced >> spread.axis & 1)
+        spread.width = power_dividing(wishes->shape.dims[spread.axis], 2);
 
     /* A reduced tile is staged, and a vector a trip lets one branch skip its padding. Any other
      * streams through, and wants several loads in flight. */
-    spread.unrolled = MAX(widest * (wishes->reduced ? 1 : 4), COMPACT_REGISTERS);
+    bool is_staged = wishes->reduced && !wishes->scanned && !plan->strategy.reread;
+    spread.unrolled = MAX(widest * (is_staged ? 1 : 4), COMPACT_REGISTERS);
     if (is_wide(plan, wishes) && !wishes->carried && !is_hurried(plan, wishes))
         spread.max_registers = spread.unrolled;
     if (is_blind(plan) && !wishes->carried)
@@ -117,15 +124,30 @@ static Spread plain_spread(const Plan *plan, const Wishes *wishes, const Op *anc
     return spread;
 }
 
-/* Vectors of 8 bytes are as fast as those of 16, and may leave fewer slots dead. */
-static Spread cheaper_width(Spread spread)
+/* Whether some load takes a vector in several pieces, each of which passes over all its sectors. */
+static bool is_piecemeal(const Plan *plan, const Wishes *wishes, const Spread *spread)
+{
+    for (int i = 0; i < wishes->accesses.count; i++) {
+        const Op *op = wishes->accesses.items[i];
+        if (is_minor(wishes, op) && lies_along(plan, op, spread->axis) &&
+            (spread->one_row || access_width(plan, op) < spread->width))
+            return true;
+    }
+    return false;
+}
+
+/* Vectors of 8 bytes are as fast as those of 16, and may waste less or leave fewer slots dead. */
+static Spread cheaper_width(const Plan *plan, const Wishes *wishes, Spread spread)
 {
     Spread half = spread;
     half.width /= 2;
     int slots = 0;
-    bool may_halve =
-        spread.width * spread.elem_size == VECTOR_BYTES && spread.max_registers > spread.unrolled;
-    return may_halve && spread_cost(&half, &slots) < spread_cost(&spread, &slots) ? half : spread;
+    if (spread.width * spread.elem_size < VECTOR_BYTES)
+        return spread;
+    if (spread.max_registers > spread.unrolled)
+        return spread_cost(&half, &slots) < spread_cost(&spread, &slots) ? half : spread;
+    half.max_registers = half.unrolled /= 2;
+    return is_piecemeal(plan, wishes, &spread) ? half : spread;
 }
 
 static Spread spread_for(const Plan *plan, const Wishes *wishes, bool may_peel)
@@ -142,7 +164,7 @@ static Spread spread_for(const Plan *plan, const Wishes *wishes, bool may_peel)
         spread.one_row = is_worth_peeling(plan, wishes, &peel);
         spread.width = spread.one_row ? peel.width : spread.width;
     }
-    return cheaper_width(spread);
+    return cheaper_width(plan, wishes, spread);
 }
 
 /* NULL unless each thread has one row, and few edge slots. */
@@ -174,13 +196,13 @@ const Layout *choose_layout(Plan *plan, const Wishes *wishes)
     return spread_vectors(plan->c, &spread);
 }
 
-const Layout *layout_along(Plan *plan, const Value *tile, int axis, int warps)
+static Spread spread_along(const Plan *plan, const Value *tile, int axis, int warps)
 {
     int size = elem_size(tile->type.elem);
     int width = power_dividing(tile->type.shape.dims[axis], VECTOR_BYTES / size);
     if (tile->op && op_is(tile->op, READS) && access_contiguous_axis(plan, tile->op) == axis)
         width = access_width(plan, tile->op);
-    Spread spread = {
+    return (Spread){
         .shape = tile->type.shape,
         .warps = warps,
         .blocks = 1,
@@ -191,6 +213,18 @@ const Layout *layout_along(Plan *plan, const Value *tile, int axis, int warps)
         .max_registers = 16 * width,
         .unrolled = 4 * width,
     };
+}
+
+const Layout *layout_along(Plan *plan, const Value *tile, int axis, int warps)
+{
+    Spread spread = spread_along(plan, tile, axis, warps);
+    return spread_vectors(plan->c, &spread);
+}
+
+const Layout *layout_across(Plan *plan, const Value *tile, int axis)
+{
+    Spread spread = spread_along(plan, tile, axis, plan->warps);
+    spread.across = true;
     return spread_vectors(plan->c, &spread);
 }
 
@@ -198,8 +232,8 @@ const Layout *layout_along(Plan *plan, const Value *tile, int axis, int warps)
 static int warps_for_held(Plan *plan, const Wishes *wishes)
 {
     bool crowded = wishes->accesses.count + wishes->carried > 4 || plan->few_blocks;
-    int easy = wishes->reduced && !plan->few_blocks ? EASY_REGISTERS : EASY_REGISTERS / 2;
-
+    bool is_light = wishes->reduced && !wishes->carried && !plan->few_blocks;
+    int easy = is_light ? EASY_REGISTERS : EASY_REGISTERS / 2;
     int wanted = ceil_div(shape_size(wishes->shape), WARP_SIZE * easy);
     int most = MIN(2 * wanted, crowded ? 16 : 8), best = 1;
     int64_t least = INT64_MAX;
@@ -216,6 +250,17 @@ static int warps_for_held(Plan *plan, const Wishes *wishes)
     return best;
 }
 
+/* The bytes that are loaded for each element, or the anchor's if that is more. */
+static int loaded_size(const Plan *plan, const Wishes *wishes)
+{
+    const Op *anchor = find_anchor(plan, wishes);
+    int size = 0;
+    for (int i = 0; i < wishes->accesses.count; i++)
+        if (wishes->accesses.items[i]->code == OP_LOAD)
+            size += size_of(plan, wishes->accesses.items[i]);
+    return anchor ? MAX(size, size_of(plan, anchor)) : 4;
+}
+
 static int warps_for(Plan *plan, const Wishes *wishes)
 {
     if (shape_size(wishes->shape) <= HELD_ELEMENTS && !is_wide(plan, wishes))
@@ -227,11 +272,10 @@ static int warps_for(Plan *plan, const Wishes *wishes)
     if (plan->strategy.unrolled || wishes->carried ||
         (plan->few_blocks && plan->strategy.cluster == 1))
         return plan->rings.count ? MAX_WARPS / 2 : MAX_WARPS;
-    const Op *anchor = find_anchor(plan, wishes);
-    int bytes = shape_size(wishes->shape) * (anchor ? size_of(plan, anchor) : 4);
-    int warps = 2;
-    while (warps < MAX_WARPS / 2 &&
-           warps * WARP_SIZE * STAGED_BYTES * plan->strategy.cluster < bytes)
+    int64_t bytes = (int64_t)shape_size(wishes->shape) * loaded_size(plan, wishes);
+    int warps = 2, most = wishes->scanned ? SCANNING_WARPS : MAX_WARPS / 2;
+    while (warps < most &&
+           (int64_t)warps * WARP_SIZE * STAGED_BYTES * plan->strategy.cluster < bytes)
         warps *= 2;
     return warps;
 }

@@ -15,7 +15,8 @@ typedef struct {
     const Op *user;
     const Op *sink; /* where it is worked out, if it is recomputed */
     bool many_sinks;
-    bool renamed; /* by a reshape, which needs it in registers */
+    bool renamed;   /* by a reshape, which needs it in registers */
+    bool reordered; /* on the way to the sink, by anything but elementwise ops */
     int chain;
 } Demand;
 
@@ -57,7 +58,9 @@ static void stage(Plan *plan, const Value *value)
     int64_t slots = (int64_t)layout_size(staged->layout, LEVEL_REG) *
                     layout_size(staged->layout, LEVEL_LOOP) * plan->warps * WARP_SIZE;
     staged->home = HOME_STAGED;
-    staged->buffer = new_buffer(plan, value, slots * stored_size(plan, value), VECTOR_BYTES);
+    /* cp.async is slower if a warp's slots straddle the banks' lines. */
+    staged->buffer = new_buffer(plan, value, slots * stored_size(plan, value),
+                                plan->strategy.frugal ? VECTOR_BYTES : BANK_BYTES);
 }
 
 /* A loop's staged values are overwritten one after another, so all but the first of their next
@@ -86,7 +89,7 @@ static void stage_carried(Plan *plan, Op *op)
 }
 
 /* Whether a load may wait until its sink wants the elements. */
-static bool can_stream(const Plan *plan, const Op *load, const Demand *demand)
+static bool can_stream_load(const Plan *plan, const Op *load, const Demand *demand)
 {
     bool once = !demand->many_sinks && demand->sink->parent == load->parent;
     if (access_is_stable(plan, load))
@@ -97,6 +100,16 @@ static bool can_stream(const Plan *plan, const Op *load, const Demand *demand)
         if (between->block_count || op_is(between, WRITES))
             return false;
     return true;
+}
+
+/* Likewise for a scan, if the sink takes the trips along its axis once each, and in order. */
+static bool can_stream_scan(const Plan *plan, const Op *scan, const Demand *demand)
+{
+    const Layout *layout = place(plan, scan->results[0])->layout;
+    const Op *sink = demand->sink;
+    return scan->result_count == 1 && !demand->many_sinks && !demand->reordered &&
+           sink->parent == scan->parent && (sink->code == OP_STORE || sink->code == OP_REDUCE) &&
+           layout_size(layout, LEVEL_LOOP) == layout_span(layout, LEVEL_LOOP, scan->axis);
 }
 
 /* Such a reshape renames the registers of its operand. */
@@ -111,11 +124,19 @@ static bool is_recomputed(const Plan *plan, const Op *op, const Demand *demand)
     if (demand->chain >= MAX_CHAIN)
         return false;
     if (is_rolled(plan, value))
-        return op->code == OP_LOAD ? can_stream(plan, op, demand) : is_pointwise(op);
+        return op->code == OP_LOAD   ? can_stream_load(plan, op, demand)
+               : op->code == OP_SCAN ? can_stream_scan(plan, op, demand)
+                                     : is_pointwise(op);
     if (!is_pointwise(op) || demand->renamed || (plan->strategy.unrolled && reads_shared(plan, op)))
         return false;
     return is_view(op) || (place(plan, value)->uses == 1 && demand->user->parent == op->parent &&
                            !is_view(demand->user));
+}
+
+/* A scan has barriers, so its sink's threads may not part ways in the loop. */
+static void take_in_step(Plan *plan, const Op *sink)
+{
+    place(plan, sink->args[sink->code == OP_STORE ? ARG_VALUE : 0])->in_step = true;
 }
 
 static void choose_home(Plan *plan, const Op *op, Demand *demands)
@@ -128,7 +149,11 @@ static void choose_home(Plan *plan, const Op *op, Demand *demands)
             continue;
         if (demand->user && is_recomputed(plan, op, demand)) {
             place(plan, value)->home = HOME_RECOMPUTED;
-            passed = (Demand){op, demand->sink, demand->many_sinks, .chain = demand->chain + 1};
+            passed = *demand;
+            passed.reordered |= !op_is(op, ELEMENTWISE);
+            passed.chain++;
+            if (op->code == OP_SCAN)
+                take_in_step(plan, demand->sink);
         } else if (is_rolled(plan, value) && (demand->user || op->code != OP_ATOMIC)) {
             stage(plan, value);
         }
@@ -139,7 +164,11 @@ static void choose_home(Plan *plan, const Op *op, Demand *demands)
         Demand *demand = &demands[op->args[i]->id];
         bool many = demand->many_sinks || passed.many_sinks ||
                     (demand->sink && demand->sink != passed.sink);
-        *demand = (Demand){op, passed.sink, many, demand->renamed || is_renaming(plan, op),
+        *demand = (Demand){op,
+                           passed.sink,
+                           many,
+                           demand->renamed || is_renaming(plan, op),
+                           demand->reordered || passed.reordered,
                            MAX(demand->chain, passed.chain)};
     }
 }
@@ -157,9 +186,9 @@ static bool can_guide(const Plan *plan, const Op *load)
 
 static void find_guide(Plan *plan, const Op *op)
 {
-    if (op->result_count != 1 || !is_rolled(plan, op->results[0]))
+    Placement *result = op->result_count == 1 ? place(plan, op->results[0]) : NULL;
+    if (!result || !is_rolled(plan, op->results[0]) || result->in_step)
         return;
-    Placement *result = place(plan, op->results[0]);
     if (op->code == OP_LOAD && can_guide(plan, op))
         result->guide = op;
     for (int i = 0; op_is(op, ELEMENTWISE) && !result->guide && i < op->arg_count; i++)

@@ -160,6 +160,14 @@ const Layout *layout_drop(Context *c, const Layout *layout, int axis)
     return layout_map(c, layout, to);
 }
 
+const Layout *layout_drop_units(Context *c, const Layout *layout, Shape shape)
+{
+    int to[MAX_RANK];
+    for (int a = 0; a < shape.rank; a++)
+        to[a] = shape.dims[a] == 1 ? COPY : a;
+    return layout_map(c, layout, to);
+}
+
 bool match_axes(Shape from, Shape to, int map[MAX_RANK])
 {
     int next = 0;

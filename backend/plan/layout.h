@@ -68,6 +68,7 @@ int layout_register(const Layout *layout, const int offsets[MAX_RANK]);
 /* Axis a becomes to[a]. With COPY it goes, as in a reduction's result or a broadcast's operand. */
 const Layout *layout_map(Context *c, const Layout *layout, const int to[MAX_RANK]);
 const Layout *layout_drop(Context *c, const Layout *layout, int axis);
+const Layout *layout_drop_units(Context *c, const Layout *layout, Shape shape);
 /* The layout in which a reshaped tile needs no element moved, or NULL. */
 const Layout *layout_reshape(Context *c, const Layout *layout, Shape from, Shape to);
 /* If the shapes differ only in axes of extent 1, where each axis of `from` goes; COPY for those. */

@@ -36,7 +36,8 @@ static void add_buffers(Plan *plan, const Op *op)
         }
         add_buffer(plan, result->buffer, op->position, last);
         if (i == 0)
-            add_buffer(plan, result->scratch, op->position, end_of(op));
+            add_buffer(plan, result->scratch, op->position,
+                       result->home == HOME_RECOMPUTED ? last : end_of(op));
     }
 }
 

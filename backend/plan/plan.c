@@ -11,9 +11,8 @@
 enum { SOLO_BYTES = 64 << 10, SLICE_BYTES = 40 << 10, THIN_BYTES = 8 << 10, PORTABLE_CLUSTER = 8 };
 
 static void (*const steps[])(Plan *) = {
-    pad_products,      plan_fetches,    classify_values, assign_layouts,
-    reconcile_layouts, finish_products, choose_homes,    plan_scratch,
-    find_lifetimes,    allocate_shared, pace_products,   join_rings,
+    pad_products, plan_fetches, classify_values, assign_layouts,  reconcile_layouts, place_operands,
+    choose_homes, plan_scratch, find_lifetimes,  allocate_shared, pace_products,     join_rings,
 };
 
 void fail_to_fit(const Plan *plan, const Value *tile, int64_t needed, int64_t available,

@@ -16,6 +16,7 @@
 
 enum {
     VECTOR_BYTES = 16,
+    BANK_BYTES = 128, /* a line of shared memory, across all its banks */
     MBARRIER_BYTES = 8,
     HELD_ELEMENTS = 16384,  /* the largest tile that is faster in registers than staged */
     WARPGROUP = 4,          /* warps */
@@ -89,6 +90,7 @@ typedef struct {
     Ring *ring;
     Product *product;
     const Op *guide;  /* a staged load that it comes from: see walk.c */
+    bool in_step;     /* all threads must walk it together, so with no guide */
     const char *note; /* why a faster way was not taken */
     int uses;
     int last_use;       /* the position of the last op at which it is read */
@@ -222,6 +224,9 @@ int access_unit_axis(const Plan *plan, const Op *op);
 int access_contiguous_axis(const Plan *plan, const Op *op);
 /* Along an axis of the array, aligned runs of this many elements are in bounds or out together. */
 int access_granule(const Plan *plan, const Op *op, int axis);
+/* Given that it has a contiguous axis. Of atomics, only an add of floats whose old values go
+ * unused. */
+bool access_takes_vectors(const Plan *plan, const Op *op);
 /* The elements in the widest aligned vector along the contiguous axis. */
 int access_width(const Plan *plan, const Op *op);
 /* Whether, along an axis of the array, the elements in bounds are the first ones. */
@@ -237,7 +242,7 @@ void plan_fetches(Plan *plan);
 void classify_values(Plan *plan);
 void assign_layouts(Plan *plan);
 void reconcile_layouts(Plan *plan);
-void finish_products(Plan *plan);
+void place_operands(Plan *plan);
 void choose_homes(Plan *plan);
 void plan_scratch(Plan *plan);
 void find_lifetimes(Plan *plan);
@@ -259,13 +264,15 @@ const Layout *layout_backward(Context *c, const Op *op, const Layout *layout);
 
 /* products.c */
 const Layout *product_layout(Plan *plan, Op *mma);
-/* The layout in which B could stay in registers, each element in one thread; or NULL. */
-const Layout *right_layout(const Plan *plan, const Op *mma);
 int product_warps(const Plan *plan);
 /* Whether partial sums must leave the tensor core to be added in f32. */
 bool is_promoted(const Op *mma);
 /* Elements along K in one instruction. */
 int product_depth(Elem elem);
+
+/* operands.c */
+/* For operand 0 or 1, if it is worked out from fetched tiles; NULL leaves the choice open. */
+const Layout *operand_layout(Plan *plan, const Op *mma, int which);
 /* The tile under an operand's views, and which of its axes is the operand's `*axis`. */
 Value *operand_root(Value *operand, int *axis);
 
@@ -273,16 +280,18 @@ Value *operand_root(Value *operand, int *axis);
 typedef struct {
     Shape shape;
     LIST(const Op *) accesses;
-    int rank;         /* the highest of their arrays */
-    unsigned reduced; /* as in Spread */
-    bool reshaped;    /* or scanned: it wants to be in registers */
-    int carried;      /* tiles, round loops and out of branches */
+    const Op *chief;        /* of those: in a loop if any is, and then of the highest rank */
+    unsigned reduced;       /* as in Spread */
+    bool reshaped, scanned; /* so it wants to be in registers */
+    int carried;            /* tiles, round loops and out of branches */
 } Wishes;
 
 void choose_warps(Plan *plan, const Wishes *largest);
 const Layout *choose_layout(Plan *plan, const Wishes *wishes);
 /* For a tile that goes to or from shared memory along `axis`. */
 const Layout *layout_along(Plan *plan, const Value *tile, int axis, int warps);
+/* The same for one that comes from there along another axis. Neither side has bank conflicts. */
+const Layout *layout_across(Plan *plan, const Value *tile, int axis);
 
 /* tiling.c */
 Buffer *tile_buffer(Plan *plan, const Value *tile, int inner);

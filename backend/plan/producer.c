@@ -8,7 +8,8 @@
 #include "backend/plan/plan.h"
 #include "backend/ptx/arith.h"
 
-enum { MAX_BOX = 256, MAX_CHAIN = 16, MAX_INDEX_COST = 64, MAX_RINGS = 12, LEAST_FETCH = 512 };
+enum { MAX_BOX = 256, MAX_CHAIN = 16, MAX_INDEX_COST = 64, MAX_RINGS = 12 };
+enum { LEAST_FETCH = 512, LEAST_BROADCAST = 2048 }; /* bytes */
 
 typedef struct {
     Plan *plan;
@@ -166,7 +167,7 @@ static void add_ring(Plan *plan, Op *op, Buffer *buffer, TensorMap map)
         op = pad_afterwards(plan, op);
     op->code = OP_FETCH;
     buffer->tile = op->results[0];
-    buffer->align = MAX(buffer->align, 128);
+    buffer->align = MAX(buffer->align, BANK_BYTES);
     Placement *fetched = place(plan, op->results[0]);
     fetched->home = HOME_SHARED;
     fetched->reads_shared = true;
@@ -208,14 +209,20 @@ static const char *try_fetch(Plan *plan, Op *op)
     return why;
 }
 
-/* Marks the loads that become `operand`, through views and elementwise ops. */
+static int64_t bytes_of(const Value *tile)
+{
+    return (int64_t)shape_size(tile->type.shape) * elem_size(tile->type.elem);
+}
+
+/* Marks the loads that become `operand`, but for small ones that are broadcast, such as scales. */
 static void find_loads(const Value *operand, bool *feeds, int *budget)
 {
     const Op *op = operand->op;
-    if (!op || op->code == OP_BROADCAST || --*budget < 0)
+    if (!op || (op->code == OP_BROADCAST && bytes_of(op->args[0]) < LEAST_BROADCAST) ||
+        --*budget < 0)
         return;
     feeds[op->position] |= op->code == OP_LOAD;
-    for (int i = 0; (is_view(op) || op_is(op, ELEMENTWISE)) && i < op->arg_count; i++)
+    for (int i = 0; is_pointwise(op) && !op_is(op, ACCESSES) && i < op->arg_count; i++)
         find_loads(op->args[i], feeds, budget);
 }
 
@@ -225,8 +232,7 @@ static bool is_worth_fetching(const Plan *plan, const Op *op)
     if (op->code != OP_LOAD || plan->has_products || !in_loop(op) ||
         (!plan->few_blocks && plan->f->hints.stages < 2))
         return false;
-    Type type = op->results[0]->type;
-    int64_t bytes = (int64_t)shape_size(type.shape) * elem_size(type.elem);
+    int64_t bytes = bytes_of(op->results[0]);
     return bytes >= LEAST_FETCH && 2 * bytes < plan->target->shared_per_block;
 }
 
@@ -274,8 +280,7 @@ void join_rings(Plan *plan)
         Ring *ring = plan->rings.items[i];
         ring->leader = leader && go_together(leader, ring) ? leader : NULL;
         leader = ring->leader ? leader : ring;
-        Type type = ring->op->results[0]->type;
-        leader->expected_bytes += shape_size(type.shape) * elem_size(type.elem);
+        leader->expected_bytes += (int)bytes_of(ring->op->results[0]);
         leader->is_freed_twice |= ring->is_multicast;
     }
 }

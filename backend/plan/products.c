@@ -1,6 +1,4 @@
-/* Plans matrix products: how warps share the accumulator, which instruction multiplies, and where
- * the operands lie. They are in shared memory, unless they are already in the registers that the
- * instruction wants, as one product's result is for the next. */
+/* Plans matrix products: how warps share the accumulator, and which instruction multiplies. */
 #include "backend/plan/plan.h"
 #include "backend/ptx/arith.h"
 
@@ -33,21 +31,6 @@ bool is_promoted(const Op *mma)
 {
     Elem elem = mma->args[0]->type.elem;
     return elem_is_float(elem) && elem_size(elem) == 1 && !mma->fast;
-}
-
-Value *operand_root(Value *operand, int *axis)
-{
-    for (const Op *op; (op = operand->op) && is_view(op); operand = op->args[0]) {
-        int map[MAX_RANK];
-        if (*axis != COPY && op->code == OP_PERMUTE)
-            *axis = op->order[*axis];
-        else if (*axis != COPY && op->code == OP_RESHAPE)
-            *axis =
-                match_axes(operand->type.shape, op->args[0]->type.shape, map) ? map[*axis] : COPY;
-        else if (*axis != COPY && is_constant_along(operand, *axis))
-            *axis = COPY;
-    }
-    return operand;
 }
 
 /* What K lacks of a whole number of instructions. */
@@ -151,14 +134,6 @@ static WarpGrid grid_of_warps(const Plan *plan, Shape shape)
     return best;
 }
 
-static const Layout *without_unit_axes(Context *c, const Layout *layout, Shape shape)
-{
-    int map[MAX_RANK];
-    for (int a = 0; a < shape.rank; a++)
-        map[a] = shape.dims[a] == 1 ? COPY : a;
-    return layout_map(c, layout, map);
-}
-
 const Layout *product_layout(Plan *plan, Op *mma)
 {
     Value *result = mma->results[0];
@@ -173,7 +148,7 @@ const Layout *product_layout(Plan *plan, Op *mma)
     product->kind = s.elem == ELEM_F32 || missing_depth(mma) ? PRODUCT_FMA
                     : grouped && suits_wgmma(plan, s)        ? PRODUCT_WARPGROUP
                                                              : PRODUCT_WARP;
-    product->fragments = spread_fragments(plan->c, shape, product->grid, plan->warps);
+    product->fragments = spread_fragments(plan->c, shape, 2, product->grid, plan->warps);
     plan->has_wgmma |= product->kind == PRODUCT_WARPGROUP;
     if (plan->target->has_wgmma && product->kind == PRODUCT_WARP)
         place(plan, result)->note = "wgmma needs whole warpgroups, no batch, and M and N in "
@@ -182,88 +157,5 @@ const Layout *product_layout(Plan *plan, Op *mma)
     int64_t needed = (int64_t)shape_size(shape) * 4;
     if (needed > REGISTER_FILE)
         fail_to_fit(plan, result, needed, REGISTER_FILE, "registers");
-    return without_unit_axes(plan->c, product->fragments, shape);
-}
-
-const Layout *right_layout(const Plan *plan, const Op *mma)
-{
-    const Product *product = place(plan, mma->results[0])->product;
-    Type right = mma->args[1]->type;
-    if (product->kind != PRODUCT_WARP || product->grid.columns != plan->warps ||
-        right.shape.rank != 2 || elem_size(right.elem) != 2 ||
-        right.shape.dims[1] % (8 * plan->warps))
-        return NULL;
-    return spread_right_fragments(plan->c, right.shape, plan->warps);
-}
-
-static bool is_in_fragments(const Plan *plan, const Product *product, const Value *left)
-{
-    if (!is_dealt(plan, left) || elem_size(left->type.elem) != 2 || product->grid.columns > 1)
-        return false;
-    Shape shape = left->type.shape;
-    const Layout *wanted = spread_fragments(plan->c, shape, product->grid, plan->warps);
-    return layout_equal(place(plan, left)->layout, without_unit_axes(plan->c, wanted, shape));
-}
-
-/* Tensor cores read rows along K; 16-bit operands also along the other axis. */
-static bool reads_along(const Value *operand, int k_axis, int axis)
-{
-    Shape shape = operand->type.shape;
-    return axis == k_axis || operand->type.elem == ELEM_F32 ||
-           (axis >= shape.rank - 2 && elem_size(operand->type.elem) == 2 &&
-            shape.dims[axis] % 16 == 0);
-}
-
-/* The buffer under the operand's views, if the product can read it as it lies. */
-static Buffer *readable_buffer(const Plan *plan, Value *operand, int k_axis)
-{
-    int rank = operand->type.shape.rank, axes[2] = {rank - 2, rank - 1};
-    operand_root(operand, &axes[0]);
-    const Placement *root = place(plan, operand_root(operand, &axes[1]));
-    if (root->home != HOME_SHARED || !is_addressable(plan, operand))
-        return NULL;
-    for (int i = 0; i < 2; i++)
-        if (axes[i] == root->buffer->tiling.inner && reads_along(operand, k_axis, rank - 2 + i) &&
-            (axes[1 - i] != COPY || operand->type.shape.dims[rank - 1 - i] == 1))
-            return root->buffer;
-    return NULL;
-}
-
-static void share_operand(Plan *plan, Op *mma, int which)
-{
-    Value *operand = mma->args[which];
-    const Product *product = place(plan, mma->results[0])->product;
-    int k_axis = operand->type.shape.rank - 1 - which;
-    if (product->kind == PRODUCT_FMA && !is_dealt(plan, operand))
-        return;
-    if (which == 0 && product->kind != PRODUCT_FMA && is_in_fragments(plan, product, operand))
-        return;
-    const Layout *in_place = which == 1 && is_dealt(plan, operand) ? right_layout(plan, mma) : NULL;
-    if (in_place && layout_equal(in_place, place(plan, operand)->layout))
-        return;
-    Placement *from = place(plan, operand);
-    if (is_dealt(plan, operand) && from->shared && readable_buffer(plan, from->shared, k_axis))
-        operand = mma->args[which] = from->shared;
-    Buffer *buffer = readable_buffer(plan, operand, k_axis);
-    if (!buffer) {
-        if (!is_dealt(plan, operand))
-            operand =
-                insert_deal(plan, mma, operand, layout_along(plan, operand, k_axis, plan->warps));
-        int lanes = layout_lane_axis(place(plan, operand)->layout);
-        bool as_it_lies = lanes != COPY && reads_along(operand, k_axis, lanes);
-        from->shared = mma->args[which] = insert_share(plan, operand, as_it_lies ? lanes : k_axis);
-        buffer = place(plan, mma->args[which])->buffer;
-    }
-    buffer->is_operand = true;
-    buffer->asynchronous |= product->kind == PRODUCT_WARPGROUP;
-}
-
-void finish_products(Plan *plan)
-{
-    if (!plan->has_products)
-        return;
-    EACH_PLANNED(op, plan)
-        for (int which = 0; op->code == OP_MMA && which < 2; which++)
-            share_operand(plan, op, which);
-    number_ops(plan);
+    return layout_drop_units(plan->c, product->fragments, shape);
 }

@@ -39,6 +39,10 @@ static void report_access(const Plan *plan, const Op *op, Text *out)
     text_printf(out, ", layout %s", layout_string(plan->c, tile->layout));
     if (access_contiguous_axis(plan, op) < 0)
         text_put(out, " (no axis of the tile is known to have stride 1)");
+    else if (!access_takes_vectors(plan, op))
+        text_put(
+            out,
+            " (atomics take vectors only for a relaxed float add with no result or uneven mask)");
     else if (bytes < VECTOR_BYTES &&
              bytes == access_width(plan, op) * elem_size(access_elem(plan, op)))
         text_put(out, " (no more alignment of address, strides, start and extent is proved)");

@@ -68,6 +68,6 @@ void plan_scratch(Plan *plan)
         else if (op->code == OP_SHARE)
             slow_swizzle(plan, op);
         else if (op->code == OP_STORE && !plan->panels && stores_through_panel(plan, op))
-            plan->panels = new_buffer(plan, NULL, (int64_t)plan->warps * PANEL_BYTES, 128);
+            plan->panels = new_buffer(plan, NULL, (int64_t)plan->warps * PANEL_BYTES, BANK_BYTES);
     }
 }

@@ -80,7 +80,8 @@ static Shares cheapest_shares(const Spread *spread)
 {
     int vectors = ceil_div(spread->shape.dims[spread->axis], spread->width);
     Shares best = {.cost = INT64_MAX};
-    for (int lanes = take_share(WARP_SIZE, vectors); lanes > 0; lanes /= 2)
+    int along = spread->across ? 1 : take_share(WARP_SIZE, vectors);
+    for (int lanes = along; lanes > 0; lanes /= 2)
         for (int warps = take_share(spread->warps, ceil_div(vectors, lanes)); warps > 0; warps--) {
             if (spread->warps % warps)
                 continue;
@@ -132,19 +133,19 @@ const Layout *spread_vectors(Context *c, const Spread *spread)
     return layout_finish(c, &draft);
 }
 
-const Layout *spread_fragments(Context *c, Shape shape, WarpGrid grid, int warps)
+const Layout *spread_fragments(Context *c, Shape shape, int run, WarpGrid grid, int warps)
 {
     int m = shape.rank - 2, n = shape.rank - 1;
-    int pieces = ceil_div(shape.dims[n], 8 * grid.columns);
+    int pieces = ceil_div(shape.dims[n], 4 * run * grid.columns);
     Layout draft = {0};
-    layout_add(&draft, LEVEL_REG, n, 2, 1);
-    layout_add(&draft, LEVEL_LANE, n, 4, 2);
-    layout_add(&draft, LEVEL_REG, n, pieces, 8);
+    layout_add(&draft, LEVEL_REG, n, run, 1);
+    layout_add(&draft, LEVEL_LANE, n, 4, run);
+    layout_add(&draft, LEVEL_REG, n, pieces, 4 * run);
     layout_add(&draft, LEVEL_LANE, m, 8, 1);
     layout_add(&draft, LEVEL_REG, m, 2, 8);
     layout_add(&draft, LEVEL_WARP, m, grid.rows, 16);
     layout_add(&draft, LEVEL_REG, m, ceil_div(shape.dims[m], 16 * grid.rows), 16 * grid.rows);
-    layout_add(&draft, LEVEL_WARP, n, grid.columns, 8 * pieces);
+    layout_add(&draft, LEVEL_WARP, n, grid.columns, 4 * run * pieces);
     for (int a = 0; a < m; a++) {
         int share = a == 0 ? grid.batches : 1;
         layout_add(&draft, LEVEL_WARP, a, share, 1);

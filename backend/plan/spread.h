@@ -11,6 +11,7 @@ typedef struct {
     int width;                /* elements in a vector along it */
     int elem_size, narrowest; /* of the widest and narrowest elements in that memory */
     unsigned reduced;         /* bit a: elements along axis a are combined, or broadcast from one */
+    bool across;              /* lanes should lie across the vectors, not along them */
     bool one_row;             /* a thread should hold elements of one row only */
     int max_registers;        /* a thread; with more, the layout is rolled */
     int unrolled;             /* the most registers in one trip of a rolled layout */
@@ -27,12 +28,13 @@ typedef struct {
     int rows, columns, batches;
 } WarpGrid;
 
-/* The tensor cores' accumulator: 16 x 8 pieces on the last two axes. With `columns` 1 it is also
- * that of a 16-bit left operand. Unlike other layouts, it has digits on axes of extent 1. */
-const Layout *spread_fragments(Context *c, Shape shape, WarpGrid grid, int warps);
+/* The tensor cores' pieces on the last two axes: 16 rows of 4 runs. An accumulator's runs are of 2
+ * elements. A left operand's are of one word, and its `columns` is 1. Unlike other layouts, this
+ * has digits on axes of extent 1. */
+const Layout *spread_fragments(Context *c, Shape shape, int run, WarpGrid grid, int warps);
 /* A 16-bit right operand of rank 2, for warps that each multiply their own columns. */
 const Layout *spread_right_fragments(Context *c, Shape shape, int warps);
-/* How many such pieces a warp holds side by side; 0 for any other layout. */
+/* How many pieces of an accumulator a warp holds side by side; 0 for any other layout. */
 int fragment_pieces(const Layout *layout, int rank);
 
 #endif
