@@ -8,7 +8,7 @@ from harness import TYPES
 from .control import statements, store_unused
 from .memory import load, padding, storable
 from .operands import any_type, widened
-from .operations import ELEMENTWISE, reduction, softmax
+from .operations import ELEMENTWISE, reduction, scan, softmax
 from .products import products
 from .program import INTEGERS, Program, Tile
 
@@ -87,9 +87,16 @@ def row_work(p, type, shape, extents, index):
         p.used.add(p.let(f"in_bounds({view})", "bool", shape).text)
     if p.chance(0.25) and size < 60_000:
         x = row(p.one_of(type, "bf16"))[2]
+    if p.chance(0.2) and size < 60_000:
+        weights = p.array("", p.one_of("bf16", "f32"), extents[1:], bound=8, finite=True)
+        p.used.add(x.text)
+        text = f"{x} as f32 + load({weights.name}[{columns}])"
+        x = p.let(text, "f32", shape, x.bound + 8, x.finite)
     for _ in range(p.rng.randint(1, 4)):
         p.used.add(x.text)
-        if p.chance(0.2) and x.shape == shape:
+        if p.chance(0.15) and x.shape == shape and size < 60_000:
+            x = scan(p, x, axis=len(shape) - 1, reversible=False)
+        elif p.chance(0.2) and x.shape == shape:
             x = softmax(p, x, axis=len(shape) - 1)
         elif p.chance(0.5) and x.shape == shape:
             summary = reduction(p, x, axis=len(shape) - 1, keepdims=True)

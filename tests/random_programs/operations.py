@@ -238,11 +238,12 @@ def softmax(p, x, axis=None):
     return p.let(f"div_rn({powers}, sum({powers}, {along}))", "f32", x.shape)
 
 
-def scan(p, x):
-    axis = p.rng.randrange(len(x.shape))
+def scan(p, x, axis=None, reversible=True):
+    axis = p.rng.randrange(len(x.shape)) if axis is None else axis
     form = p.one_of("cumsum", "cumsum", "cumprod")
     x, bound = accumulable(p, x, form, x.shape[axis])
-    text = f"{form}({x}, axis = {axis}{p.one_of('', '', ', reverse = true')})"
+    reverse = p.one_of("", "", ", reverse = true") if reversible else ""
+    text = f"{form}({x}, axis = {axis}{reverse})"
     return p.let(text, widened(x.type), x.shape, bound, x.finite)
 
 
