@@ -161,8 +161,7 @@ Operand lower_elementwise(Lowering *l, const Op *op, const Slot *slot)
         bits[i] = constant_bits(from, args[i]);
         constant &= is_imm(args[i]);
     }
-    /* Only exact ops fold: in one branch, an approximate one must give what it does in the other.
-     */
+    /* Only exact ops fold: an approximate one must give the same in every branch. */
     if (constant && (op_info[op->code].elems != FLOATS))
         return constant_element(to, ir_evaluate(op->code, from, to, bits));
     if (op->code == OP_BITCAST)

@@ -28,8 +28,7 @@ int load_vector(Lowering *l, const Op *op, Slot *slot, Operand *elements)
     if (width > 1)
         slot->at[axis].offset = round_down(slot->at[axis].offset, width);
 
-    /* What is in bounds may be read, so a mask that varies within the vector can wait till after.
-     */
+    /* What is in bounds may be read, so a mask that varies within the vector can come after. */
     bool masks_after = width > 1 && !is_constant_along(mask, axis);
     Operand active = (masks_after ? access_inside : access_active)(l, op, slot),
             pad = access_pad(l, op);

@@ -3,8 +3,7 @@
  * each adds what lies before it at its level to what the digits above say lies before that. Dead
  * slots come last, so they do no harm.
  *
- * A scan that the plan recomputes has no loop of its own: it takes a trip whenever its sink does.
- */
+ * A scan that the plan recomputes has no loop of its own: it takes a trip when its sink does. */
 #include "backend/lower/partial.h"
 
 struct Scan {

@@ -102,12 +102,25 @@ static void share_registers(Plan *plan, int accumulators)
     plan->producer_registers = round_down(pool - groups * plan->registers, 8);
 }
 
+/* A thread's registers for the results of products or, with none, for the tiles that loops carry.
+ */
+static int count_accumulators(const Plan *plan)
+{
+    int registers = 0;
+    EACH_PLANNED(op, plan)
+        for (int i = 0; i < op->result_count; i++) {
+            const Placement *result = place(plan, op->results[i]);
+            if (result->product)
+                registers += layout_size(result->product->fragments, LEVEL_REG);
+            else if (!plan->has_products && is_loop(op) && is_dealt(plan, op->results[i]))
+                registers += layout_size(result->layout, LEVEL_REG);
+        }
+    return registers;
+}
+
 static void allocate_rings(Plan *plan)
 {
-    int accumulators = 0;
-    EACH_PLANNED(op, plan)
-        if (op->code == OP_MMA)
-            accumulators += layout_size(place(plan, op->results[0])->product->fragments, LEVEL_REG);
+    int accumulators = count_accumulators(plan);
     plan->producer_warps = plan->copies_vectors ? WARPGROUP : 1;
     plan->stages = choose_stages(plan, accumulators);
     share_registers(plan, accumulators);

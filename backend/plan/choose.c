@@ -231,7 +231,8 @@ const Layout *layout_across(Plan *plan, const Value *tile, int axis)
 /* Fewer warps spend less on reductions, until their registers cost more than that saves. */
 static int warps_for_held(Plan *plan, const Wishes *wishes)
 {
-    bool crowded = wishes->accesses.count + wishes->carried > 4 || plan->few_blocks;
+    int tiles = wishes->accesses.count + wishes->carried + plan->rings.count;
+    bool crowded = tiles > 4 || plan->few_blocks;
     bool is_light = wishes->reduced && !wishes->carried && !plan->few_blocks;
     int easy = is_light ? EASY_REGISTERS : EASY_REGISTERS / 2;
     int wanted = ceil_div(shape_size(wishes->shape), WARP_SIZE * easy);

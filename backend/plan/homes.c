@@ -141,7 +141,7 @@ static void take_in_step(Plan *plan, const Op *sink)
 
 static void choose_home(Plan *plan, const Op *op, Demand *demands)
 {
-    Demand passed = {.user = op, .sink = op};
+    Demand passed = {.sink = op};
     for (int i = 0; i < op->result_count; i++) {
         const Value *value = op->results[i];
         const Demand *demand = &demands[value->id];
@@ -162,14 +162,12 @@ static void choose_home(Plan *plan, const Op *op, Demand *demands)
         if (!op->args[i])
             continue;
         Demand *demand = &demands[op->args[i]->id];
-        bool many = demand->many_sinks || passed.many_sinks ||
-                    (demand->sink && demand->sink != passed.sink);
-        *demand = (Demand){op,
-                           passed.sink,
-                           many,
-                           demand->renamed || is_renaming(plan, op),
-                           demand->reordered || passed.reordered,
-                           MAX(demand->chain, passed.chain)};
+        demand->many_sinks |= passed.many_sinks || (demand->sink && demand->sink != passed.sink);
+        demand->renamed |= is_renaming(plan, op);
+        demand->reordered |= passed.reordered;
+        demand->chain = MAX(demand->chain, passed.chain);
+        demand->user = op;
+        demand->sink = passed.sink;
     }
 }
 

@@ -57,10 +57,11 @@ bool layout_equal(const Layout *a, const Layout *b)
 
 const char *layout_string(Context *c, const Layout *layout)
 {
+    static const char letters[] = "RILWB";
     Text out = {.c = c};
     text_put(&out, "");
     EACH_DIGIT(digit, layout) {
-        text_printf(&out, "%s%c%d:", out.length ? " " : "", "RILWB"[digit->level], digit -> size);
+        text_printf(&out, "%s%c%d:", out.length ? " " : "", letters[digit->level], digit->size);
         if (digit->axis == COPY)
             text_put(&out, "*");
         else

@@ -2,7 +2,10 @@
  * the registers that the instruction wants, as one product's result is for the next. */
 #include "backend/plan/plan.h"
 
-enum { MAX_SEARCH = 16 }; /* ops, for the tile that an operand comes from */
+enum {
+    MAX_SEARCH = 16,     /* ops, for the tile that an operand comes from */
+    LEFT_REGISTERS = 32, /* a thread, at most, for an A that could as well be in shared memory */
+};
 
 Value *operand_root(Value *operand, int *axis)
 {
@@ -79,7 +82,9 @@ const Layout *operand_layout(Plan *plan, const Op *mma, int which)
 {
     Value *operand = mma->args[which];
     const Layout *held = operand->block == mma->parent ? held_layout(plan, mma, which) : NULL;
-    return held ? held : passing_layout(plan, operand, which);
+    int words = held ? layout_size(held, LEVEL_REG) * elem_size(operand->type.elem) / 4 : 0;
+    return held && (which == 1 || words <= LEFT_REGISTERS) ? held
+                                                           : passing_layout(plan, operand, which);
 }
 
 /* The buffer under the operand's views, if the product can read it as it lies. */

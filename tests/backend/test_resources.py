@@ -116,3 +116,25 @@ def test_a_narrow_product_in_many_blocks(device):
 
 def test_a_narrow_product_in_many_blocks_keeps_its_pipeline(tmp_path):
     assert "cp.async.bulk.tensor" in aligned_entry(NARROW, tmp_path)
+
+
+def test_a_tile_carried_beside_a_pipeline_is_left_enough_registers(tmp_path):
+    if not shutil.which("ptxas"):
+        pytest.skip("ptxas is not installed")
+    source = """
+        kernel k(x: bf16[m, 4096], g: bf16[m, 4096], y: out f16[m, 4096], total: inout f32[4096])
+            grid(4 * num_sms) hint(stages = 2)
+        {
+            var sums = zeros([4096]);
+            for i in range(bid(0), m, num_blocks(0)) {
+                let a, b = load(x[i]), load(g[i]);
+                let normal = a * rsqrt(sum(a * a));
+                sums += b * normal;
+                store(y[i], b - normal * sum(b * normal));
+            }
+            atomic_add(total, sums);
+        }"""
+    assert "mbarrier" in aligned_entry(source, tmp_path)
+    tilec(tmp_path / "k.tile", "-o", tmp_path / "k.ptx")
+    result = run_tool("ptxas", "-v", "-arch", "sm_90", "--entry", "k_0", "k.ptx", cwd=tmp_path)
+    assert " 0 bytes spill stores" in result.stderr
