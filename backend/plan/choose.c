@@ -124,7 +124,7 @@ static Spread plain_spread(const Plan *plan, const Wishes *wishes, const Op *anc
     return spread;
 }
 
-/* Whether some load takes a vector in several pieces, each of which passes over all its sectors. */
+/* Whether a minor access takes a vector in pieces, each of which passes over all its sectors. */
 static bool is_piecemeal(const Plan *plan, const Wishes *wishes, const Spread *spread)
 {
     for (int i = 0; i < wishes->accesses.count; i++) {
