@@ -59,7 +59,7 @@ typedef struct {
 /* Where a thread's row is shifted to, and where its whole vectors end. */
 typedef struct {
     Operand shift, end;
-    int last; /* the unshifted start of the vector that wraps round the tile's end */
+    int last; /* the unshifted start of the span that wraps round the tile's end */
 } Shift;
 
 /* One end of a ring. */

@@ -1,5 +1,5 @@
 /* The coordinates of a shifted row: see Peel in layout.h. For a row of 21 in a tile of 32, in
- * vectors of 4, whose first aligned element is 3:
+ * vectors and spans of 4, whose first aligned element is 3:
  *
  *     0 1 2 | 3..6 7..10 11..14 15..18 | 19..22 | 23..26 27..30 | 31
  *     edge    vectors inside             edge     padding         edge */
@@ -13,11 +13,17 @@ static Shift shift_of(Lowering *l, const Peel *peel)
     int axis = access_contiguous_axis(l->plan, anchor);
     Slot row = chunk_of(l, layout_of(l, tile), tile->type.shape).origin;
     row.at[axis] = first_slot.at[axis];
-    Operand address = address_base(access_address(l, anchor, &row));
-    Operand elements = ptx_div(p, ptx_resize(p, address, B32), imm(elem_size(tile->type.elem)));
+    Operand address = ptx_resize(p, address_base(access_address(l, anchor, &row)), B32);
+    /* The shift sets the order of sums, which must not change if the array moves by 16 bytes. */
+    if (peel->span > peel->width) {
+        Recipe array = {.kind = RECIPE_POINTER, .index = anchor->access.param};
+        Operand start = ptx_resize(p, parameter(l, array, B64), B32);
+        address = ptx_sub(p, address, ptx_and(p, start, imm(-VECTOR_BYTES)));
+    }
+    Operand elements = ptx_div(p, address, imm(elem_size(tile->type.elem)));
 
-    Shift s = {.last = tile->type.shape.dims[axis] - peel->width};
-    s.shift = ptx_and(p, ptx_sub(p, imm(0), elements), imm(peel->width - 1));
+    Shift s = {.last = tile->type.shape.dims[axis] - peel->span};
+    s.shift = ptx_and(p, ptx_sub(p, imm(0), elements), imm(peel->span - 1));
     Operand limit = access_limit(l, anchor, access_unit_axis(l->plan, anchor));
     Operand whole = ptx_and(p, ptx_sub(p, limit, s.shift), imm(-peel->width));
     s.end = ptx_add(p, s.shift, ptx_min(p, whole, imm(s.last)));
@@ -54,22 +60,22 @@ Coord shifted_coord(Lowering *l, Coord coord, const Peel *peel)
     return coord;
 }
 
-/* The first `width` edge elements are the head and the end of the tile; the next are the vector
+/* The first `span` edge elements are the head and the end of the tile; the next are the vector
  * across the end of the array's row, if there is one. */
 Coord edge_coord(Lowering *l, const Layout *layout, int slot)
 {
     Ptx *p = l->p;
     const Shift *s = cached_shift(l, layout->peel);
-    int threads = 0, width = layout->peel->width;
+    int threads = 0, span = layout->peel->span;
     Operand index = thread_index(l, layout, 1U << layout->peel_axis,
                                  THREAD_LEVELS | 1 << LEVEL_BLOCK, &threads);
     index = ptx_add(p, index, imm(slot * threads));
-    Operand wraps = ptx_less(p, index, imm(width));
+    Operand wraps = ptx_less(p, index, imm(span));
     Operand wrapped =
         ptx_select(p, ptx_less(p, index, s->shift), index, ptx_add(p, index, imm(s->last)));
-    Operand across = ptx_and(p, ptx_less(p, index, imm(2 * width)),
+    Operand across = ptx_and(p, ptx_less(p, index, imm(span + layout->peel->width)),
                              ptx_within(p, ptx_sub(p, s->end, s->shift), imm(s->last)));
     Operand position =
-        ptx_select(p, wraps, wrapped, ptx_add(p, ptx_add(p, s->end, index), imm(-width)));
+        ptx_select(p, wraps, wrapped, ptx_add(p, ptx_add(p, s->end, index), imm(-span)));
     return (Coord){position, 0, 1, ptx_or(p, wraps, across), imm(0), NULL, slot + 1};
 }

@@ -85,6 +85,8 @@ static void turn_to_padding(Lowering *l, Walk *w)
     Operand done = ptx_variable(p, w->chunk.origin.at[w->guided->axis].trip);
     w->branch = ptx_if(p, ptx_less(p, done, imm(w->guided->size)));
     w->loops[w->guided->axis] = ptx_repeat(p);
+    /* Most rows have a trip or two of padding, which costs less than entering an unrolled loop. */
+    ptx_line(p, ".pragma \"nounroll\";");
     ptx_assume(p, guide_inside(l, w, &w->chunk), false);
 }
 

@@ -11,6 +11,7 @@ enum {
     EASY_REGISTERS = 32, /* of one tile, a thread: more begins to cost occupancy */
     MOST_REGISTERS = 128,
     COMPACT_REGISTERS = 4,
+    LINE_BYTES = 128, /* of the caches */
     MAX_WARPS = 32,
     SCANNING_WARPS = 8, /* at most, since every thread adds up the totals of all */
 };
@@ -180,7 +181,11 @@ static const Layout *peeled(Plan *plan, const Spread *spread, const Op *anchor)
             threads *= digit->size;
     }
     Peel *peel = NEW(plan->c, Peel);
-    *peel = (Peel){anchor, spread->width, ceil_div(2 * spread->width, threads)};
+    *peel = (Peel){anchor, spread->width, spread->width, ceil_div(2 * spread->width, threads)};
+    /* Threads that the edge leaves idle can align the vectors further, to sectors or lines. */
+    while (2 * peel->span + peel->width <= threads && peel->span * spread->elem_size < LINE_BYTES &&
+           8 * peel->span <= spread->shape.dims[spread->axis])
+        peel->span *= 2;
     layout->peel = peel;
     layout->peel_axis = spread->axis;
     return peel->edge_slots <= MAX_EDGE_SLOTS ? layout : NULL;

@@ -58,7 +58,7 @@ static void stage(Plan *plan, const Value *value)
     int64_t slots = (int64_t)layout_size(staged->layout, LEVEL_REG) *
                     layout_size(staged->layout, LEVEL_LOOP) * plan->warps * WARP_SIZE;
     staged->home = HOME_STAGED;
-    /* cp.async is slower if a warp's slots straddle the banks' lines. */
+    /* cp.async is slower if a warp's slots are aligned only to a vector. */
     staged->buffer = new_buffer(plan, value, slots * stored_size(plan, value),
                                 plan->strategy.frugal ? VECTOR_BYTES : BANK_BYTES);
 }

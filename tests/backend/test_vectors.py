@@ -1,10 +1,10 @@
-"""How wide the accesses are when a tile meets several arrays, and atomics that move vectors."""
+"""How wide and how aligned the accesses are, and atomics that move vectors."""
 
 import re
 
 import numpy as np
 import pytest
-from harness import aligned_entry, assert_same_bits, narrow, small, wide
+from harness import aligned_entry, assert_same_bits, narrow, normal, small, wide
 
 
 def scatter(type, mask="true"):
@@ -71,3 +71,27 @@ def test_staged_slots_start_on_a_line_of_shared_memory(tmp_path):
         }"""
     offsets = re.findall(r"cp\.async\.cg\S* \[%r\d+\+(\d+)\]", aligned_entry(source, tmp_path))
     assert {int(offset) % 128 for offset in offsets} == {0}
+
+
+@pytest.mark.parametrize("width", [1, 15, 33, 127, 129, 40831, 40833, 40943, 40959])
+def test_rows_that_end_in_the_head_or_the_last_span_of_a_shifted_tile(device, width):
+    kernel = device.kernel("""
+        kernel k(x: i8[b, n], y: out i8[b, n]) grid(b) {
+            let t = load(x[bid(0), :40960], pad = 1);
+            store(y[bid(0), :40960], t + sum(t));
+        }""")
+    x = small((19, width), "i8", largest=100)
+    assert_same_bits(kernel(x), (x + x.sum(1, keepdims=True) + 40960 - width).astype(np.int8))
+
+
+def test_a_sum_keeps_its_bits_when_its_array_moves_by_16_bytes(device):
+    kernel = device.kernel("""
+        kernel k(x: f32[b, n], y: out f32[b]) grid(b) {
+            store(y[bid(0)], sum(load(x[bid(0), :20480])));
+        }""")
+    x, sums = normal((4, 20001), "f32"), []
+    for offset in 0, 4, 12:
+        moved = np.pad(x.ravel(), (offset, 0))[offset:].reshape(x.shape)
+        sums.append(kernel(moved))
+    assert_same_bits(sums[1], sums[0])
+    assert_same_bits(sums[2], sums[0])
