@@ -102,8 +102,7 @@ static void share_registers(Plan *plan, int accumulators)
     plan->producer_registers = round_down(pool - groups * plan->registers, 8);
 }
 
-/* A thread's registers for the results of products or, with none, for the tiles that loops carry.
- */
+/* A thread's registers for the results of products or, with none, for tiles that loops carry. */
 static int count_accumulators(const Plan *plan)
 {
     int registers = 0;

@@ -201,7 +201,6 @@ static void set_layouts(Assigner *a, Value *const *values, int count)
 void assign_layouts(Plan *plan)
 {
     Assigner a = {.plan = plan, .by_value = NEW_ARRAY(plan->c, Group *, plan->f->value_count)};
-    count_uses(plan);
     EACH_PLANNED(op, plan)
         join_values(&a, op);
     EACH_PLANNED(op, plan)

@@ -59,14 +59,15 @@ static void classify_result(Plan *plan, const Op *op)
             return;
         cost += op->args[i] ? place(plan, op->args[i])->cost : 0;
     }
+    bool reads_data = reads_shared(plan, op);
     /* Arithmetic on data is done once, by one thread; only the way to the data is free. */
     if (cost > MAX_FORMULA_COST ||
-        (reads_shared(plan, op) && (op_is(op, ELEMENTWISE) || plan->strategy.shares_briefly)))
+        (reads_data && (op_is(op, ELEMENTWISE) || plan->strategy.shares_briefly)))
         return;
     Placement *result = place(plan, op->results[0]);
     result->home = HOME_FORMULA;
     result->cost = cost;
-    result->reads_shared = reads_shared(plan, op);
+    result->reads_shared = reads_data;
 }
 
 void classify_values(Plan *plan)
@@ -76,4 +77,5 @@ void classify_values(Plan *plan)
         classify_result(plan, op);
     }
     number_ops(plan);
+    count_uses(plan);
 }

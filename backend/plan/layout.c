@@ -88,6 +88,11 @@ int layout_span(const Layout *layout, Level level, int axis)
     return size;
 }
 
+int layout_words(const Layout *layout, Elem elem)
+{
+    return layout_size(layout, LEVEL_REG) * elem_size(elem) / 4;
+}
+
 bool layout_is_rolled(const Layout *layout)
 {
     return layout_size(layout, LEVEL_LOOP) > 1;

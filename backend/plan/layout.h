@@ -53,6 +53,8 @@ const char *layout_string(Context *c, const Layout *layout);
 /* The product of the sizes of a level's digits: all of them, or those on one axis. */
 int layout_size(const Layout *layout, Level level);
 int layout_span(const Layout *layout, Level level, int axis);
+/* The words that a thread's elements fill when they are packed. */
+int layout_words(const Layout *layout, Elem elem);
 bool layout_is_rolled(const Layout *layout);
 /* Whether the blocks of a cluster hold different elements. */
 bool layout_is_split(const Layout *layout);

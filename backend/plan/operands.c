@@ -82,9 +82,9 @@ const Layout *operand_layout(Plan *plan, const Op *mma, int which)
 {
     Value *operand = mma->args[which];
     const Layout *held = operand->block == mma->parent ? held_layout(plan, mma, which) : NULL;
-    int words = held ? layout_size(held, LEVEL_REG) * elem_size(operand->type.elem) / 4 : 0;
-    return held && (which == 1 || words <= LEFT_REGISTERS) ? held
-                                                           : passing_layout(plan, operand, which);
+    if (held && (which == 1 || layout_words(held, operand->type.elem) <= LEFT_REGISTERS))
+        return held;
+    return passing_layout(plan, operand, which);
 }
 
 /* The buffer under the operand's views, if the product can read it as it lies. */

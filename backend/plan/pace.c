@@ -79,8 +79,7 @@ static bool can_be_late(const Plan *plan, const Op *mma, const Op *leader)
         return false;
     int registers = layout_size(first->fragments, LEVEL_REG) +
                     layout_size(product_of(plan, mma)->fragments, LEVEL_REG) +
-                    layout_size(place(plan, mma->args[0])->layout, LEVEL_REG) *
-                        elem_size(mma->args[0]->type.elem) / 4;
+                    layout_words(place(plan, mma->args[0])->layout, mma->args[0]->type.elem);
     return registers + SPARE_REGISTERS <= plan->registers;
 }
 

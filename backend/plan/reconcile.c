@@ -27,10 +27,7 @@ const Layout *layout_backward(Context *c, const Op *op, const Layout *layout)
         return layout_map(c, layout, op->order);
     if (op->code != OP_BROADCAST)
         return op->code == OP_RESHAPE ? layout_reshape(c, layout, to, from) : NULL;
-    int map[MAX_RANK];
-    for (int axis = 0; axis < to.rank; axis++)
-        map[axis] = from.dims[axis] == 1 ? COPY : axis;
-    return layout_map(c, layout, map);
+    return layout_drop_units(c, layout, from);
 }
 
 /* `value` comes out in the layout `made`, and its users go on seeing the one that it has now. */
@@ -150,7 +147,6 @@ static void check_strategy(Plan *plan, const Op *op, Value *const *values, int c
 
 void reconcile_layouts(Plan *plan)
 {
-    count_uses(plan);
     EACH_PLANNED(op, plan) {
         replace_operands(plan, op);
         if (is_edge(op) && is_dealt(plan, op->args[0]) && !is_uniform(op->results[0]))

@@ -68,13 +68,17 @@ def test_a_narrow_product_among_many_warps(device, warps):
     assert_same_bits(got, narrow(wide(a) @ wide(b).T, "f32"))
 
 
-@pytest.mark.parametrize("case", CROWDED, ids=str)
-def test_a_wide_product_among_many_warps_assembles(case, tmp_path):
+def assemble_first_entry(source, arch, folder):
     if not shutil.which("ptxas"):
         pytest.skip("ptxas is not installed")
-    (tmp_path / "k.tile").write_text(product(*case))
-    tilec(tmp_path / "k.tile", "--arch", "sm_90a", "-o", tmp_path / "k.ptx")
-    result = run_tool("ptxas", "-arch", "sm_90a", "--entry", "k_0", "k.ptx", cwd=tmp_path)
+    (folder / "k.tile").write_text(source)
+    tilec(folder / "k.tile", "--arch", arch, "-o", folder / "k.ptx")
+    return run_tool("ptxas", "-v", "-arch", arch, "--entry", "k_0", "k.ptx", cwd=folder)
+
+
+@pytest.mark.parametrize("case", CROWDED, ids=str)
+def test_a_wide_product_among_many_warps_assembles(case, tmp_path):
+    result = assemble_first_entry(product(*case), "sm_90a", tmp_path)
     assert result.returncode == 0, result.stderr
 
 
@@ -119,8 +123,6 @@ def test_a_narrow_product_in_many_blocks_keeps_its_pipeline(tmp_path):
 
 
 def test_a_tile_carried_beside_a_pipeline_is_left_enough_registers(tmp_path):
-    if not shutil.which("ptxas"):
-        pytest.skip("ptxas is not installed")
     source = """
         kernel k(x: bf16[m, 4096], g: bf16[m, 4096], y: out f16[m, 4096], total: inout f32[4096])
             grid(4 * num_sms) hint(stages = 2)
@@ -135,6 +137,4 @@ def test_a_tile_carried_beside_a_pipeline_is_left_enough_registers(tmp_path):
             atomic_add(total, sums);
         }"""
     assert "mbarrier" in aligned_entry(source, tmp_path)
-    tilec(tmp_path / "k.tile", "-o", tmp_path / "k.ptx")
-    result = run_tool("ptxas", "-v", "-arch", "sm_90", "--entry", "k_0", "k.ptx", cwd=tmp_path)
-    assert " 0 bytes spill stores" in result.stderr
+    assert " 0 bytes spill stores" in assemble_first_entry(source, "sm_90", tmp_path).stderr
