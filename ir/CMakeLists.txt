@@ -1,5 +1,7 @@
 add_library(
   tilec_ir OBJECT
+  analysis/intervals.c
+  analysis/ranges.c
   builder.c
   clone.c
   elementwise.c
@@ -9,7 +11,6 @@ add_library(
   interpreter/lifetimes.c
   interpreter/run.c
   interpreter/tiles.c
-  intervals.c
   ir.c
   passes/broadcasts.c
   passes/dead_code.c
@@ -21,7 +22,6 @@ add_library(
   passes/sums.c
   passes/windows.c
   print.c
-  ranges.c
   rewrite.c
   shapes.c
   verify.c)

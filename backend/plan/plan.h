@@ -11,8 +11,8 @@
 
 #include "backend/backend.h"
 #include "backend/plan/spread.h"
+#include "ir/analysis/ranges.h"
 #include "ir/builder.h"
-#include "ir/ranges.h"
 
 enum {
     VECTOR_BYTES = 16,

@@ -1,7 +1,7 @@
 /* Folds what the ranges decide: a value that can be only one number, comparisons among them, and an
  * op that always gives one of its operands. */
+#include "ir/analysis/ranges.h"
 #include "ir/passes/pass.h"
-#include "ir/ranges.h"
 
 typedef struct {
     const Range *by_id;

@@ -1,6 +1,6 @@
 /* Every range rule and every folding identity, against the evaluators on random operands. */
+#include "ir/analysis/ranges.h"
 #include "ir/builder.h"
-#include "ir/ranges.h"
 #include "tests/unit/unit.h"
 
 enum { TRIALS = 12000, SAMPLES = 3 };

@@ -1,6 +1,6 @@
 /* One forward walk gives every value a range. Nothing is iterated: a loop's variable is bounded by
  * its start and stop, and a carried value keeps only the divisibility of a steady step. */
-#include "ir/ranges.h"
+#include "ir/analysis/ranges.h"
 
 enum { MAX_CONJUNCTS = 16 };
 

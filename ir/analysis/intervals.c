@@ -1,7 +1,7 @@
 /* Interval arithmetic on wrapping integers. Each rule works out the bounds that the result would
  * have if nothing wrapped; where those leave the type, only divisibility is kept, since wrapping
  * does not change low bits. */
-#include "ir/ranges.h"
+#include "ir/analysis/ranges.h"
 
 enum { ALL_ZEROS = 63 };
 
