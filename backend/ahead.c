@@ -47,7 +47,7 @@ static void assume_contiguous(const Signature *signature, const Uses *uses, Fact
 static void assume_aligned(const Signature *signature, const Uses *uses, Facts *facts)
 {
     for (int i = 0; i < signature->symbol_count; i++)
-        facts->symbols[i].small = true;
+        facts->symbols[i].fits_i32 = true;
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = &signature->params[i];
         ArrayFacts *array = &facts->arrays[i];
@@ -56,8 +56,8 @@ static void assume_aligned(const Signature *signature, const Uses *uses, Facts *
         int multiple = __builtin_ctz(VECTOR_BYTES / elem_size(param->elem));
         *array = (ArrayFacts){.align_log2 = MAX_ALIGN_LOG2,
                               .unit_axis = param->rank,
-                              .small = true,
-                              .solid = uses->has_products};
+                              .fits_i32 = true,
+                              .nonzero = uses->has_products};
         memset(array->stride_log2, multiple, param->rank - 1);
         int symbol = param->extents[param->rank - 1].symbol;
         if (symbol >= 0)
@@ -79,7 +79,7 @@ static void assume_apart(const Signature *signature, const Uses *uses, Facts *fa
                              (param->kind != PARAM_IN || other->kind != PARAM_IN) &&
                              same_extents(param, other);
         }
-        facts->arrays[i].alone = param->kind != PARAM_SCALAR && !param->absent && !may_be_shared;
+        facts->arrays[i].noalias = param->kind != PARAM_SCALAR && !param->absent && !may_be_shared;
     }
 }
 

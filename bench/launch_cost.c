@@ -28,7 +28,7 @@ static void make_params(Launch *l)
         l->words[i] = recipe->kind == RECIPE_POINTER  ? array->value.u
                       : recipe->kind == RECIPE_STRIDE ? (uint64_t)array->strides[recipe->axis]
                       : recipe->kind == RECIPE_SYMBOL ? (uint64_t)array->extents[recipe->index]
-                                                      : (uint64_t)l->loaded->site->limits.sm_count;
+                                                      : (uint64_t)l->loaded->state->limits.sm_count;
         l->params[i] = &l->words[i];
     }
 }
@@ -83,7 +83,7 @@ int main(int argc, char **argv)
     }
     need(!DRIVER(&error, cuCtxPushCurrent, (retained_context(0)), "entering the context"), &error);
     need(launch_checked(&l) == TILE_OK, &error);
-    l.loaded = atomic_load(&module->sites)->all;
+    l.loaded = atomic_load(&module->states)->all;
     make_params(&l);
 
     compare("default stream:", &l);

@@ -9,7 +9,7 @@ set_source_files_properties(${FLEX_lexer_OUTPUTS} ${BISON_parser_OUTPUT_SOURCE} 
 
 add_library(tilec_frontend OBJECT
   ${FLEX_lexer_OUTPUTS} ${BISON_parser_OUTPUTS}
-  syntax/encoding.c syntax/habits.c syntax/literal.c syntax/name_map.c syntax/outline.c
+  syntax/encoding.c syntax/hints.c syntax/literal.c syntax/name_map.c syntax/outline.c
   syntax/program.c syntax/tree.c
   variants/define.c variants/inference.c variants/list.c variants/signature.c variants/terms.c
   elaborate/call.c elaborate/control.c elaborate/exact.c elaborate/expression.c elaborate/kernel.c

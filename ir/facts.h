@@ -7,7 +7,7 @@
 
 enum {
     MAX_ALIGN_LOG2 = 4, /* no fact says more than "a multiple of 16" */
-    SMALL_LIMIT = 1 << 30,
+    I32_EXTENT_LIMIT = 1 << 30,
     SPARSE_SMS = 16,
 };
 
@@ -15,9 +15,9 @@ typedef struct {
     uint8_t align_log2;            /* of the address, in bytes; it is always element-aligned */
     uint8_t unit_axis;             /* 1 + the axis whose stride is 1 */
     uint8_t stride_log2[MAX_RANK]; /* 2 to this power divides the stride, in elements */
-    bool small;                    /* extents are below SMALL_LIMIT, strides in 0..INT32_MAX */
-    bool solid; /* no extent or stride is 0: with `small`, a tensor map can say it */
-    bool alone; /* shares no byte with another array, unless both are read-only */
+    bool fits_i32;                 /* extents are below I32_EXTENT_LIMIT, strides in 0..INT32_MAX */
+    bool nonzero; /* no extent or stride is 0: with `fits_i32`, a tensor map can say it */
+    bool noalias; /* shares no byte with another array, unless both are read-only */
     /* 1 + an earlier array of the same rank that is misaligned alike: counted in elements, their
      * addresses and each pair of strides are equal modulo 16. It names the first of such a class.
      */
@@ -26,7 +26,7 @@ typedef struct {
 
 typedef struct {
     uint8_t multiple_log2;
-    bool small; /* below SMALL_LIMIT */
+    bool fits_i32; /* below I32_EXTENT_LIMIT */
 } SymbolFacts;
 
 /* How much of the GPU the grid leaves idle. This only guides choices: code for any is right for

@@ -1,7 +1,12 @@
 add_library(tilec_runtime OBJECT
-  arguments.c bind.c build.c choose.c description.c description_read.c description_write.c device.c
-  driver.c error.c explain.c facts.c image.c interpret.c kernel.c launch.c load.c memory.c module.c
-  phrase.c recent.c scope.c site.c summary.c timing.c tune.c)
+  error.c formatting.c kernel.c module.c
+  bind/arguments.c bind/bind.c bind/choose.c bind/facts.c bind/mismatch.c
+  compile/ahead.c compile/interpret.c
+  cuda/context_guard.c cuda/context_state.c cuda/device.c cuda/driver.c cuda/launch.c
+  cuda/launch_cache.c cuda/load.c cuda/memory.c
+  format/description.c format/description_read.c format/description_write.c format/image.c
+  format/summary.c
+  tune/timing.c tune/tune.c)
 target_compile_definitions(tilec_runtime PRIVATE TILEC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tilec_runtime PUBLIC m pthread ${CMAKE_DL_LIBS})
 

@@ -2,7 +2,7 @@
  * end, and of a compiled module they select among the variants that it has. */
 #include "runtime/module.h"
 
-#include "runtime/phrase.h"
+#include "runtime/formatting.h"
 
 #include <locale.h>
 #include <stdlib.h>
@@ -185,11 +185,11 @@ TileStatus check_selection(const TileKernel *kernel, TileError *error)
     const DescribedKernel *described = &module->image.description.kernels[kernel->index];
     error_set(error, TILE_ERROR_NOT_FOUND, "%s has no such variant", module->name);
     for (int i = 0; i < kernel->static_count; i++) {
-        Phrase values = {0};
+        TextBuffer values = {0};
         if (!kernel->statics[i].values)
             continue;
         for (int j = 0; j < described->variant_count; j++)
-            phrase_add_once(&values, described->variants[j].signature->statics[i].text);
+            buffer_add_once(&values, described->variants[j].signature->statics[i].text);
         error_append(error, "\n%s=%s is asked for, and it was compiled for %s",
                      kernel->statics[i].name, kernel->statics[i].values, values.text);
     }
@@ -264,11 +264,11 @@ static TileKernel *find_fixed(TileModule *module, const Fixing *fixing)
 
 static TileStatus check_static_name(const TileKernel *kernel, const char *name, TileError *error)
 {
-    Phrase names = {0};
+    TextBuffer names = {0};
     if (find_static(kernel, name) >= 0)
         return TILE_OK;
     for (int i = 0; i < kernel->static_count; i++)
-        phrase_add_once(&names, kernel->statics[i].name);
+        buffer_add_once(&names, kernel->statics[i].name);
     return error_set(error, TILE_ERROR_NOT_FOUND, "there is no static parameter `%s`; it has %s",
                      name, names.length ? names.text : "none");
 }

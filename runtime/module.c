@@ -1,8 +1,8 @@
 /* Opening and closing modules. */
 #include "runtime/module.h"
 
+#include "runtime/formatting.h"
 #include "runtime/internal.h"
-#include "runtime/phrase.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -45,9 +45,9 @@ static TileStatus read_options(const TileOptions *given, TileOptions *options, T
                          "first, or update the library",
                          TILEC_VERSION);
     if (options->arch && !target_named(options->arch)) {
-        Phrase names = {0};
+        TextBuffer names = {0};
         for (const Target *target = targets; target->name; target++)
-            phrase_add_once(&names, target->name);
+            buffer_add_once(&names, target->name);
         return error_set(error, TILE_ERROR_USAGE, "there is no architecture `%s`; there are %s",
                          options->arch, names.text);
     }
@@ -83,7 +83,7 @@ static void parse(Context *c, void *data)
 
 static TileStatus check_define_is_used(const TileModule *module, const char *name, TileError *error)
 {
-    Phrase names = {0};
+    TextBuffer names = {0};
     if (module->program && program_has_static(module->program, name))
         return TILE_OK;
     for (int i = 0; i < module->kernel_count; i++)
@@ -91,7 +91,7 @@ static TileStatus check_define_is_used(const TileModule *module, const char *nam
             return TILE_OK;
     for (int i = 0; i < module->kernel_count; i++)
         for (int j = 0; j < module->kernels[i].static_count; j++)
-            phrase_add_once(&names, module->kernels[i].statics[j].name);
+            buffer_add_once(&names, module->kernels[i].statics[j].name);
     return error_set(error, TILE_ERROR_NOT_FOUND, "%s has no static parameter%s `%s`; it has %s",
                      module->name, module->program ? " or constant" : "", name,
                      names.length ? names.text : "none");
@@ -220,8 +220,8 @@ void tile_module_close(TileModule *module)
 {
     if (!module)
         return;
-    for (Site *site = atomic_load(&module->sites); site; site = site->next)
-        close_site(site);
+    for (ContextState *site = atomic_load(&module->states); site; site = site->next)
+        close_state(site);
     arena_release(&module->store.arena);
     pthread_mutex_destroy(&module->lock);
     free(module->file);
@@ -240,7 +240,7 @@ const char *tile_module_kernel_name(const TileModule *module, size_t index)
 
 TileKernel *tile_module_kernel(TileModule *module, const char *name, TileError *error)
 {
-    Phrase names = {0};
+    TextBuffer names = {0};
     if (!module) {
         error_null(error, __func__, "module");
         return NULL;
@@ -252,7 +252,7 @@ TileKernel *tile_module_kernel(TileModule *module, const char *name, TileError *
                                                                                        : kernel;
     }
     for (int i = 0; i < module->kernel_count; i++)
-        phrase_add_once(&names, module->kernels[i].name);
+        buffer_add_once(&names, module->kernels[i].name);
     if (module->kernel_count == 0)
         error_set(error, TILE_ERROR_NOT_FOUND, "%s has no kernel", module->name);
     else if (name)

@@ -1,16 +1,16 @@
 /* What lies behind the two public handles.
  *
  *     TileModule ─┬─ TileKernel ── VariantList ── KernelVariant ── Loaded
- *                 └─ Site, one for each context that it has run in ◀──┘
+ *                 └─ ContextState, one for each context it ran in ◀──┘
  *
  * All of it lives in the module's `store`, is added to under the module's lock, and never changes
  * once it is linked in. The lists' heads are atomic, so finding things takes no lock. */
 #ifndef RUNTIME_MODULE_H
 #define RUNTIME_MODULE_H
 
-#include "runtime/device.h"
-#include "runtime/image.h"
-#include "runtime/recent.h"
+#include "runtime/cuda/device.h"
+#include "runtime/cuda/launch_cache.h"
+#include "runtime/format/image.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -23,10 +23,12 @@ typedef struct {
     Define *items;
 } Defines;
 
-typedef struct Site Site;
-struct Site {
-    Site *next;
-    Scope scope;
+typedef struct ContextState ContextState;
+struct ContextState {
+    ContextState *next;
+    CUcontext context;
+    unsigned long long id; /* the context's */
+    int device;
     Limits limits;
     CUmodule cubin; /* a cubin is loaded whole */
     Loaded *all;
@@ -36,11 +38,11 @@ struct Site {
 
 /* An entry in one context. With no function, it records that the GPU is too small for the entry. */
 struct Loaded {
-    Loaded *next_of_variant, *next_of_site, *next_asserting;
-    Site *site;
+    Loaded *next_of_variant, *next_of_context, *next_asserting;
+    ContextState *state;
     const Signature *signature;
     const Entry *entry;
-    CUmodule module; /* NULL if it is the site's cubin */
+    CUmodule module; /* NULL if it is the state's cubin */
     CUfunction function;
     int64_t max_clusters; /* for a resident entry; else 0 */
     AssertRecord *record; /* mapped host memory, if the entry has a use for it */
@@ -68,7 +70,7 @@ struct TileKernel {
     Defines defines;
     _Atomic(VariantList *) lists;
     _Atomic uint64_t deciding_scalars; /* bit i: parameter i can change the variant or the grid */
-    _Atomic(Recent *) recent;
+    _Atomic(LaunchCache *) cache;
 };
 
 struct TileModule {
@@ -83,7 +85,7 @@ struct TileModule {
     Defines defines;
     int kernel_count;
     TileKernel *kernels, *fixed;
-    _Atomic(Site *) sites;
+    _Atomic(ContextState *) states;
 };
 
 /* attempt() in the module's store, whose lock the caller holds. A failure leaves nothing in it. */
@@ -105,7 +107,7 @@ TileStatus fix_kernel(TileKernel *kernel, const char *const *defines, size_t cou
 /* -1 if there is none. */
 int find_static(const TileKernel *kernel, const char *name);
 
-/* ---- choose.c ---- */
+/* ---- bind/choose.c ---- */
 
 typedef struct {
     const VariantList *list;
@@ -120,7 +122,7 @@ void add_variant_list(TileKernel *kernel, VariantList *list);
 /* list_variants() with the kernel's defines, for signatures that the host can run. */
 Variants list_source_variants(Context *c, const TileKernel *kernel, const Argument *args);
 
-/* ---- explain.c ---- */
+/* ---- bind/mismatch.c ---- */
 
 /* Says why none of these variants fits, and what would. */
 TileStatus explain_mismatch(KernelVariant *const *variants, int count, Arguments *arguments,
@@ -128,36 +130,37 @@ TileStatus explain_mismatch(KernelVariant *const *variants, int count, Arguments
 TileStatus report_assert(const char *kernel, const AssertSite *site, const int64_t block[3],
                          TileError *error);
 
-/* ---- build.c ---- */
+/* ---- compile/ahead.c ---- */
 
 /* compile_entry() under a name made of the kernel's and `number`, for an entry that a launch can
  * pass its parameters to. */
 Entry *compile_numbered(Context *c, const Function *f, const Facts *facts, int number,
                         const BackendOptions *options);
 
-/* ---- site.c ---- */
+/* ---- cuda/context_state.c ---- */
 
 /* Checks the arrays' pointers, and enters the context that a launch on `stream` runs in. */
-TileStatus enter_for_arguments(Scope *scope, TileKernel *kernel, Arguments *arguments, void *stream,
-                               TileError *error);
+TileStatus enter_for_arguments(ContextGuard *guard, TileKernel *kernel, Arguments *arguments,
+                               void *stream, TileError *error);
 /* NULL if the module has not run in that context. */
-Site *find_site(TileModule *module, unsigned long long context_id);
-TileStatus need_site(TileModule *module, const Scope *scope, Site **site, TileError *error);
-/* Reports a failed `assert` once. The site's context must be alive. */
-TileStatus collect_asserts(Site *site, TileError *error);
+ContextState *find_state(TileModule *module, unsigned long long context_id);
+TileStatus need_state(TileModule *module, const ContextGuard *guard, ContextState **state,
+                      TileError *error);
+/* Reports a failed `assert` once. The state's context must be alive. */
+TileStatus collect_asserts(ContextState *state, TileError *error);
 /* Waits for a stream of the current context, and collects the module's asserts there. */
 TileStatus wait_for_stream(TileModule *module, void *stream, TileError *error);
-/* Waits for the site's work and gives back all that it holds, if its context is still there. */
-void close_site(Site *site);
+/* Waits for the state's work and gives back all that it holds, if its context is still there. */
+void close_state(ContextState *state);
 
-/* ---- load.c ---- */
+/* ---- cuda/load.c ---- */
 
-/* The entry for this call, compiled and loaded if need be. The site's context is current. */
-TileStatus find_entry(TileKernel *kernel, Site *site, const Choice *choice,
+/* The entry for this call, compiled and loaded if need be. The state's context is current. */
+TileStatus find_entry(TileKernel *kernel, ContextState *state, const Choice *choice,
                       const Arguments *arguments, const Loaded **found, TileError *error);
 void unload(Loaded *loaded);
 
-/* ---- launch.c ---- */
+/* ---- cuda/launch.c ---- */
 
 /* tile_launch(), without the kernel's name before a message. */
 TileStatus launch_kernel(TileKernel *kernel, const TileArg *args, size_t count, void *stream,

@@ -25,16 +25,16 @@ static Operand cut_to_tile(Lowering *l, const Op *op, int axis, AxisArg which)
         return imm(extent);
 
     Operand start = scalar(l, from), bound = scalar(l, to);
-    if (!within(starts, SMALL_LIMIT) || !within(bounds, SMALL_LIMIT - 1)) {
+    if (!within(starts, I32_EXTENT_LIMIT) || !within(bounds, I32_EXTENT_LIMIT - 1)) {
         /* So that the difference cannot overflow: a bound is not negative, nor a start very. */
         start = ptx_resize(p, start, B64);
-        if (starts.min < -SMALL_LIMIT)
-            start = ptx_max(p, start, imm(-SMALL_LIMIT));
+        if (starts.min < -I32_EXTENT_LIMIT)
+            start = ptx_max(p, start, imm(-I32_EXTENT_LIMIT));
         if (bounds.min < 0)
             bound = ptx_max(p, bound, imm(0));
-        if (starts.min < 0 && bounds.max > INT64_MAX - SMALL_LIMIT)
-            bound = ptx_min(p, bound,
-                            ptx_select(p, ptx_less(p, start, imm(0)), imm(SMALL_LIMIT), bound));
+        if (starts.min < 0 && bounds.max > INT64_MAX - I32_EXTENT_LIMIT)
+            bound = ptx_min(
+                p, bound, ptx_select(p, ptx_less(p, start, imm(0)), imm(I32_EXTENT_LIMIT), bound));
     }
     Operand count = ptx_min(p, ptx_sub(p, bound, start), imm(extent));
     return ptx_resize(p, bounds.min >= starts.max ? count : ptx_max(p, count, imm(0)), B32);
@@ -127,7 +127,7 @@ static Operand stride_of(Lowering *l, const Op *op, int axis)
     if (axis == access_unit_axis(l->plan, op))
         return imm(1);
     return parameter(l, (Recipe){.kind = RECIPE_STRIDE, .index = param, .axis = axis},
-                     l->plan->facts->arrays[param].small ? B32 : B64);
+                     l->plan->facts->arrays[param].fits_i32 ? B32 : B64);
 }
 
 /* The sum runs from what the whole block shares to what one slot adds, so that as much as possible

@@ -87,10 +87,10 @@ static Operand box_start(Lowering *l, const Value *start)
 {
     Range range = place(l->plan, start)->range;
     Operand x = scalar(l, start);
-    if (range.max > SMALL_LIMIT + SMALL_LIMIT / 2)
-        x = ptx_min(l->p, x, imm(SMALL_LIMIT));
-    if (range.min < -SMALL_LIMIT)
-        x = ptx_max(l->p, x, imm(-SMALL_LIMIT));
+    if (range.max > I32_EXTENT_LIMIT + I32_EXTENT_LIMIT / 2)
+        x = ptx_min(l->p, x, imm(I32_EXTENT_LIMIT));
+    if (range.min < -I32_EXTENT_LIMIT)
+        x = ptx_max(l->p, x, imm(-I32_EXTENT_LIMIT));
     return ptx_resize(l->p, x, B32);
 }
 

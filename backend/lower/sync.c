@@ -75,7 +75,7 @@ static uint64_t array_bit(const Lowering *l, const Op *op)
     if (!op_is(op, READS | WRITES) || access_is_stable(l->plan, op))
         return 0;
     int param = op->access.param;
-    return 1ULL << (l->plan->facts->arrays[param].alone ? param : MAX_PARAMS - 1);
+    return 1ULL << (l->plan->facts->arrays[param].noalias ? param : MAX_PARAMS - 1);
 }
 
 void before_access(Lowering *l, const Op *op)

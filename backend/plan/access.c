@@ -25,7 +25,7 @@ Value *access_tile(const Op *op)
 bool access_is_stable(const Plan *plan, const Op *op)
 {
     return plan->f->signature->params[op->access.param].kind == PARAM_IN &&
-           facts_of(plan, op)->alone;
+           facts_of(plan, op)->noalias;
 }
 
 int access_unit_axis(const Plan *plan, const Op *op)

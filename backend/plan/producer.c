@@ -97,7 +97,7 @@ static const char *why_not_mapped(const Plan *plan, const Op *op)
     int aligned = __builtin_ctz(VECTOR_BYTES / elem_size(access_elem(plan, op)));
     if (op->args[ARG_MASK] || op->access.clipped || op->access.rank > MAX_MAP_RANK)
         return "TMA takes no mask, no window of a window, and no rank over 5";
-    if (!facts->small || !facts->solid)
+    if (!facts->fits_i32 || !facts->nonzero)
         return "TMA takes no extent or stride that may be 0, negative or huge";
     for (int a = 0; a < op->access.rank; a++) {
         if (AXIS_ARG(op, a, AXIS_INDEX))

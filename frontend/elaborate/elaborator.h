@@ -209,7 +209,7 @@ typedef struct {
     int distance;
 } Speller;
 void offer_spelling(Speller *speller, const char *candidate);
-/* "; did you mean `x`?", the advice for a habit, or "". */
+/* "; did you mean `x`?", a syntax hint, or "". */
 const char *spelling_hint(Elaborator *e, const Speller *speller);
 /* Bounds time and memory: called for each node visited, and for other work in proportion. */
 void spend(Elaborator *e, const Node *at, int steps);

@@ -157,7 +157,7 @@ void offer_spelling(Speller *speller, const char *candidate)
 
 const char *spelling_hint(Elaborator *e, const Speller *speller)
 {
-    const char *advice = habit_advice(speller->word, strlen(speller->word));
+    const char *advice = syntax_hint(speller->word, strlen(speller->word));
     if (advice && speller->word[1])
         return format_string(e->c, "; %s", advice);
     return speller->best ? format_string(e->c, "; did you mean `%s`?", speller->best) : "";

@@ -44,7 +44,7 @@ noreturn void fail_too_deep(Parser *p, Loc loc);
 /* literal.c. The text of a quoted string. */
 const char *parse_string(Parser *p, Loc loc);
 
-/* habits.c. At most one error a line is reported; too many end the parse. */
+/* hints.c. At most one error a line is reported; too many end the parse. */
 void syntax_error(Parser *p, Loc loc, const char *format, ...) PRINTF(3, 4);
 /* The last token scanned is no part of the language. */
 void report_stray_token(Parser *p);

@@ -151,7 +151,7 @@ KernelOutline outline_kernel(Context *c, KernelSyntax *kernel);
 /* builtins/table.c */
 void predeclare_names(Context *c, Syntax *syntax);
 
-/* habits.c. How to write in this language what `word` is in another; NULL if nothing is known. */
-const char *habit_advice(const char *word, size_t length);
+/* hints.c. How to write in this language what `word` is in another; NULL if nothing is known. */
+const char *syntax_hint(const char *word, size_t length);
 
 #endif

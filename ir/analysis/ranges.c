@@ -207,8 +207,8 @@ Range *analyze_ranges(const Function *f, const Facts *facts)
     Analysis a = {.f = f, .ranges = NEW_ARRAY(f->c, Range, f->value_count)};
     for (int i = 0; i < signature->symbol_count; i++) {
         SymbolFacts known = facts->symbols[i];
-        a.symbols[i] =
-            range_make(ELEM_I64, 0, known.small ? SMALL_LIMIT - 1 : INT64_MAX, known.multiple_log2);
+        a.symbols[i] = range_make(ELEM_I64, 0, known.fits_i32 ? I32_EXTENT_LIMIT - 1 : INT64_MAX,
+                                  known.multiple_log2);
     }
     for (int i = 0; i < signature->requirement_count; i++)
         assume(&a, signature->terms, &signature->terms[signature->requirements[i].term], 0);

@@ -13,14 +13,14 @@
 #if CUDA_VERSION < 12090
 #define OPTIONAL(...)
 #endif
-#include "runtime/driver.def"
+#include "runtime/cuda/driver.def"
 
 /* cuda.h gives a call's newest symbol as a macro of its name. */
 #define EXPANDED(name) #name
 
 static const char *const symbols[][2] = {
 #define CALL(name, suffix, ...) {#name #suffix, EXPANDED(name)},
-#include "runtime/driver.def"
+#include "runtime/cuda/driver.def"
 };
 
 int main(void)

@@ -4,7 +4,7 @@
 static int count_loaded(const TileModule *module)
 {
     int count = 0;
-    for (const Loaded *at = atomic_load(&module->sites)->all; at; at = at->next_of_site)
+    for (const Loaded *at = atomic_load(&module->states)->all; at; at = at->next_of_context)
         count++;
     return count;
 }
@@ -65,10 +65,10 @@ TEST(launch_notices_arrays_that_come_to_overlap)
     TileArg in = tile_array_1d(x, TILE_F32, 128);
     OK(tile_launch(only_kernel(module), ARGS(in, tile_array_1d(x + 128, TILE_F32, 128)), NULL,
                    &error));
-    EXPECT(atomic_load(&module->sites)->all->entry->facts.arrays[1].alone);
+    EXPECT(atomic_load(&module->states)->all->entry->facts.arrays[1].noalias);
     OK(tile_launch(only_kernel(module), ARGS(in, tile_array_1d(x + 96, TILE_F32, 128)), NULL,
                    &error));
-    EXPECT(!atomic_load(&module->sites)->all->entry->facts.arrays[1].alone);
+    EXPECT(!atomic_load(&module->states)->all->entry->facts.arrays[1].noalias);
     EXPECT(read_float(x, 96 + 127) == 2 * 127);
     tile_module_close(module);
 }
@@ -151,7 +151,7 @@ TEST(launch_makes_tensor_maps)
                        NULL, &error));
         EXPECT(read_float(c, 0) == DEPTH && read_float(c, groups * rows * WIDTH - 1) == DEPTH);
     }
-    const Entry *entry = atomic_load(&module->sites)->all->entry;
+    const Entry *entry = atomic_load(&module->states)->all->entry;
     bool mapped = false;
     for (int i = 0; i < entry->recipe_count; i++)
         mapped |= entry->recipes[i].kind == RECIPE_TENSOR_MAP;

@@ -87,18 +87,19 @@ static atomic_int recent_hits;
 static void *churn_recent(void *data)
 {
     const Worker *worker = data;
-    Recent *recent = (Recent *)worker->shared;
+    LaunchCache *cache = (LaunchCache *)worker->shared;
     int hits = 0;
     pthread_barrier_wait(worker->start);
     for (int i = 0; i < 20000; i++) {
         int64_t value = (i / 4 + worker->index) % 5;
         CallKey key = {.length = 2, .words = {value, ~value}}; /* all with one hash, so one slot */
         LaunchPlan plan;
-        if (recent_find(recent, &key, &plan)) {
+        if (launch_cache_find(cache, &key, &plan)) {
             EXPECT(plan.blocks == value && plan.symbols[0] == value && plan.symbols[1] == value);
             hits++;
         } else {
-            recent_add(recent, &key, &(LaunchPlan){.blocks = value, .symbols = {value, value}});
+            launch_cache_add(cache, &key,
+                             &(LaunchPlan){.blocks = value, .symbols = {value, value}});
         }
     }
     atomic_fetch_add(&recent_hits, hits);
@@ -108,7 +109,7 @@ static void *churn_recent(void *data)
 TEST(threads_never_read_a_torn_plan)
 {
     Arena arena = {0};
-    run_workers(4, churn_recent, recent_new(&arena, 2, 2));
+    run_workers(4, churn_recent, launch_cache_new(&arena, 2, 2));
     EXPECT(recent_hits > 0);
     arena_release(&arena);
 }

@@ -1,0 +1,206 @@
+/* From TileArg to Argument. Every size is computed with overflow checks here, so that later steps
+ * can trust an array's span. */
+#include "runtime/bind/arguments.h"
+
+#include "runtime/formatting.h"
+
+#include <inttypes.h>
+
+_Static_assert((int)TILE_MAX_RANK == MAX_RANK && (int)TILE_MAX_PARAMS == MAX_PARAMS, "limits");
+_Static_assert(sizeof(TileArg) == 136 && sizeof(TileError) == 8192, "the ABI is fixed");
+
+static const Elem elems[] = {
+    [TILE_NO_TYPE] = ELEM_COUNT, [TILE_BOOL] = ELEM_BOOL, [TILE_I8] = ELEM_I8,
+    [TILE_U8] = ELEM_U8,         [TILE_I16] = ELEM_I16,   [TILE_U16] = ELEM_U16,
+    [TILE_I32] = ELEM_I32,       [TILE_U32] = ELEM_U32,   [TILE_I64] = ELEM_I64,
+    [TILE_U64] = ELEM_U64,       [TILE_F32] = ELEM_F32,   [TILE_F16] = ELEM_F16,
+    [TILE_BF16] = ELEM_BF16,     [TILE_E4M3] = ELEM_E4M3, [TILE_E5M2] = ELEM_E5M2,
+};
+
+Elem elem_of_type(TileType type)
+{
+    return (unsigned)type < COUNT_OF(elems) ? elems[type] : ELEM_COUNT;
+}
+
+TileType type_of_elem(Elem elem)
+{
+    for (int type = 0; type < COUNT_OF(elems); type++)
+        if (elems[type] == elem)
+            return (TileType)type;
+    return TILE_NO_TYPE;
+}
+
+const char *tile_type_name(TileType type)
+{
+    Elem elem = elem_of_type(type);
+    return elem == ELEM_COUNT ? NULL : elem_info[elem].name;
+}
+
+size_t tile_type_size(TileType type)
+{
+    Elem elem = elem_of_type(type);
+    return elem == ELEM_COUNT ? 0 : (size_t)elem_size(elem);
+}
+
+#define REFUSE(...) error_set(error, TILE_ERROR_ARGUMENT, __VA_ARGS__)
+
+static TileStatus read_shape(const TileParam *param, const TileArg *passed, Argument *arg,
+                             TileError *error)
+{
+    arg->elem = elem_of_type(passed->type);
+    arg->rank = passed->rank;
+    if (arg->elem == ELEM_COUNT)
+        return REFUSE("`%s` has element type %d, which is not a TileType", param->name,
+                      passed->type);
+    if (arg->rank < 0 || arg->rank > MAX_RANK)
+        return REFUSE("`%s` has rank %d, but must have rank %d", param->name, arg->rank,
+                      param->rank);
+    for (int axis = 0; axis < arg->rank; axis++) {
+        arg->extents[axis] = passed->extents[axis];
+        if (arg->extents[axis] < 0)
+            return REFUSE("`%s` has the negative extent %" PRId64 " on axis %d", param->name,
+                          arg->extents[axis], axis);
+    }
+    if (arg->rank != param->rank)
+        return REFUSE("`%s` is %s, of rank %d, but must have rank %d", param->name,
+                      format_array(&(TextBuffer){0}, arg), arg->rank, param->rank);
+    return TILE_OK;
+}
+
+/* False if the array reaches outside the address space. */
+static bool measure(const Argument *arg, Span *span)
+{
+    int64_t size = elem_size(arg->elem), below = 0, above = 1;
+    bool overflow = false;
+    for (int axis = 0; axis < arg->rank; axis++) {
+        int64_t reach;
+        overflow |= __builtin_mul_overflow(arg->strides[axis], arg->extents[axis] - 1, &reach);
+        overflow |= __builtin_add_overflow(below, MIN(reach, 0), &below);
+        overflow |= __builtin_add_overflow(above, MAX(reach, 0), &above);
+    }
+    overflow |= __builtin_mul_overflow(below, size, &below);
+    overflow |= __builtin_mul_overflow(above, size, &above);
+    *span = (Span){arg->bits + (uint64_t)below, arg->bits + (uint64_t)above};
+    return !overflow && span->begin <= arg->bits && arg->bits < span->end && span->end <= INT64_MAX;
+}
+
+static TileStatus read_memory(const TileParam *param, const TileArg *passed, Argument *arg,
+                              Span *span, TileError *error)
+{
+    for (int axis = 0; axis < arg->rank; axis++)
+        if (arg->extents[axis] == 0)
+            return TILE_OK;
+    for (int axis = 0; axis < arg->rank; axis++) {
+        if (arg->extents[axis] == 1)
+            continue;
+        arg->strides[axis] = passed->strides[axis];
+        if (arg->strides[axis] == 0 && is_written(param))
+            return REFUSE("`%s` is written, but has stride 0 on axis %d, of extent %" PRId64 "\n"
+                          "pass an array whose elements are apart, not a broadcast one",
+                          param->name, axis, arg->extents[axis]);
+    }
+    arg->bits = (uintptr_t)passed->value.data;
+    if (!arg->bits)
+        return REFUSE("`%s` is %s, but its pointer is null", param->name,
+                      format_array(&(TextBuffer){0}, arg));
+    if (arg->bits & (elem_size(arg->elem) - 1))
+        return REFUSE("`%s` is at %#" PRIx64 ", but %s elements must be aligned to %d bytes",
+                      param->name, arg->bits, elem_info[arg->elem].name, elem_size(arg->elem));
+    if (!measure(arg, span))
+        return REFUSE("`%s` is %s, and with its strides reaches outside the address space",
+                      param->name, format_array(&(TextBuffer){0}, arg));
+    return TILE_OK;
+}
+
+static TileStatus refuse_count(const Arguments *arguments, size_t count, const char *missing,
+                               TileError *error)
+{
+    if (missing)
+        REFUSE("`%s` is missing", missing);
+    else
+        REFUSE("there are too many arguments");
+    error_append(error, ": %zu passed, and the kernel takes %d (", count, arguments->count);
+    for (int i = 0; i < arguments->count; i++)
+        error_append(error, "%s%s", i ? ", " : "", arguments->params[i].name);
+    error_append(error, ")");
+    return TILE_ERROR_ARGUMENT;
+}
+
+static TileStatus read_given(Arguments *arguments, int index, TileError *error)
+{
+    const TileParam *param = &arguments->params[index];
+    const TileArg *passed = &arguments->passed[index];
+    Argument *arg = &arguments->args[index];
+    uint32_t reserved = 0;
+    for (int i = 0; i < COUNT_OF(passed->reserved); i++)
+        reserved |= passed->reserved[i];
+    if (reserved || (unsigned)passed->kind > TILE_ARG_FLOAT)
+        return REFUSE("`%s` is not a valid TileArg: make it with tile_array(), tile_int() or their "
+                      "like",
+                      param->name);
+    arg->given = true;
+    if (param->kind == TILE_PARAM_SCALAR) {
+        if (passed->kind == TILE_ARG_ARRAY)
+            return REFUSE("`%s` is an array, but must be a number", param->name);
+        return TILE_OK;
+    }
+    if (passed->kind != TILE_ARG_ARRAY)
+        return REFUSE("`%s` is a number, but must be an array of rank %d", param->name,
+                      param->rank);
+    TRY(read_shape(param, passed, arg, error));
+    if (arguments->shapes_only)
+        return TILE_OK;
+    return read_memory(param, passed, arg, &arguments->spans[index], error);
+}
+
+void reset_scalars(Arguments *arguments)
+{
+    for (int i = 0; i < arguments->count; i++) {
+        Argument *arg = &arguments->args[i];
+        if (!arg->given || arguments->params[i].kind != TILE_PARAM_SCALAR)
+            continue;
+        const TileArg *passed = &arguments->passed[i];
+        bool is_float = passed->kind == TILE_ARG_FLOAT;
+        arg->elem = is_float ? ELEM_F32 : passed->kind == TILE_ARG_INT ? ELEM_I64 : ELEM_U64;
+        arg->bits = is_float ? elem_from_double(ELEM_F32, passed->value.f) : passed->value.u;
+    }
+}
+
+static uint64_t find_overlaps(const Arguments *arguments)
+{
+    const Span *spans = arguments->spans;
+    uint64_t overlapping = 0;
+    for (int i = 0; i < arguments->count; i++)
+        for (int j = 0; j < i; j++)
+            if (spans[i].begin < spans[j].end && spans[j].begin < spans[i].end &&
+                (is_written(&arguments->params[i]) || is_written(&arguments->params[j])))
+                overlapping |= 1ULL << i | 1ULL << j;
+    return overlapping;
+}
+
+TileStatus read_arguments(Arguments *arguments, const TileParam *params, int param_count,
+                          const TileArg *args, size_t count, bool shapes_only, TileError *error)
+{
+    static const Argument not_given;
+    arguments->count = param_count;
+    arguments->params = params;
+    arguments->passed = args;
+    arguments->shapes_only = shapes_only;
+    if (count && !args)
+        return error_set(error, TILE_ERROR_USAGE, "`args` is NULL, but `count` is %zu", count);
+    if (count > (size_t)param_count)
+        return refuse_count(arguments, count, NULL, error);
+    for (int i = 0; i < param_count; i++) {
+        bool reached = (size_t)i < count;
+        arguments->args[i] = not_given;
+        arguments->spans[i] = (Span){0};
+        if (reached && args[i].kind != TILE_ARG_NONE)
+            TRY(read_given(arguments, i, error));
+        else if (!params[i].optional && !reached)
+            return refuse_count(arguments, count, params[i].name, error);
+        else if (!params[i].optional && !(shapes_only && params[i].kind == TILE_PARAM_OUT))
+            return REFUSE("`%s` is missing, and is not optional", params[i].name);
+    }
+    arguments->overlapping = find_overlaps(arguments);
+    return TILE_OK;
+}

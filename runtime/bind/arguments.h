@@ -1,0 +1,80 @@
+/* A caller's arguments, on their way to a Call. The GPU and the interpreter share all of it.
+ *
+ *     read_arguments   what can be checked with no variant: count, kinds, ranks, addresses
+ *     bind_arguments   one variant's types, extents, `require` clauses and grid
+ *     facts_of_call    what compiled code may assume */
+#ifndef RUNTIME_BIND_ARGUMENTS_H
+#define RUNTIME_BIND_ARGUMENTS_H
+
+#include "ir/facts.h"
+#include "runtime/error.h"
+
+enum { MAX_TERMS = 4096 };
+
+/* ELEM_COUNT and TILE_NO_TYPE where the other side has no such type. */
+Elem elem_of_type(TileType type);
+TileType type_of_elem(Elem elem);
+
+/* An array's bytes lie from `begin` up to `end`. Both are 0 if it is empty or not given. */
+typedef struct {
+    uint64_t begin, end;
+} Span;
+
+/* What is never used is made 0, so that it satisfies every fact: the stride of an axis of extent 1,
+ * and the address and strides of an empty array. */
+typedef struct {
+    int count;
+    const TileParam *params;
+    const TileArg *passed; /* wherever an argument is `given` */
+    bool shapes_only;      /* addresses and strides are not read, and `out` arrays may be missing */
+    uint64_t overlapping;  /* bit i: array i is not `noalias` */
+    Argument args[MAX_PARAMS];
+    Span spans[MAX_PARAMS];
+} Arguments;
+
+TileStatus read_arguments(Arguments *arguments, const TileParam *params, int param_count,
+                          const TileArg *args, size_t count, bool shapes_only, TileError *error);
+/* Gives each scalar the widest type of the kind that was passed, as before any variant. */
+void reset_scalars(Arguments *arguments);
+
+static inline bool is_written(const TileParam *param)
+{
+    return param->kind == TILE_PARAM_OUT || param->kind == TILE_PARAM_INOUT;
+}
+
+/* Why a variant does not fit, in the order of the checks. */
+typedef enum {
+    MISMATCH_NONE,
+    MISMATCH_PRESENCE,
+    MISMATCH_TYPE,
+    MISMATCH_SCALAR,
+    MISMATCH_FORM,    /* no whole, non-negative value of the symbol gives this extent */
+    MISMATCH_UNKNOWN, /* the declared extent overflows, or is not settled by what was given */
+    MISMATCH_EXTENT,
+    MISMATCH_REQUIRE,
+} MismatchKind;
+
+typedef struct {
+    MismatchKind kind;
+    int index; /* of the parameter or the requirement */
+    int axis;
+    int64_t expected;
+} Mismatch;
+
+/* Gives the scalars their parameters' types, and fills in `call`, whose num_sms is set. With
+ * `shapes_only`, missing `out` arrays get their type and extents, and stay not `given`. */
+Mismatch bind_arguments(const Signature *signature, Arguments *arguments, Call *call);
+/* The first step of that, alone. */
+Mismatch bind_scalars(const Signature *signature, Arguments *arguments);
+/* 0 for an empty grid. */
+TileStatus count_blocks(const Call *call, int64_t *blocks, TileError *error);
+/* Sets bit i of `symbols` and of `scalars` for each that `term` is computed from. */
+void term_inputs(const Signature *signature, int term, uint64_t *symbols, uint64_t *scalars);
+
+/* The facts worth compiling for. Calls that would get the same code get the same bytes. */
+void facts_of_call(const Signature *signature, const Arguments *arguments, const Call *call,
+                   Facts *facts);
+bool facts_hold(const Facts *facts, const Signature *signature, const Arguments *arguments,
+                const Call *call);
+
+#endif

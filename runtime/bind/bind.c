@@ -1,0 +1,235 @@
+/* Holding arguments against one signature: solve the named extents, run the signature's terms, and
+ * compare. The terms wrap as the language's integers do, but a value that has wrapped is marked as
+ * doubtful, and is never taken for an extent or a grid. */
+#include "runtime/bind/arguments.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    Bits values[MAX_TERMS];
+    bool doubtful[MAX_TERMS];
+} Results;
+
+static const Mismatch fits = {.kind = MISMATCH_NONE};
+
+static Mismatch mismatch(MismatchKind kind, int index, int axis)
+{
+    return (Mismatch){.kind = kind, .index = index, .axis = axis};
+}
+
+static bool convert_scalar(const TileArg *passed, Elem to, Bits *bits)
+{
+    if (passed->kind == TILE_ARG_FLOAT) {
+        *bits = elem_is_float(to) ? elem_from_double(to, passed->value.f) : 0;
+        return elem_is_float(to);
+    }
+    bool negative = passed->kind == TILE_ARG_INT && passed->value.i < 0;
+    *bits = passed->value.u;
+    if (elem_is_float(to)) {
+        *bits = elem_convert(negative ? ELEM_I64 : ELEM_U64, to, *bits);
+        return true;
+    }
+    if (negative)
+        return elem_is_signed(to) && passed->value.i >= (int64_t)elem_min(to);
+    return *bits <= elem_max(to);
+}
+
+Mismatch bind_scalars(const Signature *signature, Arguments *arguments)
+{
+    for (int i = 0; i < signature->param_count; i++) {
+        const Param *param = &signature->params[i];
+        Argument *arg = &arguments->args[i];
+        if (param->kind != PARAM_SCALAR)
+            continue;
+        arg->elem = param->elem;
+        if (!arg->given)
+            arg->bits = param->fallback;
+        else if (!convert_scalar(&arguments->passed[i], param->elem, &arg->bits))
+            return mismatch(MISMATCH_SCALAR, i, 0);
+    }
+    return fits;
+}
+
+static Mismatch check_arrays(const Signature *signature, const Argument *args)
+{
+    const Param *params = signature->params;
+    for (int i = 0; i < signature->param_count; i++)
+        if (params[i].kind != PARAM_SCALAR && params[i].optional &&
+            params[i].absent == args[i].given)
+            return mismatch(MISMATCH_PRESENCE, i, 0);
+    for (int i = 0; i < signature->param_count; i++)
+        if (params[i].kind != PARAM_SCALAR && args[i].given && args[i].elem != params[i].elem)
+            return mismatch(MISMATCH_TYPE, i, 0);
+    return fits;
+}
+
+static bool solve(const Extent *form, int64_t extent, int64_t *symbol)
+{
+    int64_t scaled;
+    if (!form->scale || __builtin_sub_overflow(extent, form->offset, &scaled) ||
+        scaled == INT64_MIN)
+        return false;
+    *symbol = form->scale == 1 ? scaled : scaled / form->scale;
+    return *symbol >= 0 && *symbol * form->scale == scaled;
+}
+
+/* Each symbol takes its value from the first extent that declares it. */
+static Mismatch solve_symbols(const Signature *signature, Call *call, uint64_t *solved)
+{
+    for (int i = 0; i < signature->symbol_count; i++)
+        call->symbols[i] = 0;
+    for (int i = 0; i < signature->param_count; i++) {
+        const Argument *arg = &call->args[i];
+        for (int axis = 0; arg->given && axis < arg->rank; axis++) {
+            const Extent *form = &signature->params[i].extents[axis];
+            if (form->symbol < 0 || *solved >> form->symbol & 1)
+                continue;
+            if (!solve(form, arg->extents[axis], &call->symbols[form->symbol]))
+                return mismatch(MISMATCH_FORM, i, axis);
+            *solved |= 1ULL << form->symbol;
+        }
+    }
+    return fits;
+}
+
+static bool has_wrapped(const Term *term, const Bits *operands, Bits result)
+{
+    int64_t a = (int64_t)operands[0], b = (int64_t)operands[1], exact;
+    if (!elem_is_signed(term->elem))
+        return false;
+    switch (term->code) {
+    case OP_ADD:
+        return __builtin_add_overflow(a, b, &exact) || exact != (int64_t)result;
+    case OP_SUB:
+        return __builtin_sub_overflow(a, b, &exact) || exact != (int64_t)result;
+    case OP_MUL:
+        return __builtin_mul_overflow(a, b, &exact) || exact != (int64_t)result;
+    case OP_SHL:
+        return a && (operands[1] >= 64 || (int64_t)result >> b != a);
+    default:
+        return false;
+    }
+}
+
+static void evaluate_op(const Signature *signature, int index, Results *results)
+{
+    const Term *term = &signature->terms[index];
+    int arity = op_info[term->code].arity;
+    Bits operands[3] = {0};
+    bool doubtful = false;
+    for (int i = 0; i < arity; i++) {
+        bool unused = term->code == OP_SELECT && i == (operands[0] ? 2 : 1);
+        operands[i] = results->values[term->args[i]];
+        doubtful |= !unused && results->doubtful[term->args[i]];
+    }
+    Elem operand = signature->terms[term->args[arity - 1]].elem;
+    results->values[index] = ir_evaluate(term->code, operand, term->elem, operands);
+    results->doubtful[index] = doubtful || has_wrapped(term, operands, results->values[index]);
+}
+
+static void evaluate(const Signature *signature, const Call *call, uint64_t known, Results *results)
+{
+    for (int i = 0; i < signature->term_count; i++) {
+        const Term *term = &signature->terms[i];
+        results->doubtful[i] = term->code == OP_SYMBOL && !(known >> term->bits & 1);
+        if (term->code == OP_CONST)
+            results->values[i] = term->bits;
+        else if (term->code == OP_SCALAR)
+            results->values[i] = call->args[term->bits].bits;
+        else if (term->code == OP_SYMBOL)
+            results->values[i] = (Bits)call->symbols[term->bits];
+        else if (term->code == OP_NUM_SMS)
+            results->values[i] = (Bits)call->num_sms;
+        else
+            evaluate_op(signature, i, results);
+    }
+}
+
+static Mismatch check_extents(const Signature *signature, Argument *args, const Results *results)
+{
+    for (int i = 0; i < signature->param_count; i++) {
+        const Param *param = &signature->params[i];
+        Argument *arg = &args[i];
+        if (param->kind == PARAM_SCALAR || param->absent)
+            continue;
+        arg->elem = param->elem;
+        arg->rank = param->rank;
+        for (int axis = 0; axis < param->rank; axis++) {
+            int term = param->extents[axis].term;
+            int64_t expected = (int64_t)results->values[term];
+            if (results->doubtful[term] || (!arg->given && expected < 0))
+                return mismatch(MISMATCH_UNKNOWN, i, axis);
+            if (arg->given && arg->extents[axis] != expected)
+                return (Mismatch){MISMATCH_EXTENT, i, axis, expected};
+            arg->extents[axis] = expected;
+        }
+    }
+    return fits;
+}
+
+Mismatch bind_arguments(const Signature *signature, Arguments *arguments, Call *call)
+{
+    Results results;
+    uint64_t solved = 0;
+    call->args = arguments->args;
+    Mismatch found = check_arrays(signature, arguments->args);
+    if (!found.kind)
+        found = bind_scalars(signature, arguments);
+    if (!found.kind)
+        found = solve_symbols(signature, call, &solved);
+    if (found.kind)
+        return found;
+
+    /* At a launch, a symbol that only absent arrays declare is 0. */
+    evaluate(signature, call, arguments->shapes_only ? solved : UINT64_MAX, &results);
+    found = check_extents(signature, arguments->args, &results);
+    if (found.kind)
+        return found;
+    for (int i = 0; i < signature->requirement_count; i++)
+        if (!results.values[signature->requirements[i].term])
+            return mismatch(MISMATCH_REQUIRE, i, 0);
+    for (int axis = 0; axis < 3; axis++) {
+        int term = signature->grid[axis];
+        call->grid[axis] = results.doubtful[term] ? INT64_MAX : (int64_t)results.values[term];
+    }
+    return fits;
+}
+
+TileStatus count_blocks(const Call *call, int64_t *blocks, TileError *error)
+{
+    const int64_t *grid = call->grid;
+    *blocks = 0;
+    if (grid[0] <= 0 || grid[1] <= 0 || grid[2] <= 0)
+        return TILE_OK;
+    if (grid[0] == INT64_MAX || grid[1] == INT64_MAX || grid[2] == INT64_MAX)
+        return error_set(error, TILE_ERROR_GRID_LIMIT,
+                         "the grid overflows its integer type, and the limit is %d blocks\n"
+                         "give each block more of the work",
+                         INT32_MAX);
+    if (__builtin_mul_overflow(grid[0], grid[1], blocks) ||
+        __builtin_mul_overflow(*blocks, grid[2], blocks) || *blocks > INT32_MAX)
+        return error_set(error, TILE_ERROR_GRID_LIMIT,
+                         "the grid is %" PRId64 " x %" PRId64 " x %" PRId64
+                         " blocks, and the limit is %d in all\n"
+                         "give each block more of the work",
+                         grid[0], grid[1], grid[2], INT32_MAX);
+    return TILE_OK;
+}
+
+void term_inputs(const Signature *signature, int term, uint64_t *symbols, uint64_t *scalars)
+{
+    bool needed[MAX_TERMS];
+    memset(needed, 0, (size_t)term);
+    needed[term] = true;
+    for (int i = term; i >= 0; i--) {
+        const Term *step = &signature->terms[i];
+        if (!needed[i])
+            continue;
+        if (step->code == OP_SYMBOL)
+            *symbols |= 1ULL << step->bits;
+        if (step->code == OP_SCALAR)
+            *scalars |= 1ULL << step->bits;
+        for (int operand = 0; operand < op_info[step->code].arity; operand++)
+            needed[step->args[operand]] = true;
+    }
+}

@@ -1,0 +1,187 @@
+/* A launch: read the arguments, check their pointers, enter a context, find the plan, make the
+ * entry's parameters from their recipes, and go. Once the entry is loaded, none of that allocates
+ * or takes a lock. */
+#include "runtime/module.h"
+
+#include <inttypes.h>
+
+static TileStatus plan_blocks(const Loaded *loaded, int64_t clusters, LaunchPlan *plan,
+                              TileError *error)
+{
+    const ContextState *state = loaded->state;
+    if (loaded->max_clusters)
+        clusters = MIN(clusters, loaded->max_clusters);
+    plan->loaded = loaded;
+    plan->blocks = clusters * loaded->entry->cluster;
+    if (plan->blocks <= state->limits.max_blocks)
+        return TILE_OK;
+    return error_set(error, TILE_ERROR_GRID_LIMIT,
+                     "the launch needs %" PRId64 " blocks, and the limit on GPU %d is %d\n"
+                     "give each block more of the work",
+                     plan->blocks, state->device, state->limits.max_blocks);
+}
+
+/* An array's extents declare the symbols, so there are no more of those than of these. */
+static int most_symbols(const TileKernel *kernel)
+{
+    int count = 0;
+    for (int i = 0; i < kernel->param_count; i++)
+        count += kernel->params[i].rank;
+    return MIN(count, MAX_SYMBOLS);
+}
+
+static TileStatus need_cache(TileKernel *kernel, const CallKey *key, TileError *error)
+{
+    TileModule *module = kernel->module;
+    if (atomic_load(&kernel->cache))
+        return TILE_OK;
+    pthread_mutex_lock(&module->lock);
+    if (!atomic_load(&kernel->cache))
+        atomic_store(&kernel->cache,
+                     launch_cache_new(&module->store.arena, key->length, most_symbols(kernel)));
+    pthread_mutex_unlock(&module->lock);
+    return atomic_load(&kernel->cache) ? TILE_OK : error_no_memory(error);
+}
+
+/* Leaves `plan->blocks` 0 if the grid is empty. */
+static TileStatus make_plan(TileKernel *kernel, ContextState *state, Arguments *arguments,
+                            LaunchPlan *plan, TileError *error)
+{
+    Choice choice;
+    const Loaded *loaded;
+    int64_t blocks;
+    *plan = (LaunchPlan){0};
+    TRY(choose_variant(kernel, arguments, state->limits.sm_count, &choice, error));
+    TRY(count_blocks(&choice.call, &blocks, error));
+    if (blocks == 0)
+        return TILE_OK;
+    TRY(find_entry(kernel, state, &choice, arguments, &loaded, error));
+    TRY(plan_blocks(loaded, blocks, plan, error));
+    int symbol_count = loaded->signature->symbol_count;
+    memcpy(plan->symbols, choice.call.symbols, symbol_count * sizeof *plan->symbols);
+    if (symbol_count > most_symbols(kernel))
+        return TILE_OK;
+
+    /* Choosing may have found more scalars that decide, so the key is made anew. */
+    CallKey key;
+    make_key(&key, arguments, state->id, atomic_load(&kernel->deciding_scalars));
+    TRY(need_cache(kernel, &key, error));
+    launch_cache_add(atomic_load(&kernel->cache), &key, plan);
+    return TILE_OK;
+}
+
+static bool recall_plan(TileKernel *kernel, const ContextState *state, Arguments *arguments,
+                        LaunchPlan *plan)
+{
+    CallKey key;
+    const LaunchCache *cache = atomic_load(&kernel->cache);
+    make_key(&key, arguments, state->id, atomic_load(&kernel->deciding_scalars));
+    return cache && launch_cache_find(cache, &key, plan) &&
+           !bind_scalars(plan->loaded->signature, arguments).kind;
+}
+
+static TileStatus encode_map(CUtensorMap *out, const TensorMap *map, const Argument *array,
+                             const char *name, TileError *error)
+{
+    static const unsigned types[] = {[1] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+                                     [2] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                     [4] = CU_TENSOR_MAP_DATA_TYPE_UINT32,
+                                     [8] = CU_TENSOR_MAP_DATA_TYPE_UINT64};
+    static const unsigned swizzles[] = {[0] = CU_TENSOR_MAP_SWIZZLE_NONE,
+                                        [32 / 32] = CU_TENSOR_MAP_SWIZZLE_32B,
+                                        [64 / 32] = CU_TENSOR_MAP_SWIZZLE_64B,
+                                        [128 / 32] = CU_TENSOR_MAP_SWIZZLE_128B};
+    static const uint32_t steps[MAX_MAP_RANK] = {1, 1, 1, 1, 1};
+    uint64_t extents[MAX_MAP_RANK], strides[MAX_MAP_RANK];
+    uint32_t box[MAX_MAP_RANK];
+    int size = elem_size(array->elem);
+    for (int i = 0; i < map->rank; i++) {
+        extents[i] = (uint64_t)array->extents[map->axes[i]];
+        box[i] = (uint32_t)map->box[i];
+        /* An axis of extent 1 has no stride to speak of, but the driver wants a legal one. */
+        strides[i] = extents[i] == 1 ? 16 : (uint64_t)array->strides[map->axes[i]] * size;
+    }
+    return DRIVER(error, cuTensorMapEncodeTiled,
+                  (out, types[size], map->rank, (void *)(uintptr_t)array->bits, extents,
+                   strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                   swizzles[map->swizzle / 32], CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                  "making a tensor map of `%s`", name);
+}
+
+static uint64_t follow_recipe(const Recipe *recipe, const LaunchPlan *plan, const Argument *args)
+{
+    if (recipe->kind == RECIPE_POINTER || recipe->kind == RECIPE_SCALAR)
+        return args[recipe->index].bits;
+    if (recipe->kind == RECIPE_STRIDE)
+        return (uint64_t)args[recipe->index].strides[recipe->axis];
+    if (recipe->kind == RECIPE_SYMBOL)
+        return (uint64_t)plan->symbols[recipe->index];
+    const Loaded *loaded = plan->loaded;
+    return recipe->kind == RECIPE_STATUS ? loaded->record_on_device
+                                         : (uint64_t)loaded->state->limits.sm_count;
+}
+
+static TileStatus start(const LaunchPlan *plan, const Arguments *arguments, void *stream,
+                        TileError *error)
+{
+    const Entry *entry = plan->loaded->entry;
+    uint64_t words[MAX_RECIPES];
+    CUtensorMap maps[MAX_TENSOR_MAPS], *map = maps;
+    void *params[MAX_RECIPES];
+    for (int i = 0; i < entry->recipe_count; i++) {
+        const Recipe *recipe = &entry->recipes[i];
+        if (recipe->kind == RECIPE_TENSOR_MAP) {
+            TRY(encode_map(map, &recipe->map, &arguments->args[recipe->index],
+                           arguments->params[recipe->index].name, error));
+            params[i] = map++;
+        } else {
+            words[i] = follow_recipe(recipe, plan, arguments->args);
+            params[i] = &words[i];
+        }
+    }
+    return DRIVER(error, cuLaunchKernel,
+                  (plan->loaded->function, (unsigned)plan->blocks, 1, 1, entry->threads, 1, 1,
+                   entry->shared_bytes, stream, params, NULL),
+                  "launching %" PRId64 " blocks of %d threads with %d bytes of shared memory",
+                  plan->blocks, entry->threads, entry->shared_bytes);
+}
+
+static TileStatus launch_in(const ContextGuard *guard, TileKernel *kernel, Arguments *arguments,
+                            void *stream, TileError *error)
+{
+    ContextState *state;
+    LaunchPlan plan;
+    TRY(need_state(kernel->module, guard, &state, error));
+    if (collect_asserts(state, error)) {
+        error_append(error, "\nthat was an earlier launch; %s is not launched now", kernel->name);
+        return TILE_ERROR_ASSERT;
+    }
+    if (!recall_plan(kernel, state, arguments, &plan))
+        TRY(make_plan(kernel, state, arguments, &plan, error));
+    if (plan.blocks == 0)
+        return TILE_OK;
+    TRY(start(&plan, arguments, stream, error));
+    /* Read first: a store on every launch would make threads fight for the cache line. */
+    if (atomic_load_explicit(&state->last_kernel, memory_order_relaxed) != kernel->name)
+        atomic_store_explicit(&state->last_kernel, kernel->name, memory_order_release);
+    return TILE_OK;
+}
+
+TileStatus launch_kernel(TileKernel *kernel, const TileArg *args, size_t count, void *stream,
+                         TileError *error)
+{
+    Arguments arguments;
+    ContextGuard guard;
+    TRY(read_arguments(&arguments, kernel->params, kernel->param_count, args, count, false, error));
+    TRY(enter_for_arguments(&guard, kernel, &arguments, stream, error));
+    return guard_leave(&guard, launch_in(&guard, kernel, &arguments, stream, error), error);
+}
+
+TileStatus tile_launch(TileKernel *kernel, const TileArg *args, size_t count, void *stream,
+                       TileError *error)
+{
+    if (!kernel)
+        return error_null(error, __func__, "kernel");
+    return error_conclude(error, launch_kernel(kernel, args, count, stream, error), kernel->name);
+}

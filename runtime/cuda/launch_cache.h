@@ -1,0 +1,33 @@
+/* A kernel's recent calls. Choosing among a hundred variants takes microseconds, and a launch has
+ * well under one to spare; but the choice depends only on shapes, alignment and overlap, which
+ * repeat. Threads share the table with no lock, and a hit writes nothing. */
+#ifndef RUNTIME_CUDA_LAUNCH_CACHE_H
+#define RUNTIME_CUDA_LAUNCH_CACHE_H
+
+#include "runtime/format/description.h"
+
+typedef struct LaunchCache LaunchCache;
+
+/* All that the choice can depend on. Its length is the same for all calls of a kernel. */
+typedef struct {
+    int length;
+    uint64_t hash;
+    uint64_t words[3 + MAX_PARAMS * (2 + 2 * MAX_RANK)];
+} CallKey;
+
+/* What a launch needs besides the arguments themselves. */
+typedef struct {
+    const Loaded *loaded;
+    int64_t blocks; /* of the physical launch */
+    int64_t symbols[MAX_SYMBOLS];
+} LaunchPlan;
+
+/* Bit i of `scalars` says that parameter i's value counts. */
+void make_key(CallKey *key, const Arguments *arguments, uint64_t context_id, uint64_t scalars);
+/* For keys of this length, and plans of so many symbols. NULL if there is no memory. */
+LaunchCache *launch_cache_new(Arena *arena, int key_length, int symbol_count);
+bool launch_cache_find(const LaunchCache *cache, const CallKey *key, LaunchPlan *plan);
+/* May do nothing. */
+void launch_cache_add(LaunchCache *cache, const CallKey *key, const LaunchPlan *plan);
+
+#endif

@@ -1,0 +1,451 @@
+/* From a variant to a function that can be launched: pick or compile an entry, hold it against the
+ * GPU's limits, and have the driver load it. The limits are checked here because the driver answers
+ * nearly all of them with a bare "invalid value". */
+#include "runtime/module.h"
+
+#include "ir/passes.h"
+#include "runtime/formatting.h"
+
+#include <stdlib.h>
+
+enum { PORTABLE_CLUSTER = 8, LARGEST_CLUSTER = 16, SHARED_WITHOUT_OPT_IN = 48 << 10 };
+
+typedef struct {
+    TileKernel *kernel;
+    ContextState *state;
+    KernelVariant *variant;
+    const Arguments *arguments;
+    const Call *call;
+    Facts facts; /* of the call, from source */
+    BackendOptions options;
+    Context *work;
+    Arch arch;
+    Excerpt code;
+    Loaded loaded;      /* what is being made */
+    const Loaded *kept; /* and its copy in the store */
+} Loading;
+
+static bool is_for_this_gpu(const Loading *l)
+{
+    int capability = l->state->limits.capability;
+    return l->arch.exact ? l->arch.capability == capability : l->arch.capability <= capability;
+}
+
+static TileStatus advise_arch(const Loading *l, TileStatus status, TileError *error)
+{
+    const Target *best = target_for_gpu(l->state->limits.capability);
+    if (best)
+        error_append(error, "\nfor this GPU, compile with --arch %s", best->name);
+    else
+        error_append(error, "\ntilec needs a GPU of %s or later", targets[0].name);
+    return status;
+}
+
+typedef struct {
+    TileStatus code;
+    const char *what, *remedy;
+} Resource;
+
+static const Resource shared_memory = {TILE_ERROR_SHARED_LIMIT, "bytes of shared memory",
+                                       "use smaller tiles, or a smaller hint(stages =)"};
+static const Resource block_threads = {TILE_ERROR_THREAD_LIMIT, "threads in a block",
+                                       "use smaller tiles, or a smaller hint(warps =)"};
+static const Resource cluster_blocks = {
+    TILE_ERROR_GRID_LIMIT, "blocks in a cluster",
+    "use smaller tiles in a loop, or open the source on this GPU"};
+
+static TileStatus check_limit(const Loading *l, Resource resource, int needed, int limit,
+                              TileError *error)
+{
+    const Signature *signature = l->variant->signature;
+    if (needed <= limit)
+        return TILE_OK;
+    error_set(error, resource.code, "loading entry %s", l->loaded.entry->name);
+    if (signature->static_count)
+        error_append(error, " (%s)", format_statics(&(TextBuffer){0}, signature));
+    error_append(error, ": it needs %d %s, over the limit: GPU %d allows no more than %d\n%s",
+                 needed, resource.what, l->state->device, limit, resource.remedy);
+    return l->variant->source ? resource.code : advise_arch(l, resource.code, error);
+}
+
+static TileStatus check_limits(const Loading *l, TileError *error)
+{
+    const Entry *entry = l->loaded.entry;
+    const Limits *limits = &l->state->limits;
+    TRY(check_limit(l, shared_memory, entry->shared_bytes, limits->shared_per_block, error));
+    TRY(check_limit(l, block_threads, entry->threads, limits->threads_per_block, error));
+    return check_limit(l, cluster_blocks, entry->cluster,
+                       limits->has_clusters ? LARGEST_CLUSTER : 1, error);
+}
+
+/* The driver saw an excerpt, so its line numbers are turned back into the module's. */
+static void append_log(const char *log, const Excerpt *code, TileError *error)
+{
+    if (*log)
+        error_append(error, "\nthe JIT log:\n");
+    for (const char *at; (at = strstr(log, "line "));) {
+        char *end;
+        at += strlen("line ");
+        unsigned long line = strtoul(at, &end, 10);
+        error_append(error, "%.*s", (int)(at - log), log);
+        if (end != at)
+            error_append(error, "%lu",
+                         line + (line > (unsigned)code->preamble_lines ? code->skipped_lines : 0));
+        log = end;
+    }
+    size_t length = strlen(log);
+    error_append(error, "%.*s", (int)(length - (length && log[length - 1] == '\n')), log);
+}
+
+static TileStatus explain_load(const Loading *l, CUresult result, const char *log, TileError *error)
+{
+    const char *call = "cuModuleLoadDataEx";
+    bool rejected = result == CUDA_ERROR_INVALID_PTX || result == CUDA_ERROR_INVALID_IMAGE;
+    TileStatus code = rejected ? TILE_ERROR_JIT : TILE_OK;
+    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU || (rejected && !is_for_this_gpu(l)))
+        code = TILE_ERROR_ARCH;
+    if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        code = TILE_ERROR_OLD_DRIVER;
+    TextBuffer step = {0};
+    buffer_printf(&step, "loading entry %s of %s", l->loaded.entry->name, l->kernel->module->name);
+    if (!code)
+        return driver_check(error, result, call, "%s", step.text);
+
+    driver_fail(error, code, result, call, "%s", step.text);
+    append_log(log, &l->code, error);
+    if (code == TILE_ERROR_ARCH)
+        error_append(error, "\nthe module is for %s, and GPU %d is sm_%d", l->arch.name,
+                     l->state->device, l->state->limits.capability);
+    else if (code == TILE_ERROR_OLD_DRIVER)
+        error_append(error, "\nthe PTX version is too new for the driver: update the driver, or "
+                            "compile to a .cubin");
+    else if (l->variant->source)
+        error_append(error, "\ntilec wrote this PTX, so this is a bug in tilec: please report it");
+    else
+        error_append(error, "\nthe module is damaged: compile it again from its source");
+    return advise_arch(l, code, error);
+}
+
+static TileStatus load_code(Loading *l, CUmodule *module, TileError *error)
+{
+    char log[4096] = "";
+    CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    void *values[] = {log, (void *)(uintptr_t)(sizeof log - 1)};
+    CUmodule made;
+    CUresult result =
+        driver.cuModuleLoadDataEx(&made, l->code.text, COUNT_OF(options), options, values);
+    if (result)
+        return explain_load(l, result, log, error);
+    *module = made;
+    return TILE_OK;
+}
+
+static TileStatus load_function(Loading *l, TileError *error)
+{
+    Loaded *loaded = &l->loaded;
+    const char *name = loaded->entry->name;
+    CUmodule *module =
+        l->kernel->module->image.kind == IMAGE_CUBIN ? &l->state->cubin : &loaded->module;
+    if (!*module)
+        TRY(load_code(l, module, error));
+    CUresult result = driver.cuModuleGetFunction(&loaded->function, *module, name);
+    if (result != CUDA_ERROR_NOT_FOUND)
+        return driver_check(error, result, "cuModuleGetFunction", "finding entry %s", name);
+    driver_fail(error, TILE_ERROR_MODULE, result, "cuModuleGetFunction", "finding entry %s", name);
+    error_append(error, "\nthe module is damaged: compile it again from its source");
+    return TILE_ERROR_MODULE;
+}
+
+/* How many clusters of `size` can run at once; 0 if not even one. */
+static TileStatus count_clusters(const Loaded *loaded, int size, int *count, TileError *error)
+{
+    CUlaunchAttribute cluster = {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                 .value.clusterDim = {size, 1, 1}};
+    CUlaunchConfig config = {size,
+                             1,
+                             1,
+                             loaded->entry->threads,
+                             1,
+                             1,
+                             loaded->entry->shared_bytes,
+                             .attrs = &cluster,
+                             .numAttrs = 1};
+    *count = 0;
+    CUresult result = driver.cuOccupancyMaxActiveClusters(count, loaded->function, &config);
+    return driver_check(error, result == CUDA_ERROR_INVALID_CLUSTER_SIZE ? CUDA_SUCCESS : result,
+                        "cuOccupancyMaxActiveClusters", "asking about clusters of %d", size);
+}
+
+static int next_smaller_cluster(int size)
+{
+    return size > PORTABLE_CLUSTER ? PORTABLE_CLUSTER : size - 1;
+}
+
+static TileStatus configure_cluster(Loading *l, TileError *error)
+{
+    Loaded *loaded = &l->loaded;
+    int size = loaded->entry->cluster, count;
+    if (size > PORTABLE_CLUSTER)
+        TRY(DRIVER(error, cuFuncSetAttribute,
+                   (loaded->function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+                   "allowing clusters of %d", size));
+    TRY(count_clusters(loaded, size, &count, error));
+    if (count == 0)
+        return check_limit(l, cluster_blocks, size, size - 1, error);
+    /* The SMs come in groups that clusters cannot straddle, so fewer may fit than a division says.
+     */
+    loaded->max_clusters = MIN(loaded->max_clusters, count);
+    return TILE_OK;
+}
+
+static TileStatus map_record(Loaded *loaded, TileError *error)
+{
+    void *memory;
+    TRY(DRIVER(error, cuMemHostAlloc, (&memory, sizeof(AssertRecord), CU_MEMHOSTALLOC_DEVICEMAP),
+               "allocating a record for asserts"));
+    loaded->record = memset(memory, 0, sizeof(AssertRecord));
+    return DRIVER(error, cuMemHostGetDevicePointer, (&loaded->record_on_device, memory, 0),
+                  "mapping the record for asserts");
+}
+
+static TileStatus configure(Loading *l, TileError *error)
+{
+    Loaded *loaded = &l->loaded;
+    const Entry *entry = loaded->entry;
+    int threads;
+    TRY(DRIVER(error, cuFuncGetAttribute,
+               (&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, loaded->function),
+               "asking how many threads entry %s can have", entry->name));
+    TRY(check_limit(l, block_threads, entry->threads, threads, error));
+    if (entry->shared_bytes > SHARED_WITHOUT_OPT_IN)
+        TRY(DRIVER(error, cuFuncSetAttribute,
+                   (loaded->function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                    entry->shared_bytes),
+                   "asking for %d bytes of shared memory", entry->shared_bytes));
+    if (entry->resident)
+        loaded->max_clusters =
+            MAX(1, (int64_t)l->state->limits.sm_count * entry->resident / entry->cluster);
+    if (entry->cluster > 1)
+        TRY(configure_cluster(l, error));
+    for (int i = 0; i < entry->recipe_count; i++)
+        if (entry->recipes[i].kind == RECIPE_STATUS)
+            return map_record(loaded, error);
+    return TILE_OK;
+}
+
+void unload(Loaded *loaded)
+{
+    if (loaded->module)
+        driver.cuModuleUnload(loaded->module);
+    if (loaded->record)
+        driver.cuMemFreeHost(loaded->record);
+}
+
+static Entry *copy_entry(Context *c, const Entry *entry)
+{
+    Entry *copy = NEW(c, Entry);
+    *copy = *entry;
+    copy->ptx = NULL;
+    copy->name = format_string(c, "%s", entry->name);
+    copy->recipes = NEW_ARRAY(c, Recipe, entry->recipe_count);
+    for (int i = 0; i < entry->recipe_count; i++)
+        copy->recipes[i] = entry->recipes[i];
+    copy->asserts = NEW_ARRAY(c, AssertSite, entry->assert_count);
+    for (int i = 0; i < entry->assert_count; i++)
+        copy->asserts[i] =
+            (AssertSite){format_string(c, "%s", entry->asserts[i].file),
+                         format_string(c, "%s", entry->asserts[i].why), entry->asserts[i].line};
+    return copy;
+}
+
+static void keep(Context *c, void *data)
+{
+    Loading *l = data;
+    Loaded *loaded = NEW(c, Loaded);
+    *loaded = l->loaded;
+    if (l->variant->source) {
+        Entry *entry = copy_entry(c, loaded->entry);
+        entry->facts = l->facts; /* all that it was asked for, by which it is found again */
+        loaded->entry = entry;
+    }
+    loaded->next_of_context = l->state->all;
+    loaded->next_asserting = atomic_load(&l->state->asserting);
+    loaded->next_of_variant = atomic_load(&l->variant->loaded);
+    l->kept = l->state->all = loaded;
+    if (loaded->record)
+        atomic_store(&l->state->asserting, loaded);
+    atomic_store(&l->variant->loaded, loaded);
+}
+
+static void begin_entry(Loading *l, const Entry *entry)
+{
+    l->loaded = (Loaded){.state = l->state, .signature = l->variant->signature, .entry = entry};
+}
+
+static TileStatus load_entry(Loading *l, TileError *error)
+{
+    /* For another GPU, that is the thing to say, and the driver's log says it best. */
+    if (is_for_this_gpu(l))
+        TRY(check_limits(l, error));
+    TileStatus status = load_function(l, error);
+    if (!status)
+        status = configure(l, error);
+    if (!status)
+        status = module_attempt(l->kernel->module, keep, l, error);
+    if (status)
+        unload(&l->loaded);
+    return status;
+}
+
+static void compile(Context *c, void *data)
+{
+    Loading *l = data;
+    const Program *program = l->kernel->module->program;
+    Function *f = elaborate(c, l->variant->source);
+    optimize(f);
+    /* Always number 0: the same text in every process is what the driver's cache knows again. */
+    Entry *entry = compile_numbered(c, f, &l->facts, 0, &l->options);
+    Text text = {.c = c};
+    write_preamble(&text, &l->options, program->sources, program->source_count);
+    text_put(&text, entry->ptx);
+    l->code = (Excerpt){.text = text.data};
+    begin_entry(l, entry);
+}
+
+static TileStatus load_from_source(Loading *l, TileError *error)
+{
+    const TileModule *module = l->kernel->module;
+    const Limits *limits = &l->state->limits;
+    const Target *chosen = module->target ? module->target : target_for_gpu(limits->capability);
+    if (!chosen)
+        return advise_arch(l,
+                           error_set(error, TILE_ERROR_ARCH, "GPU %d is sm_%d", l->state->device,
+                                     limits->capability),
+                           error);
+    l->arch = (Arch){.capability = chosen->capability, .exact = chosen->exact};
+    strncpy(l->arch.name, chosen->name, sizeof l->arch.name - 1);
+    l->options = (BackendOptions){.target = *chosen, .lineinfo = module->flags & TILE_LINEINFO};
+    Target *target = &l->options.target;
+    target->shared_per_block = MIN(target->shared_per_block, limits->shared_per_block);
+    target->max_cluster = limits->has_clusters ? target->max_cluster : 1;
+    for (;;) {
+        TRY(attempt(l->work, compile, l, error));
+        TileStatus status = load_entry(l, error);
+        /* Only a loaded function can ask whether its cluster fits. If not, plan a smaller one. */
+        if (status != TILE_ERROR_GRID_LIMIT || l->loaded.entry->cluster > target->max_cluster)
+            return status;
+        target->max_cluster = next_smaller_cluster(l->loaded.entry->cluster);
+    }
+}
+
+static bool was_compiled_for(const Entry *entry, const Facts *facts)
+{
+    return (!entry->heeds_grid || entry->facts.grid == facts->grid) &&
+           memcmp(entry->facts.arrays, facts->arrays, sizeof facts->arrays) == 0 &&
+           memcmp(entry->facts.symbols, facts->symbols, sizeof facts->symbols) == 0;
+}
+
+static const Loaded *find_loaded(const Loading *l, const Entry *entry)
+{
+    const Loaded *loaded = atomic_load(&l->variant->loaded);
+    for (; loaded; loaded = loaded->next_of_variant)
+        if (loaded->state == l->state &&
+            (entry ? loaded->entry == entry : was_compiled_for(loaded->entry, &l->facts)))
+            break;
+    return loaded;
+}
+
+static bool can_take_call(const Loading *l, const Entry *entry)
+{
+    return facts_hold(&entry->facts, l->variant->signature, l->arguments, l->call);
+}
+
+static void cut(Context *c, void *data)
+{
+    Loading *l = data;
+    const Image *image = &l->kernel->module->image;
+    l->code = image->kind == IMAGE_PTX ? cut_entry(c, image, l->loaded.entry->name)
+                                       : (Excerpt){.text = image->bytes};
+}
+
+static bool is_over_limit(TileStatus status)
+{
+    return status == TILE_ERROR_SHARED_LIMIT || status == TILE_ERROR_THREAD_LIMIT ||
+           status == TILE_ERROR_GRID_LIMIT;
+}
+
+static TileStatus load_compiled(Loading *l, TileError *error)
+{
+    TileStatus status = TILE_OK;
+    l->arch = l->kernel->module->image.arch;
+    for (int i = 0; i < l->variant->entry_count; i++) {
+        const Entry *entry = &l->variant->entries[i];
+        if (!can_take_call(l, entry))
+            continue;
+        l->kept = find_loaded(l, entry);
+        if (l->kept && l->kept->function)
+            return TILE_OK;
+        begin_entry(l, entry);
+        TRY(attempt(l->work, cut, l, error));
+        status = load_entry(l, error);
+        if (!is_over_limit(status))
+            return status;
+        begin_entry(l, entry);
+        if (!l->kept)
+            TRY(module_attempt(l->kernel->module, keep, l, error));
+    }
+    if (status)
+        return status;
+    return error_set(error, TILE_ERROR_MODULE,
+                     "%s has no entry for these arguments that tilec %s can read\n"
+                     "update tilec, or compile the module again from its source",
+                     l->kernel->module->name, tile_version());
+}
+
+/* Takes no lock. NULL if the entry that the call should get is not loaded yet. */
+static const Loaded *find_ready(const Loading *l)
+{
+    if (l->variant->source)
+        return find_loaded(l, NULL);
+    for (int i = 0; i < l->variant->entry_count; i++) {
+        if (!can_take_call(l, &l->variant->entries[i]))
+            continue;
+        const Loaded *loaded = find_loaded(l, &l->variant->entries[i]);
+        if (!loaded || loaded->function)
+            return loaded;
+    }
+    return NULL;
+}
+
+/* While any stream is being captured, the driver forbids allocating unless the thread says that it
+ * knows what it is doing. None of this is work for the graph. */
+static TileStatus load_outside_capture(Loading *l, TileError *error)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    TRY(DRIVER(error, cuThreadExchangeStreamCaptureMode, (&mode), "preparing to load"));
+    Context work = {.color = l->kernel->module->flags & TILE_COLOR};
+    l->work = &work;
+    TileStatus status = l->variant->source ? load_from_source(l, error) : load_compiled(l, error);
+    l->work = NULL;
+    arena_release(&work.arena);
+    CUresult result = driver.cuThreadExchangeStreamCaptureMode(&mode);
+    TRY(status);
+    return driver_check(error, result, "cuThreadExchangeStreamCaptureMode", "after loading");
+}
+
+TileStatus find_entry(TileKernel *kernel, ContextState *state, const Choice *choice,
+                      const Arguments *arguments, const Loaded **found, TileError *error)
+{
+    Loading l = {kernel, state, choice->variant, arguments, .call = &choice->call};
+    if (l.variant->source)
+        facts_of_call(l.variant->signature, arguments, l.call, &l.facts);
+    *found = find_ready(&l);
+    if (*found)
+        return TILE_OK;
+    pthread_mutex_lock(&kernel->module->lock);
+    l.kept = find_ready(&l);
+    TileStatus status = l.kept ? TILE_OK : load_outside_capture(&l, error);
+    pthread_mutex_unlock(&kernel->module->lock);
+    *found = l.kept;
+    return status;
+}
