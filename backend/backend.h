@@ -65,6 +65,7 @@ typedef struct {
 typedef struct {
     Target target; /* a copy, so that a caller can lower a limit to its GPU's */
     bool lineinfo;
+    bool strict_fp; /* no rewrite may change a float's value */
     bool report;
     bool print_ir; /* Entry.ptx is the planned IR instead */
 } BackendOptions;

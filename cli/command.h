@@ -23,7 +23,7 @@ typedef struct {
     Words defines, arguments;
     int device;
     Tolerance tolerance;
-    bool emit_ir, lineinfo, verbose, check, json;
+    bool emit_ir, lineinfo, strict_fp, verbose, check, json;
 } Options;
 
 struct Command {

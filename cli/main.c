@@ -67,7 +67,8 @@ void open_module(Command *command)
         .defines = given->defines.items,
         .define_count = (size_t)given->defines.count,
         .arch = given->arch,
-        .flags = (given->lineinfo ? TILE_LINEINFO : 0) | (command->c->color ? TILE_COLOR : 0),
+        .flags = (given->lineinfo ? TILE_LINEINFO : 0) | (given->strict_fp ? TILE_STRICT_FP : 0) |
+                 (command->c->color ? TILE_COLOR : 0),
     };
     command->module = tile_module_open(given->file, &options, &command->error);
     if (command->error.code == TILE_ERROR_USAGE)

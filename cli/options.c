@@ -115,6 +115,8 @@ static const Option options[] = {
     {"--kernel", "NAME", COMPILE | LAUNCHES, set_text, AT(kernel), "take this kernel alone"},
     {"--emit", "ir", COMPILE, set_emit, AT(emit_ir), "print the optimised IR instead of PTX"},
     {"--lineinfo", NULL, COMPILE, set_flag, AT(lineinfo), "keep source lines for profilers"},
+    {"--strict-fp", NULL, COMPILE | LAUNCHES, set_flag, AT(strict_fp),
+     "make no rewrite that changes a float's value"},
     {"-v", NULL, COMPILE, set_flag, AT(verbose), "report what the compiler chose, and why"},
     {"--device", "DEVICE", LAUNCHES, set_device, AT(device), "auto (default), cpu, cuda or cuda:N"},
     {"--expect", "GOLDEN", RUN, set_text, AT(expect), "compare the results with a file"},

@@ -205,7 +205,8 @@ typedef struct {
 
 enum {
     TILE_LINEINFO = 1, /* source lines for profilers */
-    TILE_COLOR = 2     /* compile errors carry terminal escapes */
+    TILE_COLOR = 2,    /* compile errors carry terminal escapes */
+    TILE_STRICT_FP = 4 /* no rewrite may change a float's value */
 };
 
 /* Opens source, or PTX or a cubin that tilec wrote, told apart by their contents; needs no GPU.

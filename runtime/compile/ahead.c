@@ -143,6 +143,7 @@ TileStatus module_build(TileModule *module, const BuildOptions *options, Build *
                        .options = options,
                        .backend = {.target = *target,
                                    .lineinfo = module->flags & TILE_LINEINFO,
+                                   .strict_fp = module->flags & TILE_STRICT_FP,
                                    .report = options->report,
                                    .print_ir = options->emit_ir},
                        .result = &result,

@@ -324,7 +324,9 @@ static TileStatus load_from_source(Loading *l, TileError *error)
                            error);
     l->arch = (Arch){.capability = chosen->capability, .exact = chosen->exact};
     strncpy(l->arch.name, chosen->name, sizeof l->arch.name - 1);
-    l->options = (BackendOptions){.target = *chosen, .lineinfo = module->flags & TILE_LINEINFO};
+    l->options = (BackendOptions){.target = *chosen,
+                                  .lineinfo = module->flags & TILE_LINEINFO,
+                                  .strict_fp = module->flags & TILE_STRICT_FP};
     Target *target = &l->options.target;
     target->shared_per_block = MIN(target->shared_per_block, limits->shared_per_block);
     target->max_cluster = limits->has_clusters ? target->max_cluster : 1;
