@@ -67,6 +67,7 @@ typedef struct {
     Operand stage, parity; /* of the tile now fetched, and the phase that fills it */
     Operand next, phase;   /* variables */
     Operand lagging;       /* a variable: the last trip's stage, or -1 */
+    bool read_by_threads;  /* and not only by wgmma */
 } RingState;
 
 typedef struct Scan Scan;

@@ -227,6 +227,12 @@ void release_rings(Lowering *l, const Op *op)
         const RingState *state = state_of(l, ring);
         if (ring->last_use != op || ring->leader)
             continue;
+        /* TMA writes through another proxy, and could otherwise overtake reads still in flight. */
+        if (ring->map.rank && state->read_by_threads) {
+            ptx_do(l->p, "fence.proxy.async.shared::cta");
+            PTX(l->p, "bar.warp.sync", imm(ALL_LANES));
+            gathered = true;
+        }
         if (ring->pace != PACE_AWAITED) {
             if (ring->pace == PACE_IN_FLIGHT)
                 free_lagging(l, ring);

@@ -41,6 +41,8 @@ Operand shared_address(Lowering *l, const Value *tile, const Slot *slot, bool sw
     Coord column = length > 1 ? clamped(l, slot->at[t.inner], length) : first_slot.at[0];
 
     Operand address = l->shared, bytes = ptx_mul(p, column.base, imm(size));
+    if (at->ring && swizzled)
+        state_of(l, at->ring)->read_by_threads = true;
     if (at->ring)
         address = ptx_mad(p, state_of(l, at->ring)->stage, imm(at->ring->stage_bytes), address);
     address = ptx_mad(p, row.base, imm(t.panel_bytes), address);
