@@ -83,6 +83,8 @@ Item builtin_mma(Elaborator *e, const BuiltinCall *call)
     args[0] = to_type(e, a, (Type){left_elem, batched(e, call, extents, rank, m, k)});
     args[1] = to_type(e, b, (Type){right_elem, batched(e, call, extents, rank, k, n)});
     Type type = {elem, batched(e, call, extents, rank, m, n)};
+    if (adds)
+        check_accumulator(e, acc, type);
     args[2] = adds ? to_assigned(e, acc, type, "acc").value : ir_splat(&e->b, type, 0);
     bool fast = expect_flag(e, &call->args[3]);
     Op *op = ir_op(&e->b, OP_MMA, args, 3, &type, 1);

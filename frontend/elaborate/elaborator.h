@@ -95,6 +95,7 @@ struct Slot {
     SlotKind kind;
     int region; /* the depth of the region that declared it or last noted a change to it */
     const Node *declaration;
+    const Node *start; /* a `var`'s first value; NULL if that came out of a list */
     const Frame *frame;
     Slot *hidden;   /* the slot that had this name before */
     Slot *below;    /* the one declared before */
@@ -270,6 +271,7 @@ Value *wide_half(Elaborator *e, const Item *tile);
 Item cast_item(Elaborator *e, const Item *number, Elem elem);
 /* As `store` converts. */
 Item to_stored(Elaborator *e, const Item *number, Type type);
+bool broadcasts_to(Shape from, Shape to);
 /* Whether a `var` of type `to` takes it. */
 bool can_assign(Elaborator *e, const Item *number, Elem to);
 /* As a `var` takes it; `what` names the receiver. */
@@ -343,6 +345,11 @@ void join_branches(Elaborator *e, Op *op, const Region branches[2], const Slot *
 void carry_slot(Elaborator *e, Op *loop, Slot *slot);
 /* Ends a loop whose region is closed. It yields `leading`, then what it carries. */
 void join_loop(Elaborator *e, Op *loop, const Region *body, Value *const *leading, int count);
+
+/* advice.c: these reject a `var` that another start would mend, and leave any other fault to
+ * to_assigned(). */
+void check_room(Elaborator *e, const Slot *var, const Item *number);
+void check_accumulator(Elaborator *e, const Item *acc, Type product);
 
 /* statement.c */
 /* In a scope of their own. */

@@ -152,7 +152,7 @@ Shape common_shape(Elaborator *e, const Node *at, const Item *numbers, int count
     return common;
 }
 
-static bool broadcasts_to(Shape from, Shape to)
+bool broadcasts_to(Shape from, Shape to)
 {
     bool fits = from.rank <= to.rank;
     for (int back = 1; fits && back <= from.rank; back++) {

@@ -41,6 +41,7 @@ static int evaluate_for_targets(Elaborator *e, const Node *node)
 static void run_declaration(Elaborator *e, const Node *node)
 {
     int base = evaluate_for_targets(e, node), index = base;
+    bool unpacks = node->targets->next && !node->items->next;
     EACH_NODE(target, node->targets) {
         Item item = e->operands.items[index++];
         if (node->kind == NODE_CONST && !is_static(&item))
@@ -50,7 +51,7 @@ static void run_declaration(Elaborator *e, const Node *node)
             reject(e, item.at, "a `var` holds a tile, but this is %s; name it with `let`",
                    describe_item(e, &item));
         if (node->kind == NODE_VAR)
-            declare_slot(e, target, SLOT_VAR, own_tile(e, &item));
+            declare_slot(e, target, SLOT_VAR, own_tile(e, &item))->start = unpacks ? NULL : item.at;
         else
             declare_slot(e, target, SLOT_LET, item);
     }
@@ -83,6 +84,7 @@ static Slot *find_var(Elaborator *e, const Node *target)
 static void assign(Elaborator *e, const Node *target, const Item *item)
 {
     Slot *slot = find_var(e, target);
+    check_room(e, slot, item);
     set_slot(e, slot, to_assigned(e, item, slot->item.value->type, target->name->text));
 }
 
