@@ -2,6 +2,8 @@ add_library(
   tilec_backend OBJECT
   ahead.c
   entry.c
+  layout/layout.c
+  layout/spread.c
   lower/address.c
   lower/atomic.c
   lower/control.c
@@ -9,22 +11,22 @@ add_library(
   lower/debug.c
   lower/elementwise.c
   lower/emit.c
+  lower/epilogue.c
   lower/grid.c
   lower/lower.c
   lower/math.c
   lower/memory.c
   lower/mma.c
   lower/mma_sync.c
-  lower/panel.c
   lower/partial.c
   lower/peel.c
+  lower/private.c
   lower/reduce.c
   lower/rings.c
   lower/scan.c
   lower/shapes.c
   lower/shared.c
   lower/slots.c
-  lower/staging.c
   lower/sync.c
   lower/vectors.c
   lower/walk.c
@@ -34,8 +36,6 @@ add_library(
   plan/assign.c
   plan/choose.c
   plan/classify.c
-  plan/homes.c
-  plan/layout.c
   plan/lifetimes.c
   plan/operands.c
   plan/pace.c
@@ -47,10 +47,10 @@ add_library(
   plan/report.c
   plan/schedule.c
   plan/scratch.c
-  plan/spread.c
+  plan/storage.c
   plan/tiling.c
   ptx/arith.c
   ptx/hoist.c
   ptx/print.c
   ptx/ptx.c
-  target.c)
+  target/target.c)

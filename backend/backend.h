@@ -3,7 +3,7 @@
 #ifndef BACKEND_BACKEND_H
 #define BACKEND_BACKEND_H
 
-#include "backend/target.h"
+#include "backend/target/target.h"
 #include "ir/facts.h"
 #include "support/text.h"
 

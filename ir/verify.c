@@ -106,7 +106,7 @@ static void check_moved_axis(const Verifier *v, const Op *op, Shape from, Shape 
         int64_t last = op->first[axis] + (int64_t)(to.dims[axis] - 1) * op->step[axis];
         REQUIRE(op->first[axis] >= 0 && op->first[axis] < from.dims[axis]);
         REQUIRE(last >= 0 && last < from.dims[axis]);
-    } else if (op->code == OP_SHARE || op->code == OP_DEAL || axis != op->axis) {
+    } else if (op->code == OP_TO_SHARED || op->code == OP_CONVERT_LAYOUT || axis != op->axis) {
         REQUIRE(to.dims[axis] == from.dims[axis]);
     }
 }

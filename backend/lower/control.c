@@ -7,9 +7,9 @@ static bool is_wanted(const Lowering *l, const Op *op, int i)
     return !l->producing || place(l->plan, op->results[i])->produced;
 }
 
-static bool is_staged(const Lowering *l, const Value *value)
+static bool is_private(const Lowering *l, const Value *value)
 {
-    return place(l->plan, value)->home == HOME_STAGED;
+    return place(l->plan, value)->storage == STORAGE_PRIVATE;
 }
 
 static int register_count(const Lowering *l, const Value *value)
@@ -27,7 +27,7 @@ static Operand **new_variables(Lowering *l, const Op *op)
         if (!is_wanted(l, op, i))
             continue;
         claim_buffer(l, place(l->plan, carried[0])->buffer);
-        if (is_staged(l, carried[0]))
+        if (is_private(l, carried[0]))
             continue;
         PtxType type = MAX(register_type(l, carried[0]), register_type(l, carried[count - 1]));
         variables[i] = NEW_ARRAY(l->c, Operand, register_count(l, carried[0]));
@@ -111,7 +111,7 @@ typedef struct {
     Operand distance, stride; /* unsigned, for a loop whose index could overflow or run backwards */
 } Counter;
 
-/* Returns whether there is a first trip. */
+/* Returns whether there is a first iteration. */
 static Operand start_counting(Lowering *l, const Op *op, Counter *counter)
 {
     Ptx *p = l->p;
@@ -136,7 +136,7 @@ static Operand start_counting(Lowering *l, const Op *op, Counter *counter)
 }
 
 /* Returns whether there is another. */
-static Operand count_trip(Lowering *l, const Counter *counter)
+static Operand count_iteration(Lowering *l, const Counter *counter)
 {
     Ptx *p = l->p;
     Operand next = ptx_add(p, counter->index, counter->step), again;
@@ -175,7 +175,7 @@ void lower_loop(Lowering *l, const Op *op)
     assign(l, op, variables, body->last->args + !counted, fresh);
     release_rings(l, body->last);
     await_all(l);
-    ptx_while(p, &loop, counted ? count_trip(l, &counter) : again);
+    ptx_while(p, &loop, counted ? count_iteration(l, &counter) : again);
     drain_products(l, body);
     ptx_end_if(p, &entered);
     merge_hazards(l, before);

@@ -23,20 +23,20 @@ int register_of(const Layout *layout, const Slot *slot, int rank)
 
 Operand *registers(Lowering *l, const Value *value)
 {
-    Storage *storage = storage_of(l, value);
-    if (!storage->regs) {
+    Lowered *lowered = lowered_of(l, value);
+    if (!lowered->regs) {
         const Layout *layout = layout_of(l, value);
         int count = layout_size(layout, LEVEL_REG) + (layout->peel ? layout->peel->edge_slots : 0);
-        storage->regs = NEW_ARRAY(l->c, Operand, count);
-        storage->scopes = NEW_ARRAY(l->c, int, count);
+        lowered->regs = NEW_ARRAY(l->c, Operand, count);
+        lowered->scopes = NEW_ARRAY(l->c, int, count);
     }
-    return storage->regs;
+    return lowered->regs;
 }
 
 void remember_element(Lowering *l, const Value *value, int reg, Operand element)
 {
     registers(l, value)[reg] = fit(l, value, element);
-    storage_of(l, value)->scopes[reg] = l->p->scope;
+    lowered_of(l, value)->scopes[reg] = l->p->scope;
 }
 
 static Operand leaf(Lowering *l, const Op *op, const Slot *slot)
@@ -81,7 +81,7 @@ static int narrowing_axis(const Lowering *l, const Op *op, const Slot *slot)
     const Value *value = op->results[0];
     Elem to = value->type.elem;
     if (op->code != OP_CONVERT || op->args[0]->type.elem != ELEM_F32 || !elem_is_float(to) ||
-        elem_size(to) == 4 || l->producing || !is_dealt(l->plan, value))
+        elem_size(to) == 4 || l->producing || !is_distributed(l->plan, value))
         return -1;
     const Digit *first = layout_of(l, value)->digits;
     bool whole = first->level == LEVEL_REG && first->stride == 1 &&
@@ -122,14 +122,14 @@ static Operand compute(Lowering *l, const Op *op, const Slot *slot)
 }
 
 /* Works an element out, unless that was done in a scope that is still open. */
-static Operand recall(Lowering *l, const Value *value, const Slot *slot, bool from_stage)
+static Operand recall(Lowering *l, const Value *value, const Slot *slot, bool from_private)
 {
     int reg = register_of(layout_of(l, value), slot, value->type.shape.rank);
     Operand *regs = registers(l, value);
-    if (ptx_scope_is_open(l->p, storage_of(l, value)->scopes[reg]))
+    if (ptx_scope_is_open(l->p, lowered_of(l, value)->scopes[reg]))
         return regs[reg];
-    if (from_stage)
-        read_staged(l, value, slot, reg);
+    if (from_private)
+        read_private(l, value, slot, reg);
     else
         remember_element(l, value, reg, compute(l, value->op, slot));
     return regs[reg];
@@ -139,12 +139,12 @@ Operand emit(Lowering *l, const Value *value, const Slot *slot)
 {
     const Placement *at = place(l->plan, value);
     bool lacks = l->producing && !(at->produced && is_uniform(value));
-    if (lacks || at->home == HOME_FORMULA || defined_by(value, OP_CONST))
+    if (lacks || at->storage == STORAGE_FORMULA || defined_by(value, OP_CONST))
         return fit(l, value, compute(l, value->op, slot));
-    if (at->home == HOME_SHARED)
+    if (at->storage == STORAGE_SHARED)
         return read_shared(l, value, slot);
-    if (at->home != HOME_HELD)
-        return recall(l, value, slot, at->home == HOME_STAGED);
+    if (at->storage != STORAGE_REGISTERS)
+        return recall(l, value, slot, at->storage == STORAGE_PRIVATE);
     Operand held = registers(l, value)[register_of(at->layout, slot, value->type.shape.rank)];
     CHECK(l->c, held.kind != OPERAND_NONE);
     return held;
@@ -166,8 +166,8 @@ void define(Lowering *l, const Value *value, const Chunk *chunk, const Operand *
     if (chunk->edge)
         for (int i = 0; i < chunk->count; i++)
             remember_element(l, value, count + i, elements[i]);
-    else if (place(l->plan, value)->home == HOME_STAGED)
-        write_staged(l, value, chunk, elements);
+    else if (place(l->plan, value)->storage == STORAGE_PRIVATE)
+        write_private(l, value, chunk, elements);
     else
         for (int i = 0; i < count; i++)
             remember_element(l, value, i, elements[i]);

@@ -34,21 +34,24 @@ static void lower_value(Lowering *l, const Op *op)
 {
     const Value *value = op->results[0];
     const Placement *at = place(l->plan, value);
-    if (op->code == OP_CONST || (at->home != HOME_HELD && at->home != HOME_STAGED) ||
+    if (op->code == OP_CONST ||
+        (at->storage != STORAGE_REGISTERS && at->storage != STORAGE_PRIVATE) ||
         (l->producing && !is_uniform(value)))
         return;
     claim_buffer(l, at->buffer);
     if (op->code == OP_LOAD && is_copied(l->plan, op))
-        copy_to_stage(l, op);
+        copy_to_private(l, op);
     else
         materialize(l, value, value);
 }
 
 static void (*const lowerings[OP_COUNT])(Lowering *, const Op *) = {
-    [OP_STORE] = lower_store, [OP_ATOMIC] = lower_atomic, [OP_FETCH] = lower_fetch,
-    [OP_SHARE] = lower_share, [OP_REDUCE] = lower_reduce, [OP_SCAN] = lower_scan,
-    [OP_MMA] = lower_mma,     [OP_IF] = lower_if,         [OP_FOR] = lower_loop,
-    [OP_WHILE] = lower_loop,  [OP_ASSERT] = lower_assert, [OP_PRINT] = lower_print,
+    [OP_STORE] = lower_store,      [OP_ATOMIC] = lower_atomic,
+    [OP_ASYNC_LOAD] = lower_fetch, [OP_TO_SHARED] = lower_to_shared,
+    [OP_REDUCE] = lower_reduce,    [OP_SCAN] = lower_scan,
+    [OP_MMA] = lower_mma,          [OP_IF] = lower_if,
+    [OP_FOR] = lower_loop,         [OP_WHILE] = lower_loop,
+    [OP_ASSERT] = lower_assert,    [OP_PRINT] = lower_print,
 };
 
 static bool producer_runs(const Plan *plan, const Op *op)
@@ -86,7 +89,7 @@ static Operand special(Lowering *l, const char *name)
     return PURE_PTX(l->p, B32, "mov.u32", named(name));
 }
 
-static void run_team(Lowering *l)
+static void run_role(Lowering *l)
 {
     const Block *body = l->plan->f->body;
     start_rings(l);
@@ -127,15 +130,15 @@ static void move_registers(Lowering *l)
 static void run_producer(Lowering *l)
 {
     Ptx *p = l->p;
-    Team *team = &l->team;
+    Role *team = &l->role;
     l->producing = true;
-    l->storage = NEW_ARRAY(l->c, Storage, l->plan->f->value_count);
+    l->lowered = NEW_ARRAY(l->c, Lowered, l->plan->f->value_count);
     team->warps = l->plan->producer_warps;
     team->warp = ptx_sub(p, team->warp, imm(l->plan->warps));
     team->thread = ptx_sub(p, team->thread, imm(l->plan->warps * WARP_SIZE));
     move_registers(l);
     if (l->plan->copies_vectors) {
-        run_team(l);
+        run_role(l);
         ptx_do(p, "cp.async.wait_all");
         return;
     }
@@ -145,7 +148,7 @@ static void run_producer(Lowering *l)
     ptx_append(p, truth(true), "elect.sync", " _|", OPERANDS(elected, imm(ALL_LANES)));
     Branch one = ptx_if(p, elected);
     team->thread = imm(0);
-    run_team(l);
+    run_role(l);
     ptx_end_if(p, &one);
     ptx_end_if(p, &first_warp);
 }
@@ -154,28 +157,28 @@ void lower_function(Lowering *l)
 {
     Ptx *p = l->p;
     const Plan *plan = l->plan;
-    bool clustered = plan->strategy.cluster > 1;
+    bool clustered = plan->config.cluster > 1;
     Operand thread = special(l, "%tid.x"), warp = ptx_div(p, thread, imm(WARP_SIZE));
     /* The shuffle tells ptxas that a warp's lanes agree, so it can use uniform registers. */
     if (plan->has_products)
         warp = ptx_shuffle(p, "shfl.sync.idx", warp, imm(0));
-    l->team = (Team){plan->warps, plan->rings.count > 0, thread, ptx_rem(p, thread, imm(WARP_SIZE)),
+    l->role = (Role){plan->warps, plan->rings.count > 0, thread, ptx_rem(p, thread, imm(WARP_SIZE)),
                      warp};
-    l->storage = NEW_ARRAY(l->c, Storage, plan->f->value_count);
+    l->lowered = NEW_ARRAY(l->c, Lowered, plan->f->value_count);
     l->shared = special(l, SHARED_MEMORY);
     l->rank = clustered ? special(l, "%cluster_ctarank") : imm(0);
     /* Not %clusterid, which ptxas works out in f32. */
-    l->block = ptx_div(p, special(l, "%ctaid.x"), imm(plan->strategy.cluster));
-    open_mailboxes(l);
+    l->block = ptx_div(p, special(l, "%ctaid.x"), imm(plan->config.cluster));
+    open_cluster_buffers(l);
     if (!plan->rings.count) {
-        run_team(l);
+        run_role(l);
         return;
     }
 
     open_rings(l);
     Branch role = ptx_if(p, ptx_less(p, warp, imm(plan->warps)));
     move_registers(l);
-    run_team(l);
+    run_role(l);
     ptx_else(p, &role);
     run_producer(l);
     ptx_end_if(p, &role);

@@ -15,24 +15,24 @@
 typedef struct {
     int warps, barrier;
     Operand thread, lane, warp; /* counted within the team */
-} Team;
+} Role;
 
 /* A position along one axis of a tile: base + offset. */
 typedef struct {
     Operand base;
     int offset;
-    int multiple;     /* a power of two that divides the base */
-    Operand live;     /* false past the end of the axis */
-    Operand trip;     /* of the axis's loop, if the layout rolls it */
-    const Peel *peel; /* set in the vectors of a shifted row */
-    int edge;         /* 1 + the edge slot of a shifted row, or 0 */
+    int multiple;      /* a power of two that divides the base */
+    Operand live;      /* false past the end of the axis */
+    Operand iteration; /* of the axis's loop, if the layout rolls it */
+    const Peel *peel;  /* set in the vectors of a shifted row */
+    int edge;          /* 1 + the edge slot of a shifted row, or 0 */
 } Coord;
 
 typedef struct {
     Coord at[MAX_RANK];
 } Slot;
 
-/* The slots that a thread has in one trip of a layout's loops, or in a shifted row's edge. */
+/* The slots that a thread has in one iteration of a layout's loops, or in a shifted row's edge. */
 typedef struct {
     const Layout *layout;
     Shape shape;
@@ -66,7 +66,7 @@ typedef struct {
 typedef struct {
     Operand stage, parity; /* of the tile now fetched, and the phase that fills it */
     Operand next, phase;   /* variables */
-    Operand lagging;       /* a variable: the last trip's stage, or -1 */
+    Operand lagging;       /* a variable: the last iteration's stage, or -1 */
     bool read_by_threads;  /* and not only by wgmma */
 } RingState;
 
@@ -77,10 +77,10 @@ typedef struct {
     Operand *regs;
     int *scopes;     /* in which each register was worked out, for a value that is not held */
     RingState *ring; /* of a fetched tile */
-    Operand *left;   /* of a late product: its A, kept for the next trip */
+    Operand *left;   /* of a late product: its A, kept for the next iteration */
     Operand *uses;   /* of a reduction over a cluster: a variable that counts them */
     Scan *scan;
-} Storage;
+} Lowered;
 
 /* Arrays, a bit each, that some thread may have touched since the last barrier. */
 typedef struct {
@@ -100,9 +100,9 @@ typedef struct {
     int print_count;
     Loc line;
 
-    Team team;
+    Role role;
     bool producing;
-    Storage *storage;
+    Lowered *lowered;
     Operand shared, rank, block; /* shared memory's address; rank in the cluster; linear bid */
     const Peel *shifted;         /* `shift` is its, while that scope is open */
     Shift shift;
@@ -112,9 +112,9 @@ typedef struct {
     bool arriving; /* nor has the cluster's first barrier */
 } Lowering;
 
-static inline Storage *storage_of(const Lowering *l, const Value *value)
+static inline Lowered *lowered_of(const Lowering *l, const Value *value)
 {
-    return &l->storage[value->id];
+    return &l->lowered[value->id];
 }
 
 static inline const Layout *layout_of(const Lowering *l, const Value *value)
@@ -124,7 +124,7 @@ static inline const Layout *layout_of(const Lowering *l, const Value *value)
 
 static inline RingState *state_of(const Lowering *l, const Ring *ring)
 {
-    return storage_of(l, ring->op->results[0])->ring;
+    return lowered_of(l, ring->op->results[0])->ring;
 }
 
 /* lower.c */
@@ -148,7 +148,7 @@ Operand pair_shares(Lowering *l);
 Operand next_block(Lowering *l, Operand variable);
 
 /* sync.c */
-void team_barrier(Lowering *l);
+void role_barrier(Lowering *l);
 /* Waits for asynchronous work that was started and left: before a branch, nothing may be. */
 void await_all(Lowering *l);
 void await_copies(Lowering *l);
@@ -184,8 +184,8 @@ Operand coord_position(Lowering *l, Coord coord);
 
 Chunk chunk_of(Lowering *l, const Layout *layout, Shape shape);
 Chunk edge_of(const Chunk *chunk);
-/* One trip of a loop that is unrolled after all. */
-Chunk trip_of(const Chunk *chunk, const Digit *loop, int trip);
+/* One iteration of a loop that is unrolled after all. */
+Chunk iteration_of(const Chunk *chunk, const Digit *loop, int iteration);
 
 Slot chunk_slot(Lowering *l, const Chunk *chunk, int reg);
 Slot chunk_slot_at(Lowering *l, const Chunk *chunk, const int offsets[MAX_RANK]);
@@ -270,24 +270,24 @@ int load_vector(Lowering *l, const Op *op, Slot *slot, Operand *elements);
 Operand access_pad(Lowering *l, const Op *load);
 void lower_store(Lowering *l, const Op *op);
 void lower_atomic(Lowering *l, const Op *op);
-void store_through_panel(Lowering *l, const Op *op);
+void store_fragments(Lowering *l, const Op *op);
 
 /* staging.c */
-void read_staged(Lowering *l, const Value *value, const Slot *slot, int reg);
-void write_staged(Lowering *l, const Value *value, const Chunk *chunk, const Operand *elements);
-void copy_to_stage(Lowering *l, const Op *load);
+void read_private(Lowering *l, const Value *value, const Slot *slot, int reg);
+void write_private(Lowering *l, const Value *value, const Chunk *chunk, const Operand *elements);
+void copy_to_private(Lowering *l, const Op *load);
 void copy_async(Lowering *l, Operand guard, Operand to, Operand from, int bytes, Operand present);
 
 /* shared.c */
 Operand shared_address(Lowering *l, const Value *tile, const Slot *slot, bool swizzled);
 Operand read_shared(Lowering *l, const Value *tile, const Slot *slot);
-void lower_share(Lowering *l, const Op *op);
+void lower_to_shared(Lowering *l, const Op *op);
 
 /* reduce.c, scan.c */
-void open_mailboxes(Lowering *l);
+void open_cluster_buffers(Lowering *l);
 void lower_reduce(Lowering *l, const Op *op);
 void lower_scan(Lowering *l, const Op *op);
-/* Of a recomputed scan. Works out the whole trip that holds `slot`. */
+/* Of a recomputed scan. Works out the whole iteration that holds `slot`. */
 Operand scan_element(Lowering *l, const Op *op, const Slot *slot);
 
 /* rings.c */
@@ -297,7 +297,8 @@ void lower_fetch(Lowering *l, const Op *op);
 /* Frees the buffers whose last use is `op`. */
 void release_rings(Lowering *l, const Op *op);
 void await_full(Lowering *l, const Ring *ring);
-/* For a ring that is freed a trip late: the stage that the last trip left, if it left one. */
+/* For a ring that is freed an iteration late: the stage that the last iteration left, if it left
+ * one. */
 Operand has_lagging(Lowering *l, const Ring *ring);
 Operand lagging_stage(Lowering *l, const Ring *ring);
 void free_lagging(Lowering *l, const Ring *ring);
@@ -306,7 +307,7 @@ void free_lagging(Lowering *l, const Ring *ring);
 void lower_mma(Lowering *l, const Op *op);
 /* The four words of 16 rows by 32 bytes of a tile in fragments, as a left operand has them. */
 Operand fragment_words(Lowering *l, const Value *tile, const int corner[MAX_RANK]);
-/* Call before the first trip of a loop with this body, and after the last. */
+/* Call before the first iteration of a loop with this body, and after the last. */
 void start_products(Lowering *l, const Block *body);
 void drain_products(Lowering *l, const Block *body);
 

@@ -100,8 +100,8 @@ static void store_slot(Lowering *l, const Op *op, const Slot *slot, int width, O
 void lower_store(Lowering *l, const Op *op)
 {
     const Value *tile = op->args[ARG_VALUE];
-    if (stores_through_panel(l->plan, op)) {
-        store_through_panel(l, op);
+    if (uses_epilogue_buffer(l->plan, op)) {
+        store_fragments(l, op);
         return;
     }
     int axis = access_contiguous_axis(l->plan, op);

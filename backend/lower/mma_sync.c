@@ -15,9 +15,9 @@ static Operand load_fragments(Lowering *l, const Multiply *x, int which, const i
     bool along_k = false;
     operand_tiling(l, x, which, &along_k);
 
-    Operand line = ptx_rem(p, l->team.lane, imm(8));
-    Operand halves[2] = {ptx_rem(p, ptx_div(p, l->team.lane, imm(8)), imm(2)),
-                         ptx_div(p, l->team.lane, imm(16))};
+    Operand line = ptx_rem(p, l->role.lane, imm(8));
+    Operand halves[2] = {ptx_rem(p, ptx_div(p, l->role.lane, imm(8)), imm(2)),
+                         ptx_div(p, l->role.lane, imm(16))};
     Operand across = thread_position(l, x->chunk.layout, outer, 1 << LEVEL_WARP);
     across = ptx_add(p, across, ptx_mad(p, halves[which], imm(8), along_k ? line : imm(0)));
     Operand deep = ptx_mad(p, halves[1 - which], imm(half_step), along_k ? imm(0) : line);
@@ -74,12 +74,12 @@ static void multiply_step(Lowering *l, const Multiply *x, const char *mnemonic,
     for (int i = 0; i < down; i++) {
         corner[x->m] = i * row_step;
         corner[x->n] = k;
-        a[i] = is_dealt(l->plan, x->op->args[0]) ? fragment_words(l, x->op->args[0], corner)
-                                                 : load_fragments(l, x, 0, corner, k);
+        a[i] = is_distributed(l->plan, x->op->args[0]) ? fragment_words(l, x->op->args[0], corner)
+                                                       : load_fragments(l, x, 0, corner, k);
     }
     for (int j = 0; j < across; j++) {
         corner[x->n] = 8 * j;
-        bool is_held = is_dealt(l->plan, x->op->args[1]);
+        bool is_held = is_distributed(l->plan, x->op->args[1]);
         if (is_held || j % 2 == 0)
             b = is_held ? right_fragment(l, x, 8 * j, k) : load_fragments(l, x, 1, corner, k);
         for (int i = 0; i < down; i++) {

@@ -8,15 +8,15 @@
 static Shift shift_of(Lowering *l, const Peel *peel)
 {
     Ptx *p = l->p;
-    const Op *anchor = peel->anchor;
-    const Value *tile = access_tile(anchor);
-    int axis = access_contiguous_axis(l->plan, anchor);
+    const Op *dominant = peel->dominant;
+    const Value *tile = access_tile(dominant);
+    int axis = access_contiguous_axis(l->plan, dominant);
     Slot row = chunk_of(l, layout_of(l, tile), tile->type.shape).origin;
     row.at[axis] = first_slot.at[axis];
-    Operand address = ptx_resize(p, address_base(access_address(l, anchor, &row)), B32);
+    Operand address = ptx_resize(p, address_base(access_address(l, dominant, &row)), B32);
     /* The shift sets the order of sums, which must not change if the array moves by 16 bytes. */
     if (peel->span > peel->width) {
-        Recipe array = {.kind = RECIPE_POINTER, .index = anchor->access.param};
+        Recipe array = {.kind = RECIPE_POINTER, .index = dominant->access.param};
         Operand start = ptx_resize(p, parameter(l, array, B64), B32);
         address = ptx_sub(p, address, ptx_and(p, start, imm(-VECTOR_BYTES)));
     }
@@ -24,7 +24,7 @@ static Shift shift_of(Lowering *l, const Peel *peel)
 
     Shift s = {.last = tile->type.shape.dims[axis] - peel->span};
     s.shift = ptx_and(p, ptx_sub(p, imm(0), elements), imm(peel->span - 1));
-    Operand limit = access_limit(l, anchor, access_unit_axis(l->plan, anchor));
+    Operand limit = access_limit(l, dominant, access_unit_axis(l->plan, dominant));
     Operand whole = ptx_and(p, ptx_sub(p, limit, s.shift), imm(-peel->width));
     s.end = ptx_add(p, s.shift, ptx_min(p, whole, imm(s.last)));
     return s;

@@ -18,7 +18,7 @@ static bool fold_packed(Lowering *l, const Op *op, const Chunk *chunk, int reg, 
 {
     const Op *widening = defined_by(op->args[0], OP_CONVERT);
     if (op->block_count || (op->combine != OP_MAX && op->combine != OP_MIN) || !widening ||
-        place(l->plan, op->args[0])->home != HOME_RECOMPUTED || chunk->edge || count < 4 ||
+        place(l->plan, op->args[0])->storage != STORAGE_REMAT || chunk->edge || count < 4 ||
         count != power_dividing(chunk->shape.dims[op->axis], layout_run(chunk->layout, op->axis)))
         return false;
     Elem from = widening->args[0]->type.elem, half = from == ELEM_BF16 ? ELEM_BF16 : ELEM_F16;
@@ -99,7 +99,7 @@ static void fold_lanes(Lowering *l, Reduction *r, int mask)
         Partial other = shuffle_partial(l, op, "shfl.sync.bfly", mine, imm(mask));
         /* A user's function may commute only up to rounding, so both lanes call it alike. */
         Operand first = op->block_count
-                            ? ptx_equal(l->p, ptx_and(l->p, l->team.lane, imm(mask)), imm(0))
+                            ? ptx_equal(l->p, ptx_and(l->p, l->role.lane, imm(mask)), imm(0))
                             : truth(true);
         r->partials[line] = join_partials(l, op, select_partial(l, op, first, mine, other),
                                           select_partial(l, op, first, other, mine));
@@ -143,13 +143,13 @@ static void fold_warps(Lowering *l, Reduction *r, const Buffer *scratch, bool re
     Operand writes = ptx_and(p, is_first_copy(l, r->layout), ptx_equal(p, lane, imm(0)));
     Cell buffer = {.base = l->shared, .offset = scratch->offset};
     if (scratch->contended || repeats)
-        team_barrier(l);
+        role_barrier(l);
     for (int line = 0; line < r->lines; line++) {
         Cell cell = line_cell(l, r, buffer, line, warps);
         cell.index = ptx_add(p, cell.index, warp);
         write_partial(l, r->op, writes, cell, r->partials[line]);
     }
-    team_barrier(l);
+    role_barrier(l);
     gather(l, r, buffer, warps);
 }
 
@@ -182,23 +182,24 @@ static int send_parts(Lowering *l, const Reduction *r, Cell buffer, Operand barr
     return cells * cell_size(op);
 }
 
-/* A mailbox is two mbarriers and two sets of cells, used in turn. A block cannot be two uses ahead
- * of another, since it needs that one's part of the use between. */
-static void fold_blocks(Lowering *l, Reduction *r, const Buffer *mailbox)
+/* A cluster_buffer is two mbarriers and two sets of cells, used in turn. A block cannot be two uses
+ * ahead of another, since it needs that one's part of the use between. */
+static void fold_blocks(Lowering *l, Reduction *r, const Buffer *cluster_buffer)
 {
     Ptx *p = l->p;
-    int blocks = l->plan->strategy.cluster;
-    Operand counter = *storage_of(l, r->op->results[0])->uses, use = ptx_variable(p, counter);
+    int blocks = l->plan->config.cluster;
+    Operand counter = *lowered_of(l, r->op->results[0])->uses, use = ptx_variable(p, counter);
     Operand side = ptx_rem(p, use, imm(2));
     Operand barrier =
-        ptx_address(p, ptx_mad(p, side, imm(MBARRIER_BYTES), l->shared), mailbox->offset);
-    Cell buffer = {.base = ptx_mad(p, side, imm(mailbox->size / 2 - MBARRIER_BYTES), l->shared),
-                   .offset = mailbox->offset + 2 * MBARRIER_BYTES};
+        ptx_address(p, ptx_mad(p, side, imm(MBARRIER_BYTES), l->shared), cluster_buffer->offset);
+    Cell buffer = {.base =
+                       ptx_mad(p, side, imm(cluster_buffer->size / 2 - MBARRIER_BYTES), l->shared),
+                   .offset = cluster_buffer->offset + 2 * MBARRIER_BYTES};
     if (layout_span(r->layout, LEVEL_WARP, r->op->axis) == 1)
-        team_barrier(l);
+        role_barrier(l);
     await_cluster(l);
     int bytes = send_parts(l, r, buffer, barrier, blocks);
-    PTX_IF(p, ptx_equal(p, l->team.thread, imm(0)), "mbarrier.arrive.expect_tx.shared::cta.b64",
+    PTX_IF(p, ptx_equal(p, l->role.thread, imm(0)), "mbarrier.arrive.expect_tx.shared::cta.b64",
            named("_"), barrier, imm(bytes));
     await_mbarrier(l, barrier, ptx_rem(p, ptx_div(p, use, imm(2)), imm(2)));
     ptx_move(p, counter, ptx_add(p, use, imm(1)));
@@ -207,19 +208,20 @@ static void fold_blocks(Lowering *l, Reduction *r, const Buffer *mailbox)
     l->hazards.read = 0;
 }
 
-void open_mailboxes(Lowering *l)
+void open_cluster_buffers(Lowering *l)
 {
     Ptx *p = l->p;
     EACH_PLANNED(op, l->plan) {
-        const Buffer *mailbox =
-            op->code == OP_REDUCE ? place(l->plan, op->results[0])->mailbox : NULL;
-        if (!mailbox)
+        const Buffer *cluster_buffer =
+            op->code == OP_REDUCE ? place(l->plan, op->results[0])->cluster_buffer : NULL;
+        if (!cluster_buffer)
             continue;
-        Operand *uses = storage_of(l, op->results[0])->uses = NEW(l->c, Operand);
+        Operand *uses = lowered_of(l, op->results[0])->uses = NEW(l->c, Operand);
         *uses = ptx_variable(p, imm(0));
         for (int side = 0; side < 2; side++)
-            PTX_IF(p, ptx_equal(p, l->team.thread, imm(0)), "mbarrier.init.shared::cta.b64",
-                   ptx_address(p, l->shared, mailbox->offset + side * MBARRIER_BYTES), imm(1));
+            PTX_IF(p, ptx_equal(p, l->role.thread, imm(0)), "mbarrier.init.shared::cta.b64",
+                   ptx_address(p, l->shared, cluster_buffer->offset + side * MBARRIER_BYTES),
+                   imm(1));
         l->arriving = true;
     }
     if (l->arriving) {
@@ -262,8 +264,8 @@ void lower_reduce(Lowering *l, const Op *op)
                     fold_lanes(l, &r, mask);
         if (result->scratch)
             fold_warps(l, &r, result->scratch, repeats);
-        if (result->mailbox)
-            fold_blocks(l, &r, result->mailbox);
+        if (result->cluster_buffer)
+            fold_blocks(l, &r, result->cluster_buffer);
         define_results(l, &r, &w.chunk);
     }
 }

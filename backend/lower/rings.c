@@ -35,7 +35,7 @@ void open_rings(Lowering *l)
 {
     Ptx *p = l->p;
     const Plan *plan = l->plan;
-    Branch first = ptx_if(p, ptx_equal(p, l->team.thread, imm(0)));
+    Branch first = ptx_if(p, ptx_equal(p, l->role.thread, imm(0)));
     for (int i = 0; i < plan->rings.count; i++) {
         const Ring *ring = plan->rings.items[i];
         if (ring->map.rank)
@@ -60,7 +60,7 @@ void start_rings(Lowering *l)
     for (int i = 0; i < l->plan->rings.count; i++) {
         const Ring *ring = l->plan->rings.items[i];
         RingState *state = ring->leader ? state_of(l, ring->leader) : NEW(l->c, RingState);
-        storage_of(l, ring->op->results[0])->ring = state;
+        lowered_of(l, ring->op->results[0])->ring = state;
         if (ring->leader)
             continue;
         state->next = ring->stages > 1 ? ptx_variable(l->p, imm(0)) : imm(0);
@@ -147,7 +147,7 @@ static void copy_vectors(Lowering *l, const Ring *ring, Operand full)
     const Op *op = ring->op;
     const Value *tile = op->results[0];
     int axis = access_contiguous_axis(l->plan, op), width = access_width(l->plan, op);
-    Chunk whole = chunk_of(l, layout_along(l->plan, tile, axis, l->team.warps), tile->type.shape);
+    Chunk whole = chunk_of(l, layout_along(l->plan, tile, axis, l->role.warps), tile->type.shape);
     Operand first = is_first_copy(l, whole.layout);
     for (Walk w = walk_axes(l, &whole, ALL_AXES, NULL); walk_next(l, &w);)
         for (int reg = 0; reg < w.chunk.count; reg++) {
@@ -180,7 +180,7 @@ void lower_fetch(Lowering *l, const Op *op)
         return;
     }
     Branch copies =
-        ptx_if(l->p, ring->map.rank ? ptx_equal(l->p, l->team.thread, imm(0)) : truth(true));
+        ptx_if(l->p, ring->map.rank ? ptx_equal(l->p, l->role.thread, imm(0)) : truth(true));
     if (!ring->leader)
         await_mbarrier(l, barrier_of(l, ring, EMPTY, stage), state_of(l, ring)->parity);
     (ring->map.rank ? copy_boxes : copy_vectors)(l, ring, barrier_of(l, ring, FULL, stage));
@@ -193,7 +193,7 @@ void lower_fetch(Lowering *l, const Op *op)
 static void free_stage(Lowering *l, const Ring *ring, Operand stage, Operand guard)
 {
     Ptx *p = l->p;
-    Operand empty = barrier_of(l, ring, EMPTY, stage), lane = l->team.lane;
+    Operand empty = barrier_of(l, ring, EMPTY, stage), lane = l->role.lane;
     if (ring->is_freed_twice)
         empty = in_block(l, empty,
                          ptx_select(p, pair_shares(l), ptx_rem(p, lane, imm(2)), pair_rank(l)));

@@ -3,7 +3,9 @@
  * each adds what lies before it at its level to what the digits above say lies before that. Dead
  * slots come last, so they do no harm.
  *
- * A scan that the plan recomputes has no loop of its own: it takes a trip when its sink does. */
+ * A scan that the plan rematerialises has no loop of its own: it takes an iteration when its sink
+ * does.
+ */
 #include "backend/lower/partial.h"
 
 struct Scan {
@@ -12,7 +14,7 @@ struct Scan {
     const Digit *digits[MAX_DIGITS]; /* of the axis, by stride, less its loop */
     int count;
     const int *order; /* of the registers, by line */
-    Partial *carries; /* one a line: all that came in earlier trips; NULL with no loop */
+    Partial *carries; /* one a line: all that came in earlier iterations; NULL with no loop */
     bool scratch_used;
 };
 
@@ -47,7 +49,7 @@ static void scan_lanes(Lowering *l, Scan *s, const Digit *digit, Partial *totals
     for (const Digit *earlier = s->layout->digits; earlier < digit; earlier++)
         weight *= earlier->level == LEVEL_LANE ? earlier->size : 1;
     Operand position = digit_value(l, s->layout, digit);
-    Operand last = ptx_or(l->p, l->team.lane, imm((int64_t)(digit->size - 1) * weight));
+    Operand last = ptx_or(l->p, l->role.lane, imm((int64_t)(digit->size - 1) * weight));
     for (int i = 0; i < count; i++) {
         Partial sum = totals[i];
         for (int distance = 1; distance < digit->size; distance *= 2)
@@ -79,13 +81,13 @@ static void scan_warps(Lowering *l, Scan *s, const Digit *digit, Partial *totals
     }
 
     if (scratch->contended || s->scratch_used)
-        team_barrier(l);
+        role_barrier(l);
     s->scratch_used = true;
     Operand writes = ptx_and(p, is_first_copy(l, s->layout), ptx_equal(p, lower, imm(0)));
     Cell cell = {l->shared, ptx_add(p, index, position), scratch->offset, cells * count};
     for (int i = 0; i < count; i++, cell.offset += cells * cell_size(op))
         write_partial(l, op, writes, cell, totals[i]);
-    team_barrier(l);
+    role_barrier(l);
     cell = (Cell){l->shared, index, scratch->offset, cells * count};
     for (int i = 0; i < count; i++, cell.offset += cells * cell_size(op)) {
         const Partial *parts = read_partials(l, op, cell, digit->size, totals[i]);
@@ -179,11 +181,11 @@ static void start_lines(Lowering *l, Scan *s)
 
 void lower_scan(Lowering *l, const Op *op)
 {
-    Scan *s = storage_of(l, op->results[0])->scan = new_scan(l, op);
+    Scan *s = lowered_of(l, op->results[0])->scan = new_scan(l, op);
     for (int i = 0; i < op->result_count; i++)
         claim_buffer(l, place(l->plan, op->results[i])->buffer);
     await_all(l);
-    if (place(l->plan, op->results[0])->home == HOME_RECOMPUTED) {
+    if (place(l->plan, op->results[0])->storage == STORAGE_REMAT) {
         start_lines(l, s);
         return;
     }
@@ -198,10 +200,10 @@ void lower_scan(Lowering *l, const Op *op)
 Operand scan_element(Lowering *l, const Op *op, const Slot *slot)
 {
     const Value *value = op->results[0];
-    Scan *s = storage_of(l, value)->scan;
+    Scan *s = lowered_of(l, value)->scan;
     Chunk chunk = chunk_of(l, s->layout, value->type.shape);
     chunk.origin.at[op->axis].base = slot->at[op->axis].base;
-    chunk.origin.at[op->axis].trip = slot->at[op->axis].trip;
+    chunk.origin.at[op->axis].iteration = slot->at[op->axis].iteration;
     scan_chunk(l, s, &chunk);
     return registers(l, value)[register_of(s->layout, slot, value->type.shape.rank)];
 }

@@ -97,7 +97,7 @@ static Operand lower_take(Lowering *l, const Op *op, Slot *slot)
 Operand lower_shape_op(Lowering *l, const Op *op, const Slot *slot)
 {
     const Value *operand = op->args[0];
-    if (op->code == OP_DEAL || op->code == OP_SHARE)
+    if (op->code == OP_CONVERT_LAYOUT || op->code == OP_TO_SHARED)
         return emit(l, operand, slot);
     if (op->code == OP_BROADCAST && is_uniform(operand))
         return scalar(l, operand);
@@ -111,7 +111,7 @@ Operand lower_shape_op(Lowering *l, const Op *op, const Slot *slot)
         follow_slice(l, op, &at);
     else if (is_view(op))
         follow_view(op, &at);
-    else if (is_dealt(l->plan, operand) && !l->producing)
+    else if (is_distributed(l->plan, operand) && !l->producing)
         follow_renaming(operand->type.shape, op->results[0]->type.shape, &at);
     else
         follow_reshape(l, operand->type.shape, op->results[0]->type.shape, &at);

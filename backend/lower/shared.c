@@ -91,7 +91,7 @@ Operand read_shared(Lowering *l, const Value *tile, const Slot *slot)
     return vector_element(l->p, tile->type.elem, size, vector, part);
 }
 
-void lower_share(Lowering *l, const Op *op)
+void lower_to_shared(Lowering *l, const Op *op)
 {
     const Value *tile = op->args[0], *shared = op->results[0];
     const Buffer *buffer = place(l->plan, shared)->buffer;
@@ -115,5 +115,5 @@ void lower_share(Lowering *l, const Op *op)
         }
     if (buffer->asynchronous)
         ptx_do(l->p, "fence.proxy.async.shared::cta");
-    team_barrier(l);
+    role_barrier(l);
 }

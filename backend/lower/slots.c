@@ -6,7 +6,7 @@
     {                                                                         \
         .base = {.kind = OPERAND_IMM, .type = B32}, .multiple = VECTOR_BYTES, \
         .live = {.kind = OPERAND_IMM, .type = PRED, .value = true},           \
-        .trip = {.kind = OPERAND_IMM, .type = B32},                           \
+        .iteration = {.kind = OPERAND_IMM, .type = B32},                      \
     }
 
 const Slot first_slot = {{ZERO_COORD, ZERO_COORD, ZERO_COORD, ZERO_COORD, ZERO_COORD, ZERO_COORD}};
@@ -16,8 +16,8 @@ Operand digit_value(Lowering *l, const Layout *layout, const Digit *digit)
     int below = 1;
     for (const Digit *earlier = layout->digits; earlier < digit; earlier++)
         below *= earlier->level == digit->level ? earlier->size : 1;
-    Operand index = digit->level == LEVEL_LANE   ? l->team.lane
-                    : digit->level == LEVEL_WARP ? l->team.warp
+    Operand index = digit->level == LEVEL_LANE   ? l->role.lane
+                    : digit->level == LEVEL_WARP ? l->role.warp
                                                  : l->rank;
     index = ptx_div(l->p, index, imm(below));
     bool is_last = below * digit->size == layout_size(layout, digit->level);
@@ -104,11 +104,11 @@ Chunk edge_of(const Chunk *chunk)
     return edge;
 }
 
-Chunk trip_of(const Chunk *chunk, const Digit *loop, int trip)
+Chunk iteration_of(const Chunk *chunk, const Digit *loop, int iteration)
 {
     Chunk one = *chunk;
-    one.origin.at[loop->axis].trip = imm(trip);
-    one.origin.at[loop->axis].offset += trip * loop->stride;
+    one.origin.at[loop->axis].iteration = imm(iteration);
+    one.origin.at[loop->axis].offset += iteration * loop->stride;
     one.reach[loop->axis] -= (loop->size - 1) * loop->stride;
     return one;
 }

@@ -23,11 +23,11 @@ void await_all(Lowering *l)
 }
 
 /* Among this block's threads. */
-void team_barrier(Lowering *l)
+void role_barrier(Lowering *l)
 {
     await_copies(l);
-    PTX(l->p, "bar.sync", imm(l->team.barrier), imm(l->team.warps * WARP_SIZE));
-    if (l->plan->strategy.cluster == 1)
+    PTX(l->p, "bar.sync", imm(l->role.barrier), imm(l->role.warps * WARP_SIZE));
+    if (l->plan->config.cluster == 1)
         l->hazards = (Hazards){0};
 }
 
@@ -40,8 +40,8 @@ void cluster_barrier(Lowering *l)
 /* Among all the threads that run one block of the kernel's grid. */
 void block_barrier(Lowering *l)
 {
-    if (l->plan->strategy.cluster == 1) {
-        team_barrier(l);
+    if (l->plan->config.cluster == 1) {
+        role_barrier(l);
         return;
     }
     await_all(l);
@@ -58,7 +58,7 @@ Operand in_block(Lowering *l, Operand address, Operand rank)
 void claim_buffer(Lowering *l, const Buffer *buffer)
 {
     if (buffer && buffer->contended)
-        team_barrier(l);
+        role_barrier(l);
 }
 
 void await_mbarrier(Lowering *l, Operand address, Operand parity)

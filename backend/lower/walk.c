@@ -1,14 +1,14 @@
 /* The loops of a rolled layout, round a sink's body.
  *
- * If the sink's operand comes from a staged load, that load guides the innermost loop, which
- * becomes two. The first runs while the vector is in bounds, and so needs no test or select. The
- * second takes the padding, where all of a vector's elements are one constant and the work on them
- * merges. */
+ * If the sink's operand comes from a load into private shared memory, that load guides the
+ * innermost loop, which becomes two. The first runs while the vector is in bounds, and so needs no
+ * test or select. The second takes the padding, where all of a vector's elements are one constant
+ * and the work on them merges. */
 #include "backend/lower/lower.h"
 
 Walk walk_axes(Lowering *l, const Chunk *outer, unsigned axes, const Value *tile)
 {
-    const Op *guide = tile && is_dealt(l->plan, tile) ? place(l->plan, tile)->guide : NULL;
+    const Op *guide = tile && is_distributed(l->plan, tile) ? place(l->plan, tile)->guide : NULL;
     return (Walk){.outer = *outer, .axes = axes, .guide = guide};
 }
 
@@ -49,7 +49,7 @@ static void open_loops(Lowering *l, Walk *w)
         Operand enters =
             digit == innermost && w->guide ? guide_inside(l, w, &w->chunk) : truth(true);
         Coord *origin = &w->chunk.origin.at[digit->axis];
-        origin->trip = ptx_variable(p, imm(0));
+        origin->iteration = ptx_variable(p, imm(0));
         origin->base = ptx_variable(p, origin->base);
         if (digit == innermost && w->guide) {
             w->guided = digit;
@@ -66,12 +66,12 @@ static void close_loop(Lowering *l, Walk *w, const Digit *digit, bool while_insi
     Ptx *p = l->p;
     Chunk next = w->chunk;
     Coord *from = &w->chunk.origin.at[digit->axis], *to = &next.origin.at[digit->axis];
-    to->trip = ptx_add(p, from->trip, imm(1));
+    to->iteration = ptx_add(p, from->iteration, imm(1));
     to->base = ptx_add(p, from->base, imm(digit->stride));
-    Operand again = ptx_less(p, to->trip, imm(digit->size));
+    Operand again = ptx_less(p, to->iteration, imm(digit->size));
     if (while_inside)
         again = ptx_and(p, again, guide_inside(l, w, &next));
-    ptx_move(p, from->trip, to->trip);
+    ptx_move(p, from->iteration, to->iteration);
     ptx_move(p, from->base, to->base);
     ptx_while(p, &w->loops[digit->axis], again);
     if (digit == w->guided)
@@ -82,10 +82,11 @@ static void turn_to_padding(Lowering *l, Walk *w)
 {
     Ptx *p = l->p;
     close_loop(l, w, w->guided, true);
-    Operand done = ptx_variable(p, w->chunk.origin.at[w->guided->axis].trip);
+    Operand done = ptx_variable(p, w->chunk.origin.at[w->guided->axis].iteration);
     w->branch = ptx_if(p, ptx_less(p, done, imm(w->guided->size)));
     w->loops[w->guided->axis] = ptx_repeat(p);
-    /* Most rows have a trip or two of padding, which costs less than entering an unrolled loop. */
+    /* Most rows have an iteration or two of padding, which costs less than entering an unrolled
+     * loop. */
     ptx_line(p, ".pragma \"nounroll\";");
     ptx_assume(p, guide_inside(l, w, &w->chunk), false);
 }

@@ -99,7 +99,7 @@ static int widest_patch(const Plan *plan)
 /* An A in registers must be final before the fence. */
 static Operand *left_fragments(Lowering *l, const Multiply *x)
 {
-    if (!is_dealt(l->plan, x->op->args[0]))
+    if (!is_distributed(l->plan, x->op->args[0]))
         return NULL;
     Operand *fragments = NEW_ARRAY(l->c, Operand, left_count(x));
     for (int i = 0, corner[MAX_RANK] = {0}; i < left_count(x); i++) {
@@ -187,13 +187,13 @@ static const Ring *right_ring(const Lowering *l, const Op *mma)
     return place(l->plan, operand_root(mma->args[1], &(int){COPY}))->ring;
 }
 
-/* Issues what the last trip left of a late product. */
+/* Issues what the last iteration left of a late product. */
 static void issue_late(Lowering *l, const Op *mma)
 {
     Multiply x = multiply_of(l, mma);
     const Ring *ring = right_ring(l, mma);
     x.acc = registers(l, x.product->carried);
-    x.left = storage_of(l, mma->results[0])->left;
+    x.left = lowered_of(l, mma->results[0])->left;
     RingState *right = state_of(l, ring);
     Operand current = right->stage;
     right->stage = lagging_stage(l, ring);
@@ -201,8 +201,8 @@ static void issue_late(Lowering *l, const Op *mma)
     right->stage = current;
 }
 
-/* The wait for this trip's B is a loop, which also keeps ptxas from moving the other wait up above
- * the work that it is meant to overlap. */
+/* The wait for this iteration's B is a loop, which also keeps ptxas from moving the other wait up
+ * above the work that it is meant to overlap. */
 void await_late_product(Lowering *l, const Op *op)
 {
     await_full(l, right_ring(l, op));
@@ -212,7 +212,7 @@ void await_late_product(Lowering *l, const Op *op)
 
 static void keep_left(Lowering *l, const Multiply *x)
 {
-    const Operand *kept = storage_of(l, x->op->results[0])->left;
+    const Operand *kept = lowered_of(l, x->op->results[0])->left;
     for (int i = 0; i < left_count(x); i++)
         for (int word = 0; word < kept[i].count; word++)
             ptx_move(l->p, kept[i].items[word], x->left[i].items[word]);
@@ -267,7 +267,7 @@ void start_products(Lowering *l, const Block *body)
     Multiply x = multiply_of(l, mma);
     if (x.product->pace != PACE_LATE)
         return;
-    Operand *left = storage_of(l, mma->results[0])->left = NEW_ARRAY(l->c, Operand, left_count(&x));
+    Operand *left = lowered_of(l, mma->results[0])->left = NEW_ARRAY(l->c, Operand, left_count(&x));
     for (int i = 0; i < left_count(&x); i++)
         left[i] = new_vector(l->p, 4, 4, imm(0));
 }

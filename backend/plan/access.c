@@ -108,17 +108,18 @@ static int alignment_class(const Plan *plan, const Op *op)
 
 bool access_follows(const Plan *plan, const Op *op, const Peel *peel)
 {
-    const Op *anchor = peel->anchor;
+    const Op *dominant = peel->dominant;
     int unit = access_unit_axis(plan, op);
-    if (!access_can_peel(plan, op) || alignment_class(plan, op) != alignment_class(plan, anchor) ||
-        unit != access_unit_axis(plan, anchor) ||
-        !shape_equal(op->access.shape, anchor->access.shape) ||
-        AXIS_ARG(op, unit, AXIS_HIGH) != AXIS_ARG(anchor, unit, AXIS_HIGH) ||
+    if (!access_can_peel(plan, op) ||
+        alignment_class(plan, op) != alignment_class(plan, dominant) ||
+        unit != access_unit_axis(plan, dominant) ||
+        !shape_equal(op->access.shape, dominant->access.shape) ||
+        AXIS_ARG(op, unit, AXIS_HIGH) != AXIS_ARG(dominant, unit, AXIS_HIGH) ||
         peel->width * elem_size(access_elem(plan, op)) > VECTOR_BYTES)
         return false;
     for (int a = 0; a < op->access.rank; a++)
-        if (op->access.tile_axis[a] != anchor->access.tile_axis[a] ||
-            AXIS_ARG(op, a, AXIS_START) != AXIS_ARG(anchor, a, AXIS_START))
+        if (op->access.tile_axis[a] != dominant->access.tile_axis[a] ||
+            AXIS_ARG(op, a, AXIS_START) != AXIS_ARG(dominant, a, AXIS_START))
             return false;
     return true;
 }

@@ -10,7 +10,7 @@ enum {
     ENOUGH_STAGES = 4,
     /* A block that stages by cp.async asks for this much. More blocks on an SM than it allows would
      * only wait for memory, and lengthen the launch's start and end. */
-    LEAST_STAGING = 12000,
+    LEAST_PRIVATE = 12000,
     MAX_STAGES = 8,
     MAX_BLOCKS = 4,
     QUARTER_REGISTERS = 512, /* a lane */
@@ -29,8 +29,8 @@ static void place_buffer(Plan *plan, Buffers *live, Buffer *buffer)
             live->items[kept++] = live->items[i];
     live->count = kept;
 
-    bool fresh =
-        !plan->strategy.frugal && buffer->size <= SMALL_BYTES && plan->buffers.count <= FEW_BUFFERS;
+    bool fresh = !plan->config.minimal_shared && buffer->size <= SMALL_BYTES &&
+                 plan->buffers.count <= FEW_BUFFERS;
     int offset = round_up(fresh ? plan->shared_bytes : 0, buffer->align);
     for (; at < live->count && offset + buffer->size > live->items[at]->offset; at++)
         offset =
@@ -111,7 +111,7 @@ static int count_accumulators(const Plan *plan)
             const Placement *result = place(plan, op->results[i]);
             if (result->product)
                 registers += layout_size(result->product->fragments, LEVEL_REG);
-            else if (!plan->has_products && is_loop(op) && is_dealt(plan, op->results[i]))
+            else if (!plan->has_products && is_loop(op) && is_distributed(plan, op->results[i]))
                 registers += layout_size(result->layout, LEVEL_REG);
         }
     return registers;
@@ -142,7 +142,7 @@ static void allocate_rings(Plan *plan)
 static bool is_private(const Plan *plan, const Buffer *buffer)
 {
     const Placement *owner = buffer->tile ? place(plan, buffer->tile) : NULL;
-    return owner && owner->home == HOME_STAGED && owner->buffer == buffer;
+    return owner && owner->storage == STORAGE_PRIVATE && owner->buffer == buffer;
 }
 
 /* Whether an op of `block`, from `first` up to `end`, has a barrier after reading `buffer`. */
@@ -151,8 +151,8 @@ static bool has_barrier(const Plan *plan, const Block *block, const Buffer *buff
 {
     EACH_OP(op, block) {
         const Placement *result = op->result_count ? place(plan, op->results[0]) : NULL;
-        bool waits =
-            op->code == OP_SHARE || (result && result->scratch && result->home != HOME_RECOMPUTED);
+        bool waits = op->code == OP_TO_SHARED ||
+                     (result && result->scratch && result->storage != STORAGE_REMAT);
         if (waits && op->position >= first && op->position < end && op->position != buffer->first &&
             !is_dead(plan, op))
             return true;
@@ -190,8 +190,8 @@ void allocate_shared(Plan *plan)
         for (int j = 0; j < count && !buffer->contended; j++)
             buffer->contended = contends(plan, buffer, plan->buffers.items[j]);
         if (is_private(plan, buffer))
-            plan->staged_bytes = MIN(plan->staged_bytes + buffer->size, TOO_MANY_BYTES);
+            plan->private_bytes = MIN(plan->private_bytes + buffer->size, TOO_MANY_BYTES);
         if (is_private(plan, buffer) && place(plan, buffer->tile)->guide)
-            plan->shared_bytes = MAX(plan->shared_bytes, LEAST_STAGING);
+            plan->shared_bytes = MAX(plan->shared_bytes, LEAST_PRIVATE);
     }
 }

@@ -1,4 +1,4 @@
-/* Gives every dealt tile its layout, once.
+/* Gives every distributed tile its layout, once.
  *
  * Values that must agree (through elementwise ops, or round a loop) form a group. Groups with a
  * matrix product choose first, then the largest. A choice spreads through reductions, broadcasts,
@@ -11,9 +11,9 @@ typedef struct Group Group;
 struct Group {
     Group *parent;
     int order; /* of first appearance */
-    Wishes wishes;
+    Constraints constraints;
     Op *product;
-    LIST(const Op *) edges; /* the ops that relate its layout to another group's */
+    LIST(const Op *) relations; /* the ops that relate its layout to another group's */
     const Layout *layout;
 };
 
@@ -23,15 +23,15 @@ typedef struct {
     LIST(Group *) groups;
 } Assigner;
 
-/* NULL unless the value is dealt. */
+/* NULL unless the value is distributed. */
 static Group *group_of(Assigner *a, const Value *value)
 {
-    if (!is_dealt(a->plan, value))
+    if (!is_distributed(a->plan, value))
         return NULL;
     Group *group = a->by_value[value->id];
     if (!group) {
         group = a->by_value[value->id] = NEW(a->plan->c, Group);
-        *group = (Group){.order = a->groups.count, .wishes.shape = value->type.shape};
+        *group = (Group){.order = a->groups.count, .constraints.shape = value->type.shape};
         PUSH(a->plan->c, a->groups, group);
     }
     for (; group->parent; group = group->parent)
@@ -40,7 +40,8 @@ static Group *group_of(Assigner *a, const Value *value)
     return group;
 }
 
-/* Joins the dealt ones among `values` to `first`, which may be NULL, and returns their group. */
+/* Joins the distributed ones among `values` to `first`, which may be NULL, and returns their group.
+ */
 static Group *join(Assigner *a, Group *first, Value *const *values, int count)
 {
     for (int i = 0; i < count; i++) {
@@ -60,7 +61,7 @@ static bool carries(const Op *op)
 static void join_values(Assigner *a, const Op *op)
 {
     Value *carried[4];
-    if (op->code == OP_FETCH || op->code == OP_YIELD)
+    if (op->code == OP_ASYNC_LOAD || op->code == OP_YIELD)
         return;
     if (carries(op)) {
         for (int i = 0; i < op->result_count; i++)
@@ -76,33 +77,34 @@ static void join_values(Assigner *a, const Op *op)
         join(a, results, op->args, op->arg_count);
 }
 
-static void note_access(Context *c, Wishes *wishes, const Op *op)
+static void note_access(Context *c, Constraints *constraints, const Op *op)
 {
-    const Op *chief = wishes->chief;
-    PUSH(c, wishes->accesses, op);
-    if (!chief ||
-        (in_loop(op) == in_loop(chief) ? op->access.rank > chief->access.rank : in_loop(op)))
-        wishes->chief = op;
+    const Op *hottest = constraints->hottest;
+    PUSH(c, constraints->accesses, op);
+    if (!hottest ||
+        (in_loop(op) == in_loop(hottest) ? op->access.rank > hottest->access.rank : in_loop(op)))
+        constraints->hottest = op;
 }
 
-static void note_wishes(Assigner *a, Op *op)
+static void note_constraints(Assigner *a, Op *op)
 {
     Context *c = a->plan->c;
     Group *from = op->arg_count ? group_of(a, op->args[0]) : NULL;
     Group *to = op->result_count ? group_of(a, op->results[0]) : NULL;
-    if (is_edge(op) && from && to) {
-        PUSH(c, from->edges, op);
-        PUSH(c, to->edges, op);
+    if (relates_layouts(op) && from && to) {
+        PUSH(c, from->relations, op);
+        PUSH(c, to->relations, op);
         if (op->code == OP_RESHAPE && !is_view(op))
-            from->wishes.reshaped = to->wishes.reshaped = true;
+            from->constraints.reshaped = to->constraints.reshaped = true;
     }
-    for (int axis = 0; op->code == OP_BROADCAST && from && axis < to->wishes.shape.rank; axis++)
-        to->wishes.reduced |= (from->wishes.shape.dims[axis] != to->wishes.shape.dims[axis])
-                              << axis;
+    for (int axis = 0; op->code == OP_BROADCAST && from && axis < to->constraints.shape.rank;
+         axis++)
+        to->constraints.reduced |=
+            (from->constraints.shape.dims[axis] != to->constraints.shape.dims[axis]) << axis;
     if ((op->code == OP_REDUCE || op->code == OP_SCAN) && from) {
-        from->wishes.reduced |= 1U << op->axis;
-        from->wishes.scanned |= op->code == OP_SCAN;
-        a->plan->by_rows |= from->product && op->axis == from->wishes.shape.rank - 1;
+        from->constraints.reduced |= 1U << op->axis;
+        from->constraints.scanned |= op->code == OP_SCAN;
+        a->plan->by_rows |= from->product && op->axis == from->constraints.shape.rank - 1;
     }
     if (op->code == OP_MMA) {
         a->plan->by_rows |= from && from->product;
@@ -111,10 +113,10 @@ static void note_wishes(Assigner *a, Op *op)
     }
     Group *accessed = op_is(op, READS | WRITES) ? group_of(a, access_tile(op)) : NULL;
     if (accessed)
-        note_access(c, &accessed->wishes, op);
+        note_access(c, &accessed->constraints, op);
     for (int i = 0; carries(op) && i < op->result_count; i++)
-        if (is_dealt(a->plan, op->results[i]))
-            group_of(a, op->results[i])->wishes.carried++;
+        if (is_distributed(a->plan, op->results[i]))
+            group_of(a, op->results[i])->constraints.carried++;
 }
 
 static void spread_choice(Assigner *a, Group *chooser)
@@ -124,8 +126,8 @@ static void spread_choice(Assigner *a, Group *chooser)
     PUSH(c, reached, chooser);
     for (int next = 0; next < reached.count; next++) {
         const Group *group = reached.items[next];
-        for (int i = 0; i < group->edges.count; i++) {
-            const Op *op = group->edges.items[i];
+        for (int i = 0; i < group->relations.count; i++) {
+            const Op *op = group->relations.items[i];
             Group *from = group_of(a, op->args[0]), *to = group_of(a, op->results[0]);
             Group *other = from == group ? to : from;
             if (other->layout)
@@ -143,7 +145,8 @@ static void choose_for_operand(Assigner *a, const Op *mma, int which)
 {
     Group *group = group_of(a, mma->args[which]);
     const Group *root = group_of(a, operand_root(mma->args[which], &(int){COPY}));
-    if (!group || group->layout || !root || root->wishes.accesses.count || !a->plan->rings.count)
+    if (!group || group->layout || !root || root->constraints.accesses.count ||
+        !a->plan->rings.count)
         return;
     group->layout = operand_layout(a->plan, mma, which);
     if (group->layout)
@@ -153,8 +156,8 @@ static void choose_for_operand(Assigner *a, const Op *mma, int which)
 static int by_precedence(const void *left, const void *right)
 {
     const Group *a = *(Group *const *)left, *b = *(Group *const *)right;
-    int larger = shape_size(b->wishes.shape) - shape_size(a->wishes.shape);
-    int busier = b->wishes.accesses.count - a->wishes.accesses.count;
+    int larger = shape_size(b->constraints.shape) - shape_size(a->constraints.shape);
+    int busier = b->constraints.accesses.count - a->constraints.accesses.count;
     return larger ? larger : busier ? busier : a->order - b->order;
 }
 
@@ -168,13 +171,13 @@ static void choose_layouts(Assigner *a)
             groups[count++] = groups[i];
     if (count)
         qsort(groups, count, sizeof(Group *), by_precedence);
-    choose_warps(plan, count ? &groups[0]->wishes : NULL);
+    choose_warps(plan, count ? &groups[0]->constraints : NULL);
 
     EACH_PLANNED(op, plan) {
         if (op->code != OP_MMA)
             continue;
         const Layout *layout = product_layout(plan, op);
-        if (is_dealt(plan, op->results[0]))
+        if (is_distributed(plan, op->results[0]))
             group_of(a, op->results[0])->layout = layout;
     }
     for (int i = 0; i < count; i++)
@@ -185,7 +188,7 @@ static void choose_layouts(Assigner *a)
             choose_for_operand(a, op, which);
     for (int i = 0; i < count; i++)
         if (!groups[i]->layout) {
-            groups[i]->layout = choose_layout(plan, &groups[i]->wishes);
+            groups[i]->layout = choose_layout(plan, &groups[i]->constraints);
             spread_choice(a, groups[i]);
         }
 }
@@ -204,7 +207,7 @@ void assign_layouts(Plan *plan)
     EACH_PLANNED(op, plan)
         join_values(&a, op);
     EACH_PLANNED(op, plan)
-        note_wishes(&a, op);
+        note_constraints(&a, op);
     choose_layouts(&a);
     EACH_PLANNED(op, plan) {
         set_layouts(&a, op->results, op->result_count);

@@ -7,7 +7,7 @@ enum {
      * than HELD_ELEMENTS; sooner still if they are 8-bit. */
     HELD_REDUCED = 8192,
     HELD_REDUCED_BYTES = 4096,
-    STAGED_BYTES = 160,  /* of a staged tile, a thread, at most */
+    PRIVATE_BYTES = 160, /* of a tile in private shared memory, a thread, at most */
     EASY_REGISTERS = 32, /* of one tile, a thread: more begins to cost occupancy */
     MOST_REGISTERS = 128,
     COMPACT_REGISTERS = 4,
@@ -31,106 +31,107 @@ static bool lies_along(const Plan *plan, const Op *op, int axis)
 
 /* Some accesses should not decide how the rest meet memory: one that runs once beside a loop, and a
  * load of lower rank, such as a row of weights, which comes from the cache. */
-static bool is_minor(const Wishes *wishes, const Op *op)
+static bool is_minor(const Constraints *constraints, const Op *op)
 {
-    return in_loop(op) != in_loop(wishes->chief) ||
-           (op->code == OP_LOAD && op->access.rank < wishes->chief->access.rank);
+    return in_loop(op) != in_loop(constraints->hottest) ||
+           (op->code == OP_LOAD && op->access.rank < constraints->hottest->access.rank);
 }
 
 /* The access with the widest elements among those that are contiguous, or NULL. */
-static const Op *find_anchor(const Plan *plan, const Wishes *wishes)
+static const Op *find_dominant(const Plan *plan, const Constraints *constraints)
 {
-    const Op *anchor = NULL;
-    for (int i = 0; i < wishes->accesses.count; i++) {
-        const Op *op = wishes->accesses.items[i];
+    const Op *dominant = NULL;
+    for (int i = 0; i < constraints->accesses.count; i++) {
+        const Op *op = constraints->accesses.items[i];
         int axis = access_contiguous_axis(plan, op);
-        if (axis >= 0 && lies_along(plan, op, axis) && !is_minor(wishes, op) &&
-            (!anchor || size_of(plan, op) > size_of(plan, anchor)))
-            anchor = op;
+        if (axis >= 0 && lies_along(plan, op, axis) && !is_minor(constraints, op) &&
+            (!dominant || size_of(plan, op) > size_of(plan, dominant)))
+            dominant = op;
     }
-    return anchor;
+    return dominant;
 }
 
-static bool is_wide(const Plan *plan, const Wishes *wishes)
+static bool is_wide(const Plan *plan, const Constraints *constraints)
 {
-    const Op *anchor = find_anchor(plan, wishes);
+    const Op *dominant = find_dominant(plan, constraints);
     int held = HELD_ELEMENTS;
-    if (anchor && wishes->reduced && !wishes->carried && !wishes->reshaped && !wishes->scanned &&
-        !plan->has_products)
-        held = size_of(plan, anchor) == 1 ? HELD_REDUCED_BYTES : HELD_REDUCED;
-    return shape_size(wishes->shape) > held && !plan->strategy.unrolled;
+    if (dominant && constraints->reduced && !constraints->carried && !constraints->reshaped &&
+        !constraints->scanned && !plan->has_products)
+        held = size_of(plan, dominant) == 1 ? HELD_REDUCED_BYTES : HELD_REDUCED;
+    return shape_size(constraints->shape) > held && !plan->config.unrolled;
 }
 
-/* If all the slices start at once, each is done soonest in registers, with nothing recomputed. */
-static bool is_hurried(const Plan *plan, const Wishes *wishes)
+/* If all the slices start at once, each is done soonest in registers, with no rematerialising. */
+static bool is_latency_bound(const Plan *plan, const Constraints *constraints)
 {
-    return plan->few_blocks && plan->facts->grid != GRID_ANY && plan->strategy.cluster > 1 &&
-           shape_size(wishes->shape) <= HELD_ELEMENTS * plan->strategy.cluster;
+    return plan->few_blocks && plan->facts->grid != GRID_ANY && plan->config.cluster > 1 &&
+           shape_size(constraints->shape) <= HELD_ELEMENTS * plan->config.cluster;
 }
 
 /* With no stride known to be 1, nothing is fast, and the code may as well be short. */
-static bool is_blind(const Plan *plan)
+static bool has_no_unit_stride(const Plan *plan)
 {
     for (int i = 0; i < plan->f->signature->param_count; i++)
         if (plan->facts->arrays[i].unit_axis)
             return false;
-    return !plan->strategy.unrolled;
+    return !plan->config.unrolled;
 }
 
 /* A shift can align vectors if it aligns all the accesses that matter. */
-static bool is_worth_peeling(const Plan *plan, const Wishes *wishes, const Peel *peel)
+static bool is_worth_peeling(const Plan *plan, const Constraints *constraints, const Peel *peel)
 {
-    for (int i = 0; i < wishes->accesses.count; i++) {
-        const Op *op = wishes->accesses.items[i];
-        if (!is_minor(wishes, op) && !access_follows(plan, op, peel))
+    for (int i = 0; i < constraints->accesses.count; i++) {
+        const Op *op = constraints->accesses.items[i];
+        if (!is_minor(constraints, op) && !access_follows(plan, op, peel))
             return false;
     }
-    int length = wishes->shape.dims[access_contiguous_axis(plan, peel->anchor)];
+    int length = constraints->shape.dims[access_contiguous_axis(plan, peel->dominant)];
     return length % peel->width == 0 && length >= 4 * peel->width;
 }
 
-static Spread plain_spread(const Plan *plan, const Wishes *wishes, const Op *anchor)
+static Spread plain_spread(const Plan *plan, const Constraints *constraints, const Op *dominant)
 {
     Spread spread = {
-        .shape = wishes->shape,
+        .shape = constraints->shape,
         .warps = plan->warps,
-        .blocks = is_wide(plan, wishes) ? plan->strategy.cluster : 1,
-        .axis = anchor ? access_contiguous_axis(plan, anchor) : last_long_axis(wishes->shape),
-        .elem_size = anchor ? size_of(plan, anchor) : 4,
-        .reduced = wishes->reduced,
+        .blocks = is_wide(plan, constraints) ? plan->config.cluster : 1,
+        .axis =
+            dominant ? access_contiguous_axis(plan, dominant) : last_long_axis(constraints->shape),
+        .elem_size = dominant ? size_of(plan, dominant) : 4,
+        .reduced = constraints->reduced,
         .max_registers = MOST_REGISTERS,
     };
-    int widest = !anchor && wishes->accesses.count ? 1 : VECTOR_BYTES / spread.elem_size;
-    spread.width = power_dividing(wishes->shape.dims[spread.axis], widest);
+    int widest = !dominant && constraints->accesses.count ? 1 : VECTOR_BYTES / spread.elem_size;
+    spread.width = power_dividing(constraints->shape.dims[spread.axis], widest);
     spread.narrowest = spread.elem_size;
-    for (int i = 0; i < wishes->accesses.count; i++) {
-        const Op *op = wishes->accesses.items[i];
-        if (lies_along(plan, op, spread.axis) && !is_minor(wishes, op)) {
+    for (int i = 0; i < constraints->accesses.count; i++) {
+        const Op *op = constraints->accesses.items[i];
+        if (lies_along(plan, op, spread.axis) && !is_minor(constraints, op)) {
             spread.width = MIN(spread.width, access_width(plan, op));
             spread.narrowest = MIN(spread.narrowest, size_of(plan, op));
         }
     }
     /* A scan shuffles once for each run, which costs more than taking a pair in two accesses. */
-    if (wishes->scanned && spread.width == 1 && wishes->reduced >> spread.axis & 1)
-        spread.width = power_dividing(wishes->shape.dims[spread.axis], 2);
+    if (constraints->scanned && spread.width == 1 && constraints->reduced >> spread.axis & 1)
+        spread.width = power_dividing(constraints->shape.dims[spread.axis], 2);
 
-    /* A reduced tile is staged, and a vector a trip lets one branch skip its padding. Any other
-     * streams through, and wants several loads in flight. */
-    bool is_staged = wishes->reduced && !wishes->scanned && !plan->strategy.reread;
-    spread.unrolled = MAX(widest * (is_staged ? 1 : 4), COMPACT_REGISTERS);
-    if (is_wide(plan, wishes) && !wishes->carried && !is_hurried(plan, wishes))
+    /* A reduced tile lies in private shared memory, and a vector an iteration lets one branch skip
+     * its padding. Any other streams through, and wants several loads in flight. */
+    bool is_private = constraints->reduced && !constraints->scanned && !plan->config.reread;
+    spread.unrolled = MAX(widest * (is_private ? 1 : 4), COMPACT_REGISTERS);
+    if (is_wide(plan, constraints) && !constraints->carried && !is_latency_bound(plan, constraints))
         spread.max_registers = spread.unrolled;
-    if (is_blind(plan) && !wishes->carried)
+    if (has_no_unit_stride(plan) && !constraints->carried)
         spread.max_registers = spread.unrolled = COMPACT_REGISTERS;
     return spread;
 }
 
 /* Whether a minor access takes a vector in pieces, each of which passes over all its sectors. */
-static bool is_piecemeal(const Plan *plan, const Wishes *wishes, const Spread *spread)
+static bool is_piecemeal(const Plan *plan, const Constraints *constraints, const Spread *spread)
 {
-    for (int i = 0; i < wishes->accesses.count; i++) {
-        const Op *op = wishes->accesses.items[i];
-        if (is_minor(wishes, op) && lies_along(plan, op, spread->axis) &&
+    for (int i = 0; i < constraints->accesses.count; i++) {
+        const Op *op = constraints->accesses.items[i];
+        if (is_minor(constraints, op) && lies_along(plan, op, spread->axis) &&
             (spread->one_row || access_width(plan, op) < spread->width))
             return true;
     }
@@ -138,7 +139,7 @@ static bool is_piecemeal(const Plan *plan, const Wishes *wishes, const Spread *s
 }
 
 /* Vectors of 8 bytes are as fast as those of 16, and may waste less or leave fewer slots dead. */
-static Spread cheaper_width(const Plan *plan, const Wishes *wishes, Spread spread)
+static Spread cheaper_width(const Plan *plan, const Constraints *constraints, Spread spread)
 {
     Spread half = spread;
     half.width /= 2;
@@ -148,28 +149,28 @@ static Spread cheaper_width(const Plan *plan, const Wishes *wishes, Spread sprea
     if (spread.max_registers > spread.unrolled)
         return spread_cost(&half, &slots) < spread_cost(&spread, &slots) ? half : spread;
     half.max_registers = half.unrolled /= 2;
-    return is_piecemeal(plan, wishes, &spread) ? half : spread;
+    return is_piecemeal(plan, constraints, &spread) ? half : spread;
 }
 
-static Spread spread_for(const Plan *plan, const Wishes *wishes, bool may_peel)
+static Spread spread_for(const Plan *plan, const Constraints *constraints, bool may_peel)
 {
-    const Op *anchor = find_anchor(plan, wishes);
-    Spread spread = plain_spread(plan, wishes, anchor);
-    int enough = is_wide(plan, wishes) ? VECTOR_BYTES : VECTOR_BYTES / 2;
-    if (may_peel && anchor && spread.width * spread.elem_size < enough && !wishes->carried &&
-        !plan->strategy.no_peeling) {
-        int length = wishes->shape.dims[spread.axis];
-        Peel peel = {.anchor = anchor, .width = VECTOR_BYTES / spread.elem_size};
+    const Op *dominant = find_dominant(plan, constraints);
+    Spread spread = plain_spread(plan, constraints, dominant);
+    int enough = is_wide(plan, constraints) ? VECTOR_BYTES : VECTOR_BYTES / 2;
+    if (may_peel && dominant && spread.width * spread.elem_size < enough && !constraints->carried &&
+        !plan->config.no_peeling) {
+        int length = constraints->shape.dims[spread.axis];
+        Peel peel = {.dominant = dominant, .width = VECTOR_BYTES / spread.elem_size};
         if (peel.width > 8 && length < 16 * peel.width)
             peel.width /= 2;
-        spread.one_row = is_worth_peeling(plan, wishes, &peel);
+        spread.one_row = is_worth_peeling(plan, constraints, &peel);
         spread.width = spread.one_row ? peel.width : spread.width;
     }
-    return cheaper_width(plan, wishes, spread);
+    return cheaper_width(plan, constraints, spread);
 }
 
 /* NULL unless each thread has one row, and few edge slots. */
-static const Layout *peeled(Plan *plan, const Spread *spread, const Op *anchor)
+static const Layout *peeled(Plan *plan, const Spread *spread, const Op *dominant)
 {
     Layout *layout = NEW(plan->c, Layout);
     *layout = *spread_vectors(plan->c, spread);
@@ -181,7 +182,7 @@ static const Layout *peeled(Plan *plan, const Spread *spread, const Op *anchor)
             threads *= digit->size;
     }
     Peel *peel = NEW(plan->c, Peel);
-    *peel = (Peel){anchor, spread->width, spread->width, ceil_div(2 * spread->width, threads)};
+    *peel = (Peel){dominant, spread->width, spread->width, ceil_div(2 * spread->width, threads)};
     /* Threads that the edge leaves idle can align the vectors further, to sectors or lines. */
     while (2 * peel->span + peel->width <= threads && peel->span * spread->elem_size < LINE_BYTES &&
            8 * peel->span <= spread->shape.dims[spread->axis])
@@ -191,13 +192,14 @@ static const Layout *peeled(Plan *plan, const Spread *spread, const Op *anchor)
     return peel->edge_slots <= MAX_EDGE_SLOTS ? layout : NULL;
 }
 
-const Layout *choose_layout(Plan *plan, const Wishes *wishes)
+const Layout *choose_layout(Plan *plan, const Constraints *constraints)
 {
-    Spread spread = spread_for(plan, wishes, true);
-    const Layout *layout = spread.one_row ? peeled(plan, &spread, find_anchor(plan, wishes)) : NULL;
+    Spread spread = spread_for(plan, constraints, true);
+    const Layout *layout =
+        spread.one_row ? peeled(plan, &spread, find_dominant(plan, constraints)) : NULL;
     if (layout)
         return layout;
-    spread = spread.one_row ? spread_for(plan, wishes, false) : spread;
+    spread = spread.one_row ? spread_for(plan, constraints, false) : spread;
     return spread_vectors(plan->c, &spread);
 }
 
@@ -234,17 +236,17 @@ const Layout *layout_across(Plan *plan, const Value *tile, int axis)
 }
 
 /* Fewer warps spend less on reductions, until their registers cost more than that saves. */
-static int warps_for_held(Plan *plan, const Wishes *wishes)
+static int warps_for_held(Plan *plan, const Constraints *constraints)
 {
-    int tiles = wishes->accesses.count + wishes->carried + plan->rings.count;
+    int tiles = constraints->accesses.count + constraints->carried + plan->rings.count;
     bool crowded = tiles > 4 || plan->few_blocks;
-    bool is_light = wishes->reduced && !wishes->carried && !plan->few_blocks;
+    bool is_light = constraints->reduced && !constraints->carried && !plan->few_blocks;
     int easy = is_light ? EASY_REGISTERS : EASY_REGISTERS / 2;
-    int wanted = ceil_div(shape_size(wishes->shape), WARP_SIZE * easy);
+    int wanted = ceil_div(shape_size(constraints->shape), WARP_SIZE * easy);
     int most = MIN(2 * wanted, crowded ? 16 : 8), best = 1;
     int64_t least = INT64_MAX;
     for (plan->warps = MIN(ceil_div(wanted, 2), most); plan->warps <= most; plan->warps++) {
-        Spread spread = spread_for(plan, wishes, true);
+        Spread spread = spread_for(plan, constraints, true);
         int slots = 0;
         int64_t cost = spread_cost(&spread, &slots) * plan->warps;
         cost += cost * MAX(slots - easy, 0) / (crowded ? 50 : 200);
@@ -256,41 +258,41 @@ static int warps_for_held(Plan *plan, const Wishes *wishes)
     return best;
 }
 
-/* The bytes that are loaded for each element, or the anchor's if that is more. */
-static int loaded_size(const Plan *plan, const Wishes *wishes)
+/* The bytes that are loaded for each element, or the dominant access's if that is more. */
+static int loaded_size(const Plan *plan, const Constraints *constraints)
 {
-    const Op *anchor = find_anchor(plan, wishes);
+    const Op *dominant = find_dominant(plan, constraints);
     int size = 0;
-    for (int i = 0; i < wishes->accesses.count; i++)
-        if (wishes->accesses.items[i]->code == OP_LOAD)
-            size += size_of(plan, wishes->accesses.items[i]);
-    return anchor ? MAX(size, size_of(plan, anchor)) : 4;
+    for (int i = 0; i < constraints->accesses.count; i++)
+        if (constraints->accesses.items[i]->code == OP_LOAD)
+            size += size_of(plan, constraints->accesses.items[i]);
+    return dominant ? MAX(size, size_of(plan, dominant)) : 4;
 }
 
-static int warps_for(Plan *plan, const Wishes *wishes)
+static int warps_for(Plan *plan, const Constraints *constraints)
 {
-    if (shape_size(wishes->shape) <= HELD_ELEMENTS && !is_wide(plan, wishes))
-        return warps_for_held(plan, wishes);
-    if (is_hurried(plan, wishes)) {
-        bool is_thin = shape_size(wishes->shape) <= HELD_REDUCED * plan->strategy.cluster;
+    if (shape_size(constraints->shape) <= HELD_ELEMENTS && !is_wide(plan, constraints))
+        return warps_for_held(plan, constraints);
+    if (is_latency_bound(plan, constraints)) {
+        bool is_thin = shape_size(constraints->shape) <= HELD_REDUCED * plan->config.cluster;
         return is_thin && plan->facts->grid == GRID_FEW ? 8 : 16;
     }
-    if (plan->strategy.unrolled || wishes->carried ||
-        (plan->few_blocks && plan->strategy.cluster == 1))
+    if (plan->config.unrolled || constraints->carried ||
+        (plan->few_blocks && plan->config.cluster == 1))
         return plan->rings.count ? MAX_WARPS / 2 : MAX_WARPS;
-    int64_t bytes = (int64_t)shape_size(wishes->shape) * loaded_size(plan, wishes);
-    int warps = 2, most = wishes->scanned ? SCANNING_WARPS : MAX_WARPS / 2;
+    int64_t bytes = (int64_t)shape_size(constraints->shape) * loaded_size(plan, constraints);
+    int warps = 2, most = constraints->scanned ? SCANNING_WARPS : MAX_WARPS / 2;
     while (warps < most &&
-           (int64_t)warps * WARP_SIZE * STAGED_BYTES * plan->strategy.cluster < bytes)
+           (int64_t)warps * WARP_SIZE * PRIVATE_BYTES * plan->config.cluster < bytes)
         warps *= 2;
     return warps;
 }
 
-void choose_warps(Plan *plan, const Wishes *largest)
+void choose_warps(Plan *plan, const Constraints *largest)
 {
     int most = plan->rings.count ? MAX_WARPS - WARPGROUP : MAX_WARPS;
-    int hinted = plan->strategy.unhinted ? 0 : plan->f->hints.warps;
-    int asked = plan->strategy.warps ? plan->strategy.warps : hinted;
+    int hinted = plan->config.unhinted ? 0 : plan->f->hints.warps;
+    int asked = plan->config.warps ? plan->config.warps : hinted;
     plan->warps = asked                ? MIN(asked, most)
                   : plan->has_products ? MIN(product_warps(plan), most)
                   : largest            ? warps_for(plan, largest)

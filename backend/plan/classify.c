@@ -1,48 +1,48 @@
-/* Decides which tiles are addressable, and makes the IR agree: an op that picks elements at will
- * gets an addressable operand, and one that walks over a tile gets a dealt one. */
+/* Decides which tiles need no layout, and makes the IR agree: an op that picks elements at will
+ * gets a layout-free operand, and one that walks over a tile gets a distributed one. */
 #include "backend/plan/plan.h"
 
-/* A formula is worked out afresh for each use, as a tree. Past this many ops it is dealt. */
+/* A formula is worked out afresh for each use, as a tree. Past this many ops it is distributed. */
 enum { MAX_FORMULA_COST = 48 };
 
-static void make_addressable(Plan *plan, Op *op, Value **tile)
+static void make_layout_free(Plan *plan, Op *op, Value **tile)
 {
-    if (!is_dealt(plan, *tile))
+    if (!is_distributed(plan, *tile))
         return;
-    if (!plan->strategy.shares_briefly) {
+    if (!plan->config.shares_briefly) {
         *tile = shared_copy(plan, *tile);
         return;
     }
     Builder before = ir_builder_before(plan->f, op);
-    *tile = insert_share(plan, *tile, -1);
+    *tile = insert_to_shared(plan, *tile, -1);
     ir_move(&before, (*tile)->op);
 }
 
-static void make_dealt(Plan *plan, Op *op, Value **tile)
+static void make_distributed(Plan *plan, Op *op, Value **tile)
 {
-    if (is_addressable(plan, *tile))
-        *tile = insert_deal(plan, op, *tile, NULL);
+    if (is_layout_free(plan, *tile))
+        *tile = insert_conversion(plan, op, *tile, NULL);
 }
 
 static void prepare_operands(Plan *plan, Op *op)
 {
     switch (op->code) {
     case OP_CAT:
-        make_addressable(plan, op, &op->args[1]);
+        make_layout_free(plan, op, &op->args[1]);
         /* fall through */
     case OP_SLICE:
     case OP_TAKE:
-        make_addressable(plan, op, &op->args[0]);
+        make_layout_free(plan, op, &op->args[0]);
         break;
     case OP_STORE:
-        make_dealt(plan, op, &op->args[ARG_VALUE]);
+        make_distributed(plan, op, &op->args[ARG_VALUE]);
         break;
     case OP_REDUCE:
     case OP_SCAN:
     case OP_ASSERT:
     case OP_PRINT:
         if (op->arg_count)
-            make_dealt(plan, op, &op->args[0]);
+            make_distributed(plan, op, &op->args[0]);
         break;
     default:
         break;
@@ -55,17 +55,17 @@ static void classify_result(Plan *plan, const Op *op)
         return;
     int cost = 1;
     for (int i = 0; i < op->arg_count; i++) {
-        if (is_dealt(plan, op->args[i]))
+        if (is_distributed(plan, op->args[i]))
             return;
         cost += op->args[i] ? place(plan, op->args[i])->cost : 0;
     }
     bool reads_data = reads_shared(plan, op);
     /* Arithmetic on data is done once, by one thread; only the way to the data is free. */
     if (cost > MAX_FORMULA_COST ||
-        (reads_data && (op_is(op, ELEMENTWISE) || plan->strategy.shares_briefly)))
+        (reads_data && (op_is(op, ELEMENTWISE) || plan->config.shares_briefly)))
         return;
     Placement *result = place(plan, op->results[0]);
-    result->home = HOME_FORMULA;
+    result->storage = STORAGE_FORMULA;
     result->cost = cost;
     result->reads_shared = reads_data;
 }

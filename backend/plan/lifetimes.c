@@ -37,7 +37,7 @@ static void add_buffers(Plan *plan, const Op *op)
         add_buffer(plan, result->buffer, op->position, last);
         if (i == 0)
             add_buffer(plan, result->scratch, op->position,
-                       result->home == HOME_RECOMPUTED ? last : end_of(op));
+                       result->storage == STORAGE_REMAT ? last : end_of(op));
     }
 }
 
@@ -47,8 +47,9 @@ void find_lifetimes(Plan *plan)
         const Op *op = plan->ops.items[at];
         if (is_dead(plan, op))
             continue;
-        Home home = op->result_count ? place(plan, op->results[0])->home : HOME_HELD;
-        bool waits = home == HOME_RECOMPUTED || home == HOME_FORMULA;
+        Storage storage =
+            op->result_count ? place(plan, op->results[0])->storage : STORAGE_REGISTERS;
+        bool waits = storage == STORAGE_REMAT || storage == STORAGE_FORMULA;
         int when = waits ? place(plan, op->results[0])->last_use : at;
         for (int i = 0; i < op->arg_count; i++) {
             const Value *arg = op->args[i];
@@ -59,10 +60,10 @@ void find_lifetimes(Plan *plan)
     }
 
     /* Other blocks and the producer write these at times of their own. */
-    add_buffer(plan, plan->panels, 0, INT32_MAX);
+    add_buffer(plan, plan->epilogue, 0, INT32_MAX);
     EACH_PLANNED(op, plan)
         if (op->code == OP_REDUCE)
-            add_buffer(plan, place(plan, op->results[0])->mailbox, 0, INT32_MAX);
+            add_buffer(plan, place(plan, op->results[0])->cluster_buffer, 0, INT32_MAX);
     EACH_PLANNED(op, plan)
         if (!is_dead(plan, op))
             add_buffers(plan, op);

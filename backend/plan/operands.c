@@ -56,7 +56,7 @@ static bool comes_along(const Plan *plan, Value *tile, int axis, int *budget)
     tile = operand_root(tile, &axis);
     if (axis == COPY || !tile->op || --*budget < 0)
         return false;
-    if (place(plan, tile)->home == HOME_SHARED)
+    if (place(plan, tile)->storage == STORAGE_SHARED)
         return place(plan, tile)->buffer->tiling.inner == axis;
     for (int i = 0; op_is(tile->op, ELEMENTWISE) && i < tile->op->arg_count; i++)
         if (comes_along(plan, tile->op->args[i], axis, budget))
@@ -93,7 +93,7 @@ static Buffer *readable_buffer(const Plan *plan, Value *operand, int k_axis)
     int rank = operand->type.shape.rank, axes[2] = {rank - 2, rank - 1};
     operand_root(operand, &axes[0]);
     const Placement *root = place(plan, operand_root(operand, &axes[1]));
-    if (root->home != HOME_SHARED || !is_addressable(plan, operand))
+    if (root->storage != STORAGE_SHARED || !is_layout_free(plan, operand))
         return NULL;
     for (int i = 0; i < 2; i++)
         if (axes[i] == root->buffer->tiling.inner && reads_along(operand, k_axis, rank - 2 + i) &&
@@ -107,24 +107,26 @@ static void share_operand(Plan *plan, Op *mma, int which)
     Value *operand = mma->args[which];
     const Product *product = place(plan, mma->results[0])->product;
     int k_axis = operand->type.shape.rank - 1 - which;
-    if (product->kind == PRODUCT_FMA && !is_dealt(plan, operand))
+    if (product->kind == PRODUCT_FMA && !is_distributed(plan, operand))
         return;
-    const Layout *held = is_dealt(plan, operand) ? held_layout(plan, mma, which) : NULL;
+    const Layout *held = is_distributed(plan, operand) ? held_layout(plan, mma, which) : NULL;
     if (held && layout_equal(held, place(plan, operand)->layout))
         return;
     Placement *from = place(plan, operand);
-    if (is_dealt(plan, operand) && from->shared && readable_buffer(plan, from->shared, k_axis))
+    if (is_distributed(plan, operand) && from->shared &&
+        readable_buffer(plan, from->shared, k_axis))
         operand = mma->args[which] = from->shared;
     Buffer *buffer = readable_buffer(plan, operand, k_axis);
     if (!buffer) {
-        if (!is_dealt(plan, operand)) {
+        if (!is_distributed(plan, operand)) {
             const Layout *passing = passing_layout(plan, operand, which);
             passing = passing ? passing : layout_along(plan, operand, k_axis, plan->warps);
-            operand = insert_deal(plan, mma, operand, passing);
+            operand = insert_conversion(plan, mma, operand, passing);
         }
         int lanes = layout_lane_axis(place(plan, operand)->layout);
         bool as_it_lies = lanes != COPY && reads_along(operand, k_axis, lanes);
-        from->shared = mma->args[which] = insert_share(plan, operand, as_it_lies ? lanes : k_axis);
+        from->shared = mma->args[which] =
+            insert_to_shared(plan, operand, as_it_lies ? lanes : k_axis);
         buffer = place(plan, mma->args[which])->buffer;
     }
     buffer->is_operand = true;

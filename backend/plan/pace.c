@@ -1,5 +1,6 @@
-/* Keeps the tensor cores busy across the trips of a loop. A product whose result only the next trip
- * needs accumulates in the carried registers themselves, and with wgmma need not be waited for:
+/* Keeps the tensor cores busy across the iterations of a loop. A product whose result only the next
+ * iteration needs accumulates in the carried registers themselves, and with wgmma need not be
+ * waited for:
  *
  *     in flight:  issue P(j); wait for P(j - 1)
  *     late:       issue Q(j); issue P(j - 1); wait for Q(j); ...work on Q(j)...; wait for P(j - 1)
@@ -24,7 +25,7 @@ static Ring *ring_under(const Plan *plan, Value *operand)
 static bool is_read_only_for(const Plan *plan, const Value *param, const Value *start)
 {
     const Placement *at = place(plan, start);
-    if (start == param || at->uses != 1 || at->home != HOME_RECOMPUTED)
+    if (start == param || at->uses != 1 || at->storage != STORAGE_REMAT)
         return start == param && at->uses == 1;
     for (int i = 0; op_is(start->op, ELEMENTWISE) && i < start->op->arg_count; i++)
         if (is_read_only_for(plan, param, start->op->args[i]))
@@ -73,9 +74,9 @@ static bool can_be_late(const Plan *plan, const Op *mma, const Op *leader)
 {
     const Product *first = product_of(plan, leader);
     const Ring *ring = ring_under(plan, mma->args[1]);
-    if (first->kind != PRODUCT_WARPGROUP || is_promoted(leader) || !is_dealt(plan, mma->args[0]) ||
-        !can_lag(ring, mma, 2) || place(plan, ring->op->results[0])->uses != 1 ||
-        place(plan, mma->args[1])->uses != 1)
+    if (first->kind != PRODUCT_WARPGROUP || is_promoted(leader) ||
+        !is_distributed(plan, mma->args[0]) || !can_lag(ring, mma, 2) ||
+        place(plan, ring->op->results[0])->uses != 1 || place(plan, mma->args[1])->uses != 1)
         return false;
     int registers = layout_size(first->fragments, LEVEL_REG) +
                     layout_size(product_of(plan, mma)->fragments, LEVEL_REG) +

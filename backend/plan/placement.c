@@ -47,7 +47,7 @@ void count_uses(Plan *plan)
 bool is_dead(const Plan *plan, const Op *op)
 {
     return op->result_count == 1 && !op->block_count && !op_is(op, WRITES) &&
-           op->code != OP_FETCH && !place(plan, op->results[0])->uses;
+           op->code != OP_ASYNC_LOAD && !place(plan, op->results[0])->uses;
 }
 
 int carried_values(const Op *op, int i, Value *values[4])
@@ -82,12 +82,12 @@ int last_long_axis(Shape shape)
 }
 
 /* It goes straight after the tile's definition, and so outside any loop that only uses it. */
-Value *insert_share(Plan *plan, Value *tile, int inner)
+Value *insert_to_shared(Plan *plan, Value *tile, int inner)
 {
     Op *before = tile->op ? tile->op->next : tile->block->first;
-    Value *shared = insert_copy(plan, before, OP_SHARE, tile);
+    Value *shared = insert_copy(plan, before, OP_TO_SHARED, tile);
     Placement *to = place(plan, shared);
-    to->home = HOME_SHARED;
+    to->storage = STORAGE_SHARED;
     to->reads_shared = true;
     to->buffer = tile_buffer(plan, shared, inner < 0 ? last_long_axis(tile->type.shape) : inner);
     return shared;
@@ -97,15 +97,15 @@ Value *shared_copy(Plan *plan, Value *tile)
 {
     Placement *from = place(plan, tile);
     if (!from->shared)
-        from->shared = insert_share(plan, tile, -1);
+        from->shared = insert_to_shared(plan, tile, -1);
     return from->shared;
 }
 
-Value *insert_deal(Plan *plan, Op *before, Value *tile, const Layout *layout)
+Value *insert_conversion(Plan *plan, Op *before, Value *tile, const Layout *layout)
 {
-    Value *dealt = insert_copy(plan, before, OP_DEAL, tile);
-    place(plan, dealt)->layout = layout;
-    return dealt;
+    Value *converted = insert_copy(plan, before, OP_CONVERT_LAYOUT, tile);
+    place(plan, converted)->layout = layout;
+    return converted;
 }
 
 bool is_narrow(Range range)
@@ -151,7 +151,7 @@ bool is_pointwise(const Op *op)
     case OP_SLICE:
     case OP_CAT:
     case OP_TAKE:
-    case OP_DEAL:
+    case OP_CONVERT_LAYOUT:
         return true;
     default:
         return op_is(op, ELEMENTWISE);

@@ -1,4 +1,4 @@
-/* Runs the steps of planning, and tries again with another strategy when the result does not suit
+/* Runs the steps of planning, and tries again with another config when the result does not suit
  * the kernel or does not fit the target. An attempt takes some tens of microseconds. */
 #include "backend/plan/plan.h"
 
@@ -11,8 +11,9 @@
 enum { SOLO_BYTES = 64 << 10, SLICE_BYTES = 40 << 10, THIN_BYTES = 8 << 10, PORTABLE_CLUSTER = 8 };
 
 static void (*const steps[])(Plan *) = {
-    pad_products, plan_fetches, classify_values, assign_layouts,  reconcile_layouts, place_operands,
-    choose_homes, plan_scratch, find_lifetimes,  allocate_shared, pace_products,     join_rings,
+    pad_products,      plan_fetches,    classify_values, assign_layouts,
+    reconcile_layouts, place_operands,  choose_storage,  plan_scratch,
+    find_lifetimes,    allocate_shared, pace_products,   join_rings,
 };
 
 void fail_to_fit(const Plan *plan, const Value *tile, int64_t needed, int64_t available,
@@ -29,11 +30,11 @@ void fail_to_fit(const Plan *plan, const Value *tile, int64_t needed, int64_t av
     unwind(c, FAILURE_FIT);
 }
 
-static Plan *attempt(const Plan *base, const Range *ranges, Strategy strategy)
+static Plan *attempt(const Plan *base, const Range *ranges, Config config)
 {
     Plan *plan = NEW(base->c, Plan);
     *plan = *base;
-    plan->strategy = strategy;
+    plan->config = config;
     plan->f = ir_clone(plan->c, base->f);
     for (int id = 0; id < plan->f->value_count; id++)
         new_place(plan, &(Value){.id = id})->range = ranges[id];
@@ -42,8 +43,8 @@ static Plan *attempt(const Plan *base, const Range *ranges, Strategy strategy)
         steps[i](plan);
     if (!plan->bad_peel)
         return plan;
-    strategy.no_peeling = true;
-    return attempt(base, ranges, strategy);
+    config.no_peeling = true;
+    return attempt(base, ranges, config);
 }
 
 static bool works(const Plan *plan)
@@ -81,30 +82,30 @@ static int cluster_for(const Plan *base, int bytes)
 }
 
 /* One block, and no shared memory that the kernel can do without. */
-#define LEAN .cluster = 1, .frugal = true, .no_producer = true
+#define LEAN .cluster = 1, .minimal_shared = true, .no_producer = true
 
 static Plan *search(const Plan *base, const Range *ranges)
 {
-    Plan *solo = attempt(base, ranges, (Strategy){.cluster = 1});
-    int cluster = cluster_for(base, solo->staged_bytes);
+    Plan *solo = attempt(base, ranges, (Config){.cluster = 1});
+    int cluster = cluster_for(base, solo->private_bytes);
     if (cluster > 1) {
-        Plan *split = attempt(base, ranges, (Strategy){.cluster = cluster});
-        if (works(split) && (base->f->hints.cluster || split->staged_bytes < solo->staged_bytes))
+        Plan *split = attempt(base, ranges, (Config){.cluster = cluster});
+        if (works(split) && (base->f->hints.cluster || split->private_bytes < solo->private_bytes))
             return split;
     }
     /* A second stage is worth more than the panels that make stores fast. */
-    if (works(solo) && solo->panels && solo->stages == 1 && !base->f->hints.stages) {
-        Plan *deeper = attempt(base, ranges, (Strategy){.cluster = 1, .frugal = true});
+    if (works(solo) && solo->epilogue && solo->stages == 1 && !base->f->hints.stages) {
+        Plan *deeper = attempt(base, ranges, (Config){.cluster = 1, .minimal_shared = true});
         if (works(deeper) && deeper->stages > 1)
             return deeper;
     }
     if (works(solo))
         return solo;
 
-    const Strategy fallbacks[] = {
-        {.cluster = 1, .frugal = true},
+    const Config fallbacks[] = {
+        {.cluster = 1, .minimal_shared = true},
         {LEAN},
-        {.cluster = MIN(base->target->max_cluster, PORTABLE_CLUSTER), .frugal = true},
+        {.cluster = MIN(base->target->max_cluster, PORTABLE_CLUSTER), .minimal_shared = true},
         {LEAN, .reread = true},
         {LEAN, .unrolled = true},
         {LEAN, .unpadded = true},
@@ -121,7 +122,7 @@ static Plan *search(const Plan *base, const Range *ranges)
         Plan *plan = attempt(base, ranges, fallbacks[i]);
         if (works(plan))
             return plan;
-        if (plan->strategy.cluster == 1 && plan->shared_bytes < least->shared_bytes)
+        if (plan->config.cluster == 1 && plan->shared_bytes < least->shared_bytes)
             least = plan;
     }
     refuse(least);

@@ -10,7 +10,7 @@
 #define BACKEND_PLAN_H
 
 #include "backend/backend.h"
-#include "backend/plan/spread.h"
+#include "backend/layout/spread.h"
 #include "ir/analysis/ranges.h"
 #include "ir/builder.h"
 
@@ -18,18 +18,18 @@ enum {
     VECTOR_BYTES = 16,
     BANK_BYTES = 128, /* a line of shared memory, across all its banks */
     MBARRIER_BYTES = 8,
-    HELD_ELEMENTS = 16384,  /* the largest tile that is faster in registers than staged */
-    WARPGROUP = 4,          /* warps */
-    PANEL_BYTES = 16 * 128, /* of one warp's panel, through which it stores fragments */
+    HELD_ELEMENTS = 16384,     /* the largest tile that is faster in registers than staged */
+    WARPGROUP = 4,             /* warps */
+    EPILOGUE_BYTES = 16 * 128, /* of one warp's panel, through which it stores fragments */
 };
 
 typedef enum {
-    HOME_HELD,       /* in registers */
-    HOME_STAGED,     /* packed, in the thread's own slots of shared memory */
-    HOME_RECOMPUTED, /* from its operands, at each use; for a load, from global memory */
-    HOME_FORMULA,    /* likewise, but addressable */
-    HOME_SHARED,     /* addressable, in a buffer */
-} Home;
+    STORAGE_REGISTERS, /* in registers */
+    STORAGE_PRIVATE,   /* packed, in the thread's own slots of shared memory */
+    STORAGE_REMAT,     /* from its operands, at each use; for a load, from global memory */
+    STORAGE_FORMULA,   /* likewise, but addressable */
+    STORAGE_SHARED,    /* addressable, in a buffer */
+} Storage;
 
 /* A tile in shared memory is rows along its `inner` axis, cut into panels `panel_bytes` wide. In a
  * row, the index of each 16 bytes is XORed with (row / phase_rows) % phases. */
@@ -47,11 +47,11 @@ typedef struct {
     Tiling tiling;
 } Buffer;
 
-/* When a loop's product runs, if only the next trip needs its result. */
+/* When a loop's product runs, if only the next iteration needs its result. */
 typedef enum {
     PACE_AWAITED,   /* at once, and is waited for */
-    PACE_IN_FLIGHT, /* at once, and runs on into the next trip */
-    PACE_LATE,      /* in the next trip, beside the work between that trip's products */
+    PACE_IN_FLIGHT, /* at once, and runs on into the next iteration */
+    PACE_LATE,      /* in the next iteration, beside the work between that iteration's products */
 } Pace;
 
 /* The buffers that one `fetch` fills in turn, each with a full and an empty mbarrier. */
@@ -63,8 +63,8 @@ struct Ring {
     TensorMap map;      /* of rank 0 where the producer uses cp.async */
     const Op *last_use; /* in the fetch's own block */
     bool is_multicast;
-    Pace pace;           /* of the product that reads it, and frees it a trip late unless awaited */
-    Ring *leader;        /* an earlier ring whose barriers it uses, or NULL */
+    Pace pace;    /* of the product that reads it, and frees it an iteration late unless awaited */
+    Ring *leader; /* an earlier ring whose barriers it uses, or NULL */
     int expected_bytes;  /* of a stage, with those of the rings that it leads */
     bool is_freed_twice; /* it or one of those is multicast */
 };
@@ -77,16 +77,16 @@ typedef struct {
     const Layout *fragments;
     Pace pace;
     const Value *carried; /* the loop's parameter whose registers it may update in place */
-    const Op *follower;   /* the last trip's late product, which is issued behind this one */
+    const Op *follower;   /* the last iteration's late product, which is issued behind this one */
 } Product;
 
 typedef struct {
-    Home home;
+    Storage storage;
     const Layout *layout; /* unless addressable */
     Range range;
-    Buffer *buffer;  /* if it is staged or shared */
-    Buffer *scratch; /* where the warps of the reduction or scan that makes it meet */
-    Buffer *mailbox; /* where a reduction's cluster sends its parts */
+    Buffer *buffer;         /* if it is staged or shared */
+    Buffer *scratch;        /* where the warps of the reduction or scan that makes it meet */
+    Buffer *cluster_buffer; /* where a reduction's cluster sends its parts */
     Ring *ring;
     Product *product;
     const Op *guide;  /* a staged load that it comes from: see walk.c */
@@ -107,20 +107,20 @@ typedef struct {
     int warps;     /* if not 0, even against a hint */
     bool unhinted; /* choose the warps as if there were none */
     bool no_peeling;
-    bool frugal; /* no shared memory that only buys speed */
+    bool minimal_shared; /* no shared memory that only buys speed */
     bool no_producer;
     bool shares_briefly; /* a tile is in shared memory only for the one op that rearranges it */
     bool unrolled;       /* hold wide tiles in registers */
     bool reread;         /* load wide tiles again for each use */
     bool unpadded;       /* a product whose K the tensor cores cannot take is done without them */
-} Strategy;
+} Config;
 
 typedef struct {
     Context *c;
     Function *f;
     const Facts *facts;
     const Target *target;
-    Strategy strategy;
+    Config config;
     LIST(Placement *) places;
     LIST(Buffer *) buffers;
     LIST(Ring *) rings;
@@ -144,9 +144,9 @@ typedef struct {
     bool copies_vectors;   /* some ring is filled by cp.async, which takes many threads */
 
     const Layout *everywhere; /* a scalar's */
-    Buffer *panels;
-    int shared_bytes, staged_bytes;
-    bool bad_peel, bad_cluster; /* the strategy does not suit the kernel */
+    Buffer *epilogue;
+    int shared_bytes, private_bytes;
+    bool bad_peel, bad_cluster; /* the config does not suit the kernel */
 } Plan;
 
 /* Walks the ops as they were when it began, the blocks of each after it. */
@@ -168,10 +168,10 @@ static inline Placement *place(const Plan *plan, const Value *value)
 void number_ops(Plan *plan);
 void count_uses(Plan *plan);
 /* With `inner` -1, rows lie along the last axis that is longer than 1. */
-Value *insert_share(Plan *plan, Value *tile, int inner);
+Value *insert_to_shared(Plan *plan, Value *tile, int inner);
 /* The same with `inner` -1, made once for all who ask. */
 Value *shared_copy(Plan *plan, Value *tile);
-Value *insert_deal(Plan *plan, Op *before, Value *tile, const Layout *layout);
+Value *insert_conversion(Plan *plan, Op *before, Value *tile, const Layout *layout);
 /* Of one element as it is kept: 4 for an i64 whose range allows it. */
 int stored_size(const Plan *plan, const Value *value);
 bool is_narrow(Range range);
@@ -198,19 +198,19 @@ static inline bool is_uniform(const Value *value)
     return shape_size(value->type.shape) == 1;
 }
 
-static inline bool is_addressable(const Plan *plan, const Value *value)
+static inline bool is_layout_free(const Plan *plan, const Value *value)
 {
-    return place(plan, value)->home >= HOME_FORMULA;
+    return place(plan, value)->storage >= STORAGE_FORMULA;
 }
 
-static inline bool is_dealt(const Plan *plan, const Value *value)
+static inline bool is_distributed(const Plan *plan, const Value *value)
 {
-    return value && !is_uniform(value) && !is_addressable(plan, value);
+    return value && !is_uniform(value) && !is_layout_free(plan, value);
 }
 
 static inline int cluster_size(const Plan *plan)
 {
-    return plan->paired ? 2 : plan->strategy.cluster;
+    return plan->paired ? 2 : plan->config.cluster;
 }
 
 /* access.c: what the facts and ranges say about a memory op. */
@@ -243,7 +243,7 @@ void classify_values(Plan *plan);
 void assign_layouts(Plan *plan);
 void reconcile_layouts(Plan *plan);
 void place_operands(Plan *plan);
-void choose_homes(Plan *plan);
+void choose_storage(Plan *plan);
 void plan_scratch(Plan *plan);
 void find_lifetimes(Plan *plan);
 void allocate_shared(Plan *plan);
@@ -257,7 +257,7 @@ int registers_for(const Plan *plan, int blocks);
 void schedule_blocks(Plan *plan);
 
 /* reconcile.c: an edge is an op whose operand and result have different but related layouts. */
-bool is_edge(const Op *op);
+bool relates_layouts(const Op *op);
 /* What an edge gives its result, or asks of its operand, when the other has `layout`; or NULL. */
 const Layout *layout_forward(Context *c, const Op *op, const Layout *layout);
 const Layout *layout_backward(Context *c, const Op *op, const Layout *layout);
@@ -280,14 +280,14 @@ Value *operand_root(Value *operand, int *axis);
 typedef struct {
     Shape shape;
     LIST(const Op *) accesses;
-    const Op *chief;        /* of those: in a loop if any is, and then of the highest rank */
+    const Op *hottest;      /* of those: in a loop if any is, and then of the highest rank */
     unsigned reduced;       /* as in Spread */
     bool reshaped, scanned; /* so it wants to be in registers */
     int carried;            /* tiles, round loops and out of branches */
-} Wishes;
+} Constraints;
 
-void choose_warps(Plan *plan, const Wishes *largest);
-const Layout *choose_layout(Plan *plan, const Wishes *wishes);
+void choose_warps(Plan *plan, const Constraints *largest);
+const Layout *choose_layout(Plan *plan, const Constraints *constraints);
 /* For a tile that goes to or from shared memory along `axis`. */
 const Layout *layout_along(Plan *plan, const Value *tile, int axis, int warps);
 /* The same for one that comes from there along another axis. Neither side has bank conflicts. */
@@ -299,13 +299,13 @@ Buffer *new_buffer(Plan *plan, const Value *tile, int64_t size, int align);
 
 /* homes.c */
 /* Elements in one of a staged value's slots. */
-int staged_width(const Plan *plan, const Value *value);
+int private_width(const Plan *plan, const Value *value);
 /* Whether a staged load is copied by cp.async, and so gets its padding when it is read. */
 bool is_copied(const Plan *plan, const Op *load);
 
 /* scratch.c */
 /* Whether a store goes through the warp's panel. */
-bool stores_through_panel(const Plan *plan, const Op *store);
+bool uses_epilogue_buffer(const Plan *plan, const Op *store);
 /* Bytes of one cell in a reduction's or scan's scratch. */
 int cell_size(const Op *op);
 

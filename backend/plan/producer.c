@@ -1,7 +1,7 @@
 /* Pipelines loads by giving them to a producer: extra warps that run a slice of the kernel, with
  * the same loops and branches, and do nothing but copy tiles into rings of buffers. It runs ahead
  * until a ring is full. So there is no prologue to peel, and nested loops, branches and loops of no
- * trip need no thought.
+ * iteration need no thought.
  *
  * A load can go if nothing writes its array, and if the producer can work out its position alone.
  */
@@ -165,11 +165,11 @@ static void add_ring(Plan *plan, Op *op, Buffer *buffer, TensorMap map)
     const Value *pad = op->args[ARG_VALUE];
     if (pad && pad->op->bits)
         op = pad_afterwards(plan, op);
-    op->code = OP_FETCH;
+    op->code = OP_ASYNC_LOAD;
     buffer->tile = op->results[0];
     buffer->align = MAX(buffer->align, BANK_BYTES);
     Placement *fetched = place(plan, op->results[0]);
-    fetched->home = HOME_SHARED;
+    fetched->storage = STORAGE_SHARED;
     fetched->reads_shared = true;
     fetched->buffer = buffer;
     fetched->ring = NEW(plan->c, Ring);
@@ -238,7 +238,7 @@ static bool is_worth_fetching(const Plan *plan, const Op *op)
 
 void plan_fetches(Plan *plan)
 {
-    if (plan->strategy.no_producer || plan->strategy.cluster > 1)
+    if (plan->config.no_producer || plan->config.cluster > 1)
         return;
     bool *wanted = NEW_ARRAY(plan->c, bool, plan->ops.count), repeats = false;
     EACH_PLANNED(op, plan) {

@@ -50,7 +50,7 @@ void pad_products(Plan *plan)
         plan->has_products = true;
         Sizes s = sizes_of(op);
         int missing = missing_depth(op), depth = op->args[0]->type.shape.dims[s.rank - 1];
-        if (!missing || plan->strategy.unpadded ||
+        if (!missing || plan->config.unpadded ||
             (int64_t)s.batch * MAX(s.m, s.n) * (depth + missing) > MAX_TILE_ELEMENTS)
             continue;
         for (int i = 0; i < 2; i++) {

@@ -2,7 +2,7 @@
  * memory op, the tile goes through shared memory. */
 #include "backend/plan/plan.h"
 
-bool is_edge(const Op *op)
+bool relates_layouts(const Op *op)
 {
     return op->code == OP_REDUCE || op->code == OP_RESHAPE || is_view(op);
 }
@@ -31,11 +31,11 @@ const Layout *layout_backward(Context *c, const Op *op, const Layout *layout)
 }
 
 /* `value` comes out in the layout `made`, and its users go on seeing the one that it has now. */
-static void redeal(Plan *plan, Value *value, const Layout *made, int inner)
+static void convert_result(Plan *plan, Value *value, const Layout *made, int inner)
 {
     Placement *old = place(plan, value);
-    Value *shared = insert_share(plan, value, inner);
-    old->replacement = insert_deal(plan, shared->op->next, shared, old->layout);
+    Value *shared = insert_to_shared(plan, value, inner);
+    old->replacement = insert_conversion(plan, shared->op->next, shared, old->layout);
     old->layout = made;
 }
 
@@ -51,7 +51,7 @@ static bool agree(const Layout *derived, const Layout *layout)
     return derived && layout_equal(derived, layout);
 }
 
-static void reconcile_edge(Plan *plan, Op *op)
+static void reconcile_relation(Plan *plan, Op *op)
 {
     Context *c = plan->c;
     const Layout *from = place(plan, op->args[0])->layout,
@@ -59,7 +59,7 @@ static void reconcile_edge(Plan *plan, Op *op)
     if (op->code == OP_REDUCE) {
         const Layout *made = layout_forward(c, op, from);
         for (int i = 0; i < op->result_count && !layout_equal(made, to); i++)
-            redeal(plan, op->results[i], made, -1);
+            convert_result(plan, op->results[i], made, -1);
     } else if (!agree(layout_backward(c, op, to), from) &&
                !agree(layout_forward(c, op, from), to)) {
         op->args[0] = shared_copy(plan, op->args[0]);
@@ -72,12 +72,12 @@ static bool is_uncoalesced(const Plan *plan, const Op *op)
     const Value *tile = access_tile(op);
     const Layout *layout = place(plan, tile)->layout;
     int axis = access_contiguous_axis(plan, op), lanes = layout_lane_axis(layout);
-    if (plan->strategy.frugal || plan->strategy.cluster > 1 || op->code == OP_ATOMIC || axis < 0 ||
-        lanes == axis || lanes == COPY || layout_span(layout, LEVEL_LANE, axis) >= 8 ||
+    if (plan->config.minimal_shared || plan->config.cluster > 1 || op->code == OP_ATOMIC ||
+        axis < 0 || lanes == axis || lanes == COPY || layout_span(layout, LEVEL_LANE, axis) >= 8 ||
         tile->type.shape.dims[axis] * elem_size(tile->type.elem) < 32)
         return false;
     for (int i = 0; i < op->arg_count; i++)
-        if (op->args[i] != tile && is_dealt(plan, op->args[i]))
+        if (op->args[i] != tile && is_distributed(plan, op->args[i]))
             return false;
     return true;
 }
@@ -90,36 +90,37 @@ static void reconcile_access(Plan *plan, Op *op)
         int axis = access_contiguous_axis(plan, op);
         const Layout *along = layout_along(plan, tile, axis, plan->warps);
         if (op->code == OP_LOAD) {
-            redeal(plan, tile, along, axis);
+            convert_result(plan, tile, along, axis);
         } else {
-            Value *shared = insert_share(plan, tile, layout_lane_axis(layout));
-            op->args[ARG_VALUE] = insert_deal(plan, op, shared, along);
+            Value *shared = insert_to_shared(plan, tile, layout_lane_axis(layout));
+            op->args[ARG_VALUE] = insert_conversion(plan, op, shared, along);
         }
     } else if (op->code != OP_STORE && !access_is_stable(plan, op) && layout_has_copies(layout) &&
                place(plan, tile)->uses) {
         /* Two reads of memory that may change could differ, so one thread tells the others. */
-        redeal(plan, tile, layout, -1);
+        convert_result(plan, tile, layout, -1);
     }
 }
 
-/* A shifted layout exists once its anchor's scalars do, and only for ops that need no order. */
+/* A shifted layout exists once its dominant access's scalars do, and only for ops that need no
+ * order. */
 static bool suits_peel(const Plan *plan, const Op *op, const Value *value)
 {
     const Layout *layout = place(plan, value)->layout;
-    const Op *anchor = layout->peel->anchor;
-    if (place(plan, access_tile(anchor))->layout->peel != layout->peel)
+    const Op *dominant = layout->peel->dominant;
+    if (place(plan, access_tile(dominant))->layout->peel != layout->peel)
         return false;
     if (op->code == OP_REDUCE)
         return op->axis == layout->peel_axis &&
-               shape_size(value->type.shape) == shape_size(anchor->access.shape);
+               shape_size(value->type.shape) == shape_size(dominant->access.shape);
     if (op->block_count || op->code == OP_YIELD || op->code == OP_SCAN || op->code == OP_MMA)
         return false;
-    /* A thread's shift is that of its row of the anchor, and aligns no other row. */
+    /* A thread's shift is that of its row of the dominant, and aligns no other row. */
     if (op_is(op, READS | WRITES) && access_follows(plan, op, layout->peel) &&
-        !layout_equal(layout, place(plan, access_tile(anchor))->layout))
+        !layout_equal(layout, place(plan, access_tile(dominant))->layout))
         return false;
-    for (int i = ARG_FIRST_AXIS; i < anchor->arg_count; i++) {
-        const Value *scalar = anchor->args[i];
+    for (int i = ARG_FIRST_AXIS; i < dominant->arg_count; i++) {
+        const Value *scalar = dominant->args[i];
         if (scalar && !defined_by(scalar, OP_CONST) &&
             (!ancestor_in(scalar->block, op) ||
              (scalar->op && scalar->op->position > op->position)))
@@ -128,19 +129,19 @@ static bool suits_peel(const Plan *plan, const Op *op, const Value *value)
     return true;
 }
 
-static void check_strategy(Plan *plan, const Op *op, Value *const *values, int count)
+static void check_config(Plan *plan, const Op *op, Value *const *values, int count)
 {
     for (int i = 0; i < count; i++) {
-        if (!is_dealt(plan, values[i]))
+        if (!is_distributed(plan, values[i]))
             continue;
         const Layout *layout = place(plan, values[i])->layout;
         if (layout->peel && !suits_peel(plan, op, values[i]))
             plan->bad_peel = true;
-        if (layout_is_split(layout) && (op->code == OP_SHARE || op->code == OP_SCAN))
+        if (layout_is_split(layout) && (op->code == OP_TO_SHARED || op->code == OP_SCAN))
             plan->bad_cluster = true;
     }
     /* The blocks of a cluster would each need the one result. */
-    if (plan->strategy.cluster > 1 &&
+    if (plan->config.cluster > 1 &&
         (op->code == OP_MMA || (op->code == OP_ATOMIC && place(plan, op->results[0])->uses)))
         plan->bad_cluster = true;
 }
@@ -149,15 +150,15 @@ void reconcile_layouts(Plan *plan)
 {
     EACH_PLANNED(op, plan) {
         replace_operands(plan, op);
-        if (is_edge(op) && is_dealt(plan, op->args[0]) && !is_uniform(op->results[0]))
-            reconcile_edge(plan, op);
-        else if (op_is(op, READS | WRITES) && op->code != OP_FETCH)
+        if (relates_layouts(op) && is_distributed(plan, op->args[0]) && !is_uniform(op->results[0]))
+            reconcile_relation(plan, op);
+        else if (op_is(op, READS | WRITES) && op->code != OP_ASYNC_LOAD)
             reconcile_access(plan, op);
     }
     number_ops(plan);
     count_uses(plan);
     EACH_PLANNED(op, plan) {
-        check_strategy(plan, op, op->args, op->arg_count);
-        check_strategy(plan, op, op->results, op->result_count);
+        check_config(plan, op, op->args, op->arg_count);
+        check_config(plan, op, op->results, op->result_count);
     }
 }

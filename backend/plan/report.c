@@ -9,7 +9,7 @@ static int vector_bytes(const Plan *plan, const Op *op, const Layout *layout)
         return size;
     if (layout->peel && layout->peel_axis == axis)
         return size * (access_follows(plan, op, layout->peel) ? layout->peel->width : 1);
-    if (op->code == OP_STORE && stores_through_panel(plan, op))
+    if (op->code == OP_STORE && uses_epilogue_buffer(plan, op))
         return VECTOR_BYTES;
     return size * MIN(access_width(plan, op), layout_run(layout, axis));
 }
@@ -32,7 +32,7 @@ static void report_access(const Plan *plan, const Op *op, Text *out)
     text_printf(out, "%d-byte accesses", bytes);
     if (tile->layout->peel && access_follows(plan, op, tile->layout->peel))
         text_put(out, ", ends peeled");
-    if (op->code == OP_LOAD && tile->home == HOME_STAGED)
+    if (op->code == OP_LOAD && tile->storage == STORAGE_PRIVATE)
         text_put(out, is_copied(plan, op) ? ", staged by cp.async" : ", staged");
     if (is_uniform(access_tile(op)))
         return;
@@ -54,15 +54,15 @@ static void report_product(const Plan *plan, const Op *op, Text *out)
     const Product *product = place(plan, op->results[0])->product;
     text_printf(out, "%s, %d x %d warps", instructions[product->kind], product->grid.rows,
                 product->grid.columns);
-    if (is_dealt(plan, op->args[0]))
+    if (is_distributed(plan, op->args[0]))
         text_put(out, ", A in registers");
-    if (is_dealt(plan, op->args[1]))
+    if (is_distributed(plan, op->args[1]))
         text_put(out, ", B in registers");
     if (product->kind == PRODUCT_WARPGROUP && is_promoted(op))
         text_put(out, ", promoted to f32");
     if (product->pace != PACE_AWAITED)
-        text_put(out,
-                 product->pace == PACE_LATE ? ", issued one trip late" : ", one group in flight");
+        text_put(out, product->pace == PACE_LATE ? ", issued one iteration late"
+                                                 : ", one group in flight");
 }
 
 static void report_op(const Plan *plan, const Op *op, Text *out)
@@ -70,16 +70,16 @@ static void report_op(const Plan *plan, const Op *op, Text *out)
     bool accesses = op_is(op, READS | WRITES);
     const Value *tile = accesses ? access_tile(op) : op->results[0];
     text_printf(out, "line %d: %s ", op->loc.source ? loc_line(op->loc) : 0,
-                op_info[op->code == OP_FETCH ? OP_LOAD : op->code].name);
+                op_info[op->code == OP_ASYNC_LOAD ? OP_LOAD : op->code].name);
     if (accesses)
         text_printf(out, "%s ", plan->f->signature->params[op->access.param].name);
     text_printf(out, "%s: ", type_string(plan->c, tile->type));
-    if (op->code == OP_SHARE)
+    if (op->code == OP_TO_SHARED)
         text_printf(out, "%d bytes of shared memory", place(plan, tile)->buffer->size);
     else
-        (op->code == OP_FETCH ? report_fetch
-         : accesses           ? report_access
-                              : report_product)(plan, op, out);
+        (op->code == OP_ASYNC_LOAD ? report_fetch
+         : accesses                ? report_access
+                                   : report_product)(plan, op, out);
     if (op->code != OP_STORE && place(plan, tile)->note)
         text_printf(out, " (%s)", place(plan, tile)->note);
     text_put(out, "\n");
@@ -94,7 +94,7 @@ const char *report_plan(const Plan *plan)
     text_printf(&out, ", cluster of %d, %d bytes of shared memory%s\n", cluster_size(plan),
                 plan->shared_bytes, plan->resident ? ", persistent" : "");
     EACH_PLANNED(op, plan)
-        if ((op_is(op, READS | WRITES) || op->code == OP_MMA || op->code == OP_SHARE) &&
+        if ((op_is(op, READS | WRITES) || op->code == OP_MMA || op->code == OP_TO_SHARED) &&
             !is_dead(plan, op))
             report_op(plan, op, &out);
     return out.data;

@@ -43,7 +43,7 @@ static unsigned variation_of(const uint8_t *varies, const Op *op, int arg_count)
     return by;
 }
 
-/* What the trips of the loops may differ by. */
+/* What the iterations of the loops may differ by. */
 static unsigned variation_of_work(const Plan *plan, const uint8_t *varies)
 {
     unsigned by = 0;

@@ -31,19 +31,19 @@ static void add_scratch(Plan *plan, const Op *op)
                        VECTOR_BYTES);
     int blocks = layout_span(layout, LEVEL_BLOCK, op->axis);
     if (blocks > 1)
-        result->mailbox =
+        result->cluster_buffer =
             new_buffer(plan, op->args[0], 2 * (MBARRIER_BYTES + cells * blocks), VECTOR_BYTES);
 }
 
-bool stores_through_panel(const Plan *plan, const Op *store)
+bool uses_epilogue_buffer(const Plan *plan, const Op *store)
 {
     const Value *tile = store->args[ARG_VALUE];
     const Layout *layout = place(plan, tile)->layout;
     int rank = tile->type.shape.rank;
     for (int i = 0; i < store->arg_count; i++)
-        if (store->args[i] != tile && is_dealt(plan, store->args[i]))
+        if (store->args[i] != tile && is_distributed(plan, store->args[i]))
             return false;
-    return plan->has_products && !plan->strategy.frugal && elem_size(tile->type.elem) == 2 &&
+    return plan->has_products && !plan->config.minimal_shared && elem_size(tile->type.elem) == 2 &&
            fragment_pieces(layout, rank) && access_contiguous_axis(plan, store) == rank - 1 &&
            access_width(plan, store) == 8 && fragment_pieces(layout, rank) % 2 == 0 &&
            is_constant_along(store->args[ARG_MASK], rank - 1);
@@ -65,9 +65,10 @@ void plan_scratch(Plan *plan)
     EACH_PLANNED(op, plan) {
         if (op->code == OP_REDUCE || op->code == OP_SCAN)
             add_scratch(plan, op);
-        else if (op->code == OP_SHARE)
+        else if (op->code == OP_TO_SHARED)
             slow_swizzle(plan, op);
-        else if (op->code == OP_STORE && !plan->panels && stores_through_panel(plan, op))
-            plan->panels = new_buffer(plan, NULL, (int64_t)plan->warps * PANEL_BYTES, BANK_BYTES);
+        else if (op->code == OP_STORE && !plan->epilogue && uses_epilogue_buffer(plan, op))
+            plan->epilogue =
+                new_buffer(plan, NULL, (int64_t)plan->warps * EPILOGUE_BYTES, BANK_BYTES);
     }
 }

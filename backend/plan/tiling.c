@@ -19,14 +19,14 @@ Buffer *tile_buffer(Plan *plan, const Value *tile, int inner)
     int row_bytes = length * stored_size(plan, tile);
     Tiling tiling = {inner, rows, row_bytes, 1, 1};
     if (rows > 1 && row_bytes % NARROWEST_PANEL == 0) {
-        if (row_bytes <= 8 * BANK_BYTES && !plan->strategy.frugal)
+        if (row_bytes <= 8 * BANK_BYTES && !plan->config.minimal_shared)
             tiling.rows = round_up(rows, 8);
         tiling.panel_bytes = power_dividing(row_bytes, BANK_BYTES);
         tiling.phase_rows = BANK_BYTES / tiling.panel_bytes;
         tiling.phases = tiling.panel_bytes / VECTOR_BYTES;
     }
     /* Only the hardware's own swizzle goes by the address. */
-    bool aligned = tiling.phases > 1 && (!plan->strategy.no_producer || plan->has_products);
+    bool aligned = tiling.phases > 1 && (!plan->config.no_producer || plan->has_products);
     Buffer *buffer = new_buffer(plan, tile, (int64_t)tiling.rows * row_bytes,
                                 aligned ? SWIZZLE_PERIOD : VECTOR_BYTES);
     buffer->tiling = tiling;

@@ -96,7 +96,7 @@ static Range result_range(const Analysis *a, const Op *op)
     case OP_RESHAPE:
     case OP_PERMUTE:
     case OP_SLICE:
-    case OP_SHARE:
+    case OP_TO_SHARED:
         return *range_at(a, op->args[0]);
     case OP_CAT:
         return range_union(*range_at(a, op->args[0]), *range_at(a, op->args[1]));

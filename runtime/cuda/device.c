@@ -1,7 +1,7 @@
 /* What the driver says of itself, of a GPU, and of a caller's function. */
 #include "runtime/cuda/device.h"
 
-#include "backend/target.h"
+#include "backend/target/target.h"
 #include "runtime/internal.h"
 
 TileStatus driver_version(int *version, TileError *error)

@@ -1,4 +1,4 @@
-#include "backend/target.h"
+#include "backend/target/target.h"
 
 #include <string.h>
 

@@ -23,12 +23,12 @@ typedef struct {
 } Digit;
 
 /* A row that starts anywhere, read in aligned vectors. Every position along the axis moves up by a
- * run-time shift, to the first address of `anchor`'s row that is aligned to `span` elements. The
+ * run-time shift, to the first address of `dominant`'s row that is aligned to `span` elements. The
  * vector across the end of the array's row is then irregular, as are those of the tile's last span,
  * and they are dead. Their elements and the head that the shift skipped lie one to a thread in
  * `edge_slots` extra registers. A thread has one row. */
 typedef struct {
-    const Op *anchor;
+    const Op *dominant;
     int width; /* of a vector, in elements */
     int span;  /* one or more vectors */
     int edge_slots;

@@ -1,6 +1,6 @@
 /* A vector layout is the cheapest, by a rough count of instructions a thread, of the ways to put
  * some lanes and warps along the contiguous axis and the others across it. */
-#include "backend/plan/spread.h"
+#include "backend/layout/spread.h"
 
 #include "backend/ptx/arith.h"
 

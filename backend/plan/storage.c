@@ -1,19 +1,20 @@
-/* Decides where each dealt value lives.
+/* Decides where each distributed value lives.
  *
  * In a layout that fits in registers, a value with one use is worked out at that use, and any other
  * is held. In a rolled layout nothing is held: each sink (a reduction, a store, a yield) is a loop
- * that recomputes its chain from loads, which are staged in shared memory if two sinks need them.
+ * that rematerialises its chain from loads, which go to private shared memory if two sinks need
+ * them.
  */
 #include "backend/plan/plan.h"
 #include "backend/ptx/arith.h"
 
-/* Recomputing is recursive, so a chain is cut at this length. */
+/* Rematerialising is recursive, so a chain is cut at this length. */
 enum { MAX_CHAIN = 24 };
 
 /* What a value's users ask of it. */
 typedef struct {
     const Op *user;
-    const Op *sink; /* where it is worked out, if it is recomputed */
+    const Op *sink; /* where it is worked out, if it is rematerialised */
     bool many_sinks;
     bool renamed;   /* by a reshape, which needs it in registers */
     bool reordered; /* on the way to the sink, by anything but elementwise ops */
@@ -22,10 +23,10 @@ typedef struct {
 
 static bool is_rolled(const Plan *plan, const Value *value)
 {
-    return is_dealt(plan, value) && layout_is_rolled(place(plan, value)->layout);
+    return is_distributed(plan, value) && layout_is_rolled(place(plan, value)->layout);
 }
 
-int staged_width(const Plan *plan, const Value *value)
+int private_width(const Plan *plan, const Value *value)
 {
     const Digit *first = place(plan, value)->layout->digits;
     if (first->level != LEVEL_REG)
@@ -47,43 +48,43 @@ bool is_copied(const Plan *plan, const Op *load)
     for (int i = 0; i < load->arg_count; i++)
         if (load->args[i] && (i == ARG_MASK || load->args[i]->type.shape.rank))
             return false;
-    return place(plan, tile)->home == HOME_STAGED && first->level == LEVEL_REG &&
+    return place(plan, tile)->storage == STORAGE_PRIVATE && first->level == LEVEL_REG &&
            first->axis == access_contiguous_axis(plan, load) && first->stride == 1 &&
-           staged_width(plan, tile) * elem_size(tile->type.elem) >= 4;
+           private_width(plan, tile) * elem_size(tile->type.elem) >= 4;
 }
 
-static void stage(Plan *plan, const Value *value)
+static void make_private(Plan *plan, const Value *value)
 {
-    Placement *staged = place(plan, value);
-    int64_t slots = (int64_t)layout_size(staged->layout, LEVEL_REG) *
-                    layout_size(staged->layout, LEVEL_LOOP) * plan->warps * WARP_SIZE;
-    staged->home = HOME_STAGED;
+    Placement *at = place(plan, value);
+    int64_t slots = (int64_t)layout_size(at->layout, LEVEL_REG) *
+                    layout_size(at->layout, LEVEL_LOOP) * plan->warps * WARP_SIZE;
+    at->storage = STORAGE_PRIVATE;
     /* cp.async is slower if a warp's slots are aligned only to a vector. */
-    staged->buffer = new_buffer(plan, value, slots * stored_size(plan, value),
-                                plan->strategy.frugal ? VECTOR_BYTES : BANK_BYTES);
+    at->buffer = new_buffer(plan, value, slots * stored_size(plan, value),
+                            plan->config.minimal_shared ? VECTOR_BYTES : BANK_BYTES);
 }
 
-/* A loop's staged values are overwritten one after another, so all but the first of their next
+/* A loop's private values are overwritten one after another, so all but the first of their next
  * values are worked out beforehand. */
-static void stage_carried(Plan *plan, Op *op)
+static void spill_carried(Plan *plan, Op *op)
 {
-    int staged = 0;
+    int spilled = 0;
     for (int i = 0; i < op->result_count; i++) {
         if (!is_rolled(plan, op->results[i]))
             continue;
-        stage(plan, op->results[i]);
+        make_private(plan, op->results[i]);
         if (!is_loop(op))
             continue;
         Value *carried[4];
         carried_values(op, i, carried);
         Placement *result = place(plan, carried[0]), *param = place(plan, carried[3]);
-        param->home = HOME_STAGED;
+        param->storage = STORAGE_PRIVATE;
         param->buffer = result->buffer;
-        if (staged++) {
+        if (spilled++) {
             Op *yield = op->blocks[0]->last;
             Value **next = &yield->args[i + (op->code == OP_WHILE)];
-            *next = insert_deal(plan, yield, *next, result->layout);
-            stage(plan, *next);
+            *next = insert_conversion(plan, yield, *next, result->layout);
+            make_private(plan, *next);
         }
     }
 }
@@ -93,8 +94,8 @@ static bool can_stream_load(const Plan *plan, const Op *load, const Demand *dema
 {
     bool once = !demand->many_sinks && demand->sink->parent == load->parent;
     if (access_is_stable(plan, load))
-        return once || plan->strategy.reread;
-    if (!once || demand->sink->code != OP_SHARE)
+        return once || plan->config.reread;
+    if (!once || demand->sink->code != OP_TO_SHARED)
         return false;
     for (const Op *between = load; between != demand->sink; between = between->next)
         if (between->block_count || op_is(between, WRITES))
@@ -102,7 +103,7 @@ static bool can_stream_load(const Plan *plan, const Op *load, const Demand *dema
     return true;
 }
 
-/* Likewise for a scan, if the sink takes the trips along its axis once each, and in order. */
+/* Likewise for a scan, if the sink takes the iterations along its axis once each, and in order. */
 static bool can_stream_scan(const Plan *plan, const Op *scan, const Demand *demand)
 {
     const Layout *layout = place(plan, scan->results[0])->layout;
@@ -115,10 +116,10 @@ static bool can_stream_scan(const Plan *plan, const Op *scan, const Demand *dema
 /* Such a reshape renames the registers of its operand. */
 static bool is_renaming(const Plan *plan, const Op *op)
 {
-    return op->code == OP_RESHAPE && !is_view(op) && is_dealt(plan, op->args[0]);
+    return op->code == OP_RESHAPE && !is_view(op) && is_distributed(plan, op->args[0]);
 }
 
-static bool is_recomputed(const Plan *plan, const Op *op, const Demand *demand)
+static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *demand)
 {
     const Value *value = op->results[0];
     if (demand->chain >= MAX_CHAIN)
@@ -127,7 +128,7 @@ static bool is_recomputed(const Plan *plan, const Op *op, const Demand *demand)
         return op->code == OP_LOAD   ? can_stream_load(plan, op, demand)
                : op->code == OP_SCAN ? can_stream_scan(plan, op, demand)
                                      : is_pointwise(op);
-    if (!is_pointwise(op) || demand->renamed || (plan->strategy.unrolled && reads_shared(plan, op)))
+    if (!is_pointwise(op) || demand->renamed || (plan->config.unrolled && reads_shared(plan, op)))
         return false;
     return is_view(op) || (place(plan, value)->uses == 1 && demand->user->parent == op->parent &&
                            !is_view(demand->user));
@@ -139,23 +140,23 @@ static void take_in_step(Plan *plan, const Op *sink)
     place(plan, sink->args[sink->code == OP_STORE ? ARG_VALUE : 0])->in_step = true;
 }
 
-static void choose_home(Plan *plan, const Op *op, Demand *demands)
+static void choose_storage_of(Plan *plan, const Op *op, Demand *demands)
 {
     Demand passed = {.sink = op};
     for (int i = 0; i < op->result_count; i++) {
         const Value *value = op->results[i];
         const Demand *demand = &demands[value->id];
-        if (!is_dealt(plan, value) || place(plan, value)->home == HOME_STAGED)
+        if (!is_distributed(plan, value) || place(plan, value)->storage == STORAGE_PRIVATE)
             continue;
-        if (demand->user && is_recomputed(plan, op, demand)) {
-            place(plan, value)->home = HOME_RECOMPUTED;
+        if (demand->user && is_rematerialized(plan, op, demand)) {
+            place(plan, value)->storage = STORAGE_REMAT;
             passed = *demand;
             passed.reordered |= !op_is(op, ELEMENTWISE);
             passed.chain++;
             if (op->code == OP_SCAN)
                 take_in_step(plan, demand->sink);
         } else if (is_rolled(plan, value) && (demand->user || op->code != OP_ATOMIC)) {
-            stage(plan, value);
+            make_private(plan, value);
         }
     }
     for (int i = 0; i < op->arg_count; i++) {
@@ -171,7 +172,7 @@ static void choose_home(Plan *plan, const Op *op, Demand *demands)
     }
 }
 
-/* A copied load can guide a loop if a trip is one vector, and those in bounds come first. */
+/* A copied load can guide a loop if an iteration is one vector, and those in bounds come first. */
 static bool can_guide(const Plan *plan, const Op *load)
 {
     const Value *tile = load->results[0];
@@ -179,7 +180,7 @@ static bool can_guide(const Plan *plan, const Op *load)
         if (load->access.tile_axis[axis] >= 0 && !access_starts_inside(plan, load, axis))
             return false;
     return is_copied(plan, load) &&
-           staged_width(plan, tile) == layout_size(place(plan, tile)->layout, LEVEL_REG);
+           private_width(plan, tile) == layout_size(place(plan, tile)->layout, LEVEL_REG);
 }
 
 static void find_guide(Plan *plan, const Op *op)
@@ -190,21 +191,21 @@ static void find_guide(Plan *plan, const Op *op)
     if (op->code == OP_LOAD && can_guide(plan, op))
         result->guide = op;
     for (int i = 0; op_is(op, ELEMENTWISE) && !result->guide && i < op->arg_count; i++)
-        result->guide = result->home == HOME_RECOMPUTED ? place(plan, op->args[i])->guide : NULL;
+        result->guide = result->storage == STORAGE_REMAT ? place(plan, op->args[i])->guide : NULL;
 }
 
-void choose_homes(Plan *plan)
+void choose_storage(Plan *plan)
 {
     EACH_PLANNED(op, plan)
         if (is_loop(op) || op->code == OP_IF)
-            stage_carried(plan, op);
+            spill_carried(plan, op);
     number_ops(plan);
     count_uses(plan);
 
     Demand *demands = NEW_ARRAY(plan->c, Demand, plan->f->value_count);
     for (int at = plan->ops.count - 1; at >= 0; at--)
         if (!is_dead(plan, plan->ops.items[at]))
-            choose_home(plan, plan->ops.items[at], demands);
+            choose_storage_of(plan, plan->ops.items[at], demands);
 
     EACH_PLANNED(op, plan)
         find_guide(plan, op);

@@ -2,7 +2,7 @@
 #ifndef BACKEND_SPREAD_H
 #define BACKEND_SPREAD_H
 
-#include "backend/plan/layout.h"
+#include "backend/layout/layout.h"
 
 typedef struct {
     Shape shape;
@@ -14,7 +14,7 @@ typedef struct {
     bool across;              /* lanes should lie across the vectors, not along them */
     bool one_row;             /* a thread should hold elements of one row only */
     int max_registers;        /* a thread; with more, the layout is rolled */
-    int unrolled;             /* the most registers in one trip of a rolled layout */
+    int unrolled;             /* the most registers in one iteration of a rolled layout */
 } Spread;
 
 /* Vectors side by side across lanes, so that accesses coalesce. */

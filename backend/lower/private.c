@@ -1,4 +1,4 @@
-/* Staged values: a rolled layout's elements, packed in shared memory. A slot is one vector, and
+/* Thread-private shared memory: a rolled layout's elements, packed. A slot is one vector, and
  * neighbouring threads have neighbouring slots. No thread reads another's, so none needs a barrier.
  */
 #include "backend/lower/lower.h"
@@ -6,22 +6,22 @@
 static Operand slot_address(Lowering *l, const Value *value, const Slot *slot, int reg)
 {
     const Placement *at = place(l->plan, value);
-    int size = stored_size(l->plan, value), width = staged_width(l->plan, value);
-    int threads = l->team.warps * WARP_SIZE,
+    int size = stored_size(l->plan, value), width = private_width(l->plan, value);
+    int threads = l->role.warps * WARP_SIZE,
         bytes = threads * size * layout_size(at->layout, LEVEL_REG);
-    Operand address = ptx_mad(l->p, l->team.thread, imm((int64_t)size * width), l->shared);
+    Operand address = ptx_mad(l->p, l->role.thread, imm((int64_t)size * width), l->shared);
     EACH_DIGIT(digit, at->layout)
         if (digit->level == LEVEL_LOOP) {
-            address = ptx_mad(l->p, slot->at[digit->axis].trip, imm(bytes), address);
+            address = ptx_mad(l->p, slot->at[digit->axis].iteration, imm(bytes), address);
             bytes *= digit->size;
         }
     return ptx_address(l->p, address, at->buffer->offset + round_down(reg, width) * threads * size);
 }
 
-void read_staged(Lowering *l, const Value *value, const Slot *slot, int reg)
+void read_private(Lowering *l, const Value *value, const Slot *slot, int reg)
 {
     Ptx *p = l->p;
-    int size = stored_size(l->plan, value), width = staged_width(l->plan, value);
+    int size = stored_size(l->plan, value), width = private_width(l->plan, value);
     const Op *load = defined_by(value, OP_LOAD);
     Operand present = truth(true), pad = {0};
     if (load && is_copied(l->plan, load))
@@ -38,9 +38,9 @@ void read_staged(Lowering *l, const Value *value, const Slot *slot, int reg)
                          absent ? pad : vector_element(p, value->type.elem, size, vector, i));
 }
 
-void write_staged(Lowering *l, const Value *value, const Chunk *chunk, const Operand *elements)
+void write_private(Lowering *l, const Value *value, const Chunk *chunk, const Operand *elements)
 {
-    int size = stored_size(l->plan, value), width = staged_width(l->plan, value);
+    int size = stored_size(l->plan, value), width = private_width(l->plan, value);
     for (int reg = 0; reg < layout_size(layout_of(l, value), LEVEL_REG); reg += width)
         ptx_append(l->p, truth(true), "st.shared", vector_suffix(size, width),
                    OPERANDS(slot_address(l, value, &chunk->origin, reg),
@@ -57,11 +57,11 @@ void copy_async(Lowering *l, Operand guard, Operand to, Operand from, int bytes,
            from, imm(bytes), read);
 }
 
-/* Vectors out of bounds are not written: read_staged() makes their padding. */
+/* Vectors out of bounds are not written: read_private() makes their padding. */
 static void copy_chunk(Lowering *l, const Op *load, const Chunk *chunk)
 {
     const Value *tile = load->results[0];
-    int width = chunk->edge ? 1 : staged_width(l->plan, tile);
+    int width = chunk->edge ? 1 : private_width(l->plan, tile);
     Operand edge[MAX_EDGE_SLOTS];
     for (int reg = 0; reg < chunk->count; reg += width) {
         Slot slot = chunk_slot(l, chunk, reg);
@@ -77,17 +77,18 @@ static void copy_chunk(Lowering *l, const Op *load, const Chunk *chunk)
 }
 
 /* A short loop is unrolled, which puts its addresses in the instructions. */
-void copy_to_stage(Lowering *l, const Op *load)
+void copy_to_private(Lowering *l, const Op *load)
 {
     enum { MAX_UNROLLED = 16 };
     Walk w = walk(l, load->results[0]);
-    int trips = layout_size(w.outer.layout, LEVEL_LOOP);
+    int iterations = layout_size(w.outer.layout, LEVEL_LOOP);
     w.guide = NULL;
     w.only_copies = l->copying = true;
     EACH_DIGIT(digit, w.outer.layout)
-        if (digit->level == LEVEL_LOOP && digit->size == trips && trips <= MAX_UNROLLED) {
-            for (int trip = 0; trip <= trips; trip++) {
-                Chunk chunk = trip < trips ? trip_of(&w.outer, digit, trip) : edge_of(&w.outer);
+        if (digit->level == LEVEL_LOOP && digit->size == iterations && iterations <= MAX_UNROLLED) {
+            for (int iteration = 0; iteration <= iterations; iteration++) {
+                Chunk chunk = iteration < iterations ? iteration_of(&w.outer, digit, iteration)
+                                                     : edge_of(&w.outer);
                 copy_chunk(l, load, &chunk);
             }
             return;

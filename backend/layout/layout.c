@@ -1,4 +1,4 @@
-#include "backend/plan/layout.h"
+#include "backend/layout/layout.h"
 
 #include "backend/ptx/arith.h"
 
