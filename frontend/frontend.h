@@ -31,6 +31,7 @@ typedef struct {
 typedef struct {
     int source_count, kernel_count;
     const Source **sources; /* the file, then its imports */
+    Imports imports;
     KernelOutline *kernels;
 } Program;
 
@@ -56,6 +57,8 @@ typedef struct {
 Source *read_source(Context *c, const char *path);
 /* Parses `source` and its imports. */
 Program *parse_program(Context *c, const Source *source);
+/* The same with no file read: `imports` are those of a program that had this `source`. */
+Program *parse_program_with(Context *c, const Source *source, const Imports *imports);
 /* Whether a define of this name means anything in the program. */
 bool program_has_static(const Program *program, const char *name);
 

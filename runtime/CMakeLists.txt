@@ -3,7 +3,7 @@ add_library(tilec_runtime OBJECT
   bind/arguments.c bind/bind.c bind/choose.c bind/facts.c bind/mismatch.c
   compile/ahead.c compile/interpret.c
   cuda/context_guard.c cuda/context_state.c cuda/device.c cuda/driver.c cuda/launch.c
-  cuda/launch_cache.c cuda/load.c cuda/memory.c
+  cuda/launch_cache.c cuda/load.c cuda/memory.c cuda/streams.c
   format/description.c format/description_read.c format/description_write.c format/image.c
   format/summary.c
   tune/timing.c tune/tune.c)

@@ -1,15 +1,22 @@
-/* What the command needs beyond tilec.h. It is not installed, and the libraries do not export it:
- * link the object libraries. */
+/* What the command and the Python package need beyond tilec.h. It is not installed, and the
+ * libraries do not export it: link the object libraries. */
 #ifndef RUNTIME_INTERNAL_H
 #define RUNTIME_INTERNAL_H
 
 #include "runtime/tilec.h"
 #include "support/arena.h"
+#include "support/source.h"
 
 bool module_is_source(const TileModule *module);
 /* The kernels, their signatures, variants and entries, as whole lines for people. The caller frees
  * it; NULL on failure. */
 char *module_describe(TileModule *module, TileError *error);
+
+/* The bytes that the module was opened from, and what they import. The module owns both. */
+const char *module_contents(const TileModule *module, size_t *size, Imports *imports);
+/* tile_module_open_memory(), with `imports` in place of the file system unless they are NULL. */
+TileModule *module_open_with(const void *data, size_t size, const char *name,
+                             const TileOptions *options, const Imports *imports, TileError *error);
 
 /* ---- Compiling ahead of time ---- */
 
@@ -60,6 +67,22 @@ typedef struct {
 /* 1000 * major + 10 * minor of the newest CUDA that the driver supports. It needs no GPU. */
 TileStatus driver_version(int *version, TileError *error);
 TileStatus device_info(int device, DeviceInfo *info, TileError *error);
+
+/* The GPU that holds or has pinned this address; -1 for pageable host memory. */
+TileStatus memory_device(const void *data, int *device, TileError *error);
+
+/* ---- Streams. `device` says whose default stream is meant, and may be -1. ---- */
+
+bool stream_is_captured(void *stream);
+/* Work that comes to `later` from now on waits for what `earlier` has now. This does nothing if
+ * just one of the two is being captured. */
+TileStatus stream_follow(void *later, void *earlier, int device, TileError *error);
+/* Waits for the stream, and leaves failed asserts for tile_synchronize(). */
+TileStatus stream_drain(void *stream, int device, TileError *error);
+/* Marks the present end of the stream. */
+TileStatus event_record(void *stream, int device, void **event, TileError *error);
+/* False while the work before the event is still running. */
+bool event_release_if_passed(void *event);
 
 /* ---- Timing ---- */
 

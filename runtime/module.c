@@ -58,6 +58,7 @@ typedef struct {
     TileModule *module;
     const char *name;
     const TileOptions *options;
+    const Imports *imports;
 } Opening;
 
 static void parse(Context *c, void *data)
@@ -70,7 +71,8 @@ static void parse(Context *c, void *data)
         add_defines(c, (Defines){0}, opening->options->defines, opening->options->define_count);
     if (image->kind == IMAGE_SOURCE) {
         uint32_t size = (uint32_t)MIN(image->size, MAX_SOURCE_SIZE + 1);
-        module->program = parse_program(c, source_new(c, module->name, image->bytes, size, 0));
+        const Source *source = source_new(c, module->name, image->bytes, size, 0);
+        module->program = parse_program_with(c, source, opening->imports);
         module->kernel_count = module->program->kernel_count;
     } else {
         read_image(c, image);
@@ -98,9 +100,9 @@ static TileStatus check_define_is_used(const TileModule *module, const char *nam
 }
 
 static TileStatus fill_module(TileModule *module, const char *name, const TileOptions *options,
-                              TileError *error)
+                              const Imports *imports, TileError *error)
 {
-    Opening opening = {module, name, options};
+    Opening opening = {module, name, options, imports};
     TileStatus status = attempt(&module->store, parse, &opening, error);
     if (status == TILE_ERROR_COMPILE && module->image.kind != IMAGE_SOURCE) {
         error_append(error, "\ncompile it again from its source, with this tilec");
@@ -116,7 +118,7 @@ static TileStatus fill_module(TileModule *module, const char *name, const TileOp
 
 /* Takes `file`, which has a NUL after its `size` bytes. */
 static TileModule *open_bytes(char *file, size_t size, const char *name, const TileOptions *options,
-                              TileError *error)
+                              const Imports *imports, TileError *error)
 {
     TileModule *module = calloc(1, sizeof *module);
     if (!module || pthread_mutex_init(&module->lock, NULL)) {
@@ -130,7 +132,7 @@ static TileModule *open_bytes(char *file, size_t size, const char *name, const T
     module->target = options->arch ? target_named(options->arch) : NULL;
     module->flags = options->flags;
     module->store.color = options->flags & TILE_COLOR;
-    if (fill_module(module, name, options, error) == TILE_OK)
+    if (fill_module(module, name, options, imports, error) == TILE_OK)
         return module;
     tile_module_close(module);
     return NULL;
@@ -139,11 +141,16 @@ static TileModule *open_bytes(char *file, size_t size, const char *name, const T
 TileModule *tile_module_open_memory(const void *data, size_t size, const char *name,
                                     const TileOptions *options, TileError *error)
 {
+    if (data || !size)
+        return module_open_with(data, size, name, options, NULL, error);
+    error_null(error, __func__, "data");
+    return NULL;
+}
+
+TileModule *module_open_with(const void *data, size_t size, const char *name,
+                             const TileOptions *options, const Imports *imports, TileError *error)
+{
     TileOptions known;
-    if (!data && size) {
-        error_null(error, __func__, "data");
-        return NULL;
-    }
     if (read_options(options, &known, error))
         return NULL;
     char *file = size <= MAX_MODULE_SIZE ? malloc(size + 1) : NULL;
@@ -153,7 +160,7 @@ TileModule *tile_module_open_memory(const void *data, size_t size, const char *n
     }
     memcpy(file, size ? data : "", size);
     file[size] = '\0';
-    return open_bytes(file, size, name ? name : "<memory>", &known, error);
+    return open_bytes(file, size, name ? name : "<memory>", &known, imports, error);
 }
 
 static TileStatus fail_file(const char *path, int cause, TileError *error)
@@ -213,7 +220,7 @@ TileModule *tile_module_open(const char *path, const TileOptions *options, TileE
         free(file);
         return NULL;
     }
-    return open_bytes(file, size, path, &known, error);
+    return open_bytes(file, size, path, &known, NULL, error);
 }
 
 void tile_module_close(TileModule *module)
@@ -226,6 +233,13 @@ void tile_module_close(TileModule *module)
     pthread_mutex_destroy(&module->lock);
     free(module->file);
     free(module);
+}
+
+const char *module_contents(const TileModule *module, size_t *size, Imports *imports)
+{
+    *size = module->image.size;
+    *imports = module->program ? module->program->imports : (Imports){0};
+    return module->file;
 }
 
 bool module_is_source(const TileModule *module)

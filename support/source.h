@@ -20,6 +20,17 @@ typedef struct {
     uint32_t begin, end;
 } Loc;
 
+/* What an `import` led to. `name` is the first path by which that file was reached. */
+typedef struct {
+    const char *path, *name, *text;
+    uint32_t size;
+} Import;
+
+typedef struct {
+    int count;
+    const Import *items;
+} Imports;
+
 /* Copies `name` and `text` into the arena. */
 Source *source_new(Context *c, const char *name, const char *text, uint32_t size, int index);
 /* Both count from 1; columns count characters, not bytes. */

@@ -19,7 +19,9 @@ typedef struct {
     Context *c;
     Syntax *syntax;
     LIST(File *) files;
-    size_t size; /* of them all */
+    LIST(Import) imports;
+    const Imports *given; /* stand in for the file system, unless NULL */
+    size_t size;          /* of them all */
     int error_count;
 } Loader;
 
@@ -98,6 +100,8 @@ static int import_file(Loader *loader, const Node *import);
 static void load_file(Loader *loader, const Source *source, const struct stat *status, Loc import)
 {
     Context *c = loader->c;
+    if (loader->files.count == MAX_FILES)
+        fail_at(c, import, "too many imports: a program has at most %d files", MAX_FILES);
     File *file = NEW(c, File);
     *file = (File){.source = source, .device = status->st_dev, .inode = status->st_ino};
     PUSH(c, loader->files, file);
@@ -117,28 +121,50 @@ static void load_file(Loader *loader, const Source *source, const struct stat *s
     add_definitions(loader, parser.definitions.first);
 }
 
-/* Returns the file's index. */
-static int import_file(Loader *loader, const Node *import)
+/* These return the file's index, and load it if it is new. */
+static int find_on_disk(Loader *loader, const char *path, Loc import)
 {
     Context *c = loader->c;
-    const char *importer = import->loc.source->name, *slash = strrchr(importer, '/');
-    int folder = slash && import->string[0] != '/' ? (int)(slash + 1 - importer) : 0;
-    const char *path = format_string(c, "%.*s%s", folder, importer, import->string);
-
     struct stat status;
     if (stat(path, &status) != 0)
-        fail_to_read(c, import->loc, path, errno);
+        fail_to_read(c, import, path, errno);
     if (!S_ISREG(status.st_mode))
-        fail_at(c, import->loc, "cannot import %s: it is not a regular file", path);
+        fail_at(c, import, "cannot import %s: it is not a regular file", path);
     int index = 0;
     for (; index < loader->files.count; index++) {
         const File *file = loader->files.items[index];
         if (file->device == status.st_dev && file->inode == status.st_ino)
             return index;
     }
-    if (index == MAX_FILES)
-        fail_at(c, import->loc, "too many imports: a program has at most %d files", MAX_FILES);
-    load_file(loader, read_file(c, path, import->loc, index), &status, import->loc);
+    load_file(loader, read_file(c, path, import, index), &status, import);
+    return index;
+}
+
+static int find_given(Loader *loader, const char *path, Loc import)
+{
+    const Import *given = loader->given->items;
+    int left = loader->given->count;
+    for (; left > 0 && strcmp(given->path, path) != 0; left--)
+        given++;
+    if (left == 0)
+        fail_to_read(loader->c, import, path, ENOENT);
+    int index = 0;
+    for (; index < loader->files.count; index++)
+        if (strcmp(loader->files.items[index]->source->name, given->name) == 0)
+            return index;
+    const Source *source = source_new(loader->c, given->name, given->text, given->size, index);
+    load_file(loader, source, &(struct stat){0}, import);
+    return index;
+}
+
+static int import_file(Loader *loader, const Node *import)
+{
+    const char *importer = import->loc.source->name, *slash = strrchr(importer, '/');
+    int folder = slash && import->string[0] != '/' ? (int)(slash + 1 - importer) : 0;
+    const char *path = format_string(loader->c, "%.*s%s", folder, importer, import->string);
+    int index = (loader->given ? find_given : find_on_disk)(loader, path, import->loc);
+    const Source *source = loader->files.items[index]->source;
+    PUSH(loader->c, loader->imports, (Import){path, source->name, source->text, source->size});
     return index;
 }
 
@@ -156,6 +182,7 @@ static void list_sources(const Loader *loader)
     Syntax *syntax = loader->syntax;
     int count = syntax->program.source_count = loader->files.count;
     syntax->program.sources = NEW_ARRAY(loader->c, const Source *, count);
+    syntax->program.imports = (Imports){loader->imports.count, loader->imports.items};
     syntax->sees = NEW_ARRAY(loader->c, const bool *, count);
     for (int i = 0; i < count; i++) {
         bool *seen = NEW_ARRAY(loader->c, bool, count);
@@ -186,9 +213,14 @@ static void list_kernels(Context *c, Syntax *syntax)
 
 Program *parse_program(Context *c, const Source *source)
 {
-    Loader loader = {.c = c, .syntax = NEW(c, Syntax)};
+    return parse_program_with(c, source, NULL);
+}
+
+Program *parse_program_with(Context *c, const Source *source, const Imports *imports)
+{
+    Loader loader = {.c = c, .syntax = NEW(c, Syntax), .given = imports};
     struct stat status;
-    if (stat(source->name, &status) != 0)
+    if (imports || stat(source->name, &status) != 0)
         status = (struct stat){0};
     predeclare_names(c, loader.syntax);
     load_file(&loader, source, &status, (Loc){0});

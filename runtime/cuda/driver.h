@@ -9,7 +9,8 @@
 
 #include <stdalign.h>
 
-typedef unsigned CUresult, CUjit_option, CUpointer_attribute, CUstreamCaptureMode;
+typedef unsigned CUresult, CUjit_option, CUpointer_attribute, CUstreamCaptureMode,
+    CUstreamCaptureStatus;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;

@@ -1,6 +1,7 @@
 /* Device memory: checking a caller's pointers, and allocating and copying for those with no other
  * CUDA code. */
 #include "runtime/cuda/device.h"
+#include "runtime/internal.h"
 
 #include <inttypes.h>
 
@@ -16,6 +17,16 @@ static TileStatus find_allocation(uint64_t address, Allocation *allocation, Tile
     *allocation = (Allocation){0};
     return DRIVER(error, cuPointerGetAttributes, (COUNT_OF(asked), asked, answers, address),
                   "looking up address %#" PRIx64, address);
+}
+
+TileStatus memory_device(const void *data, int *device, TileError *error)
+{
+    CUcontext current;
+    Allocation found;
+    TRY(driver_start(&current, error));
+    TRY(find_allocation((uintptr_t)data, &found, error));
+    *device = found.type ? found.device : ANY_DEVICE;
+    return TILE_OK;
 }
 
 TileStatus check_device_bytes(const char *name, uint64_t begin, uint64_t end, Allocation *found,

@@ -15,7 +15,7 @@ ALLOWED = {
     "backend": ("support/", "ir/"),
     "runtime": ("support/", "ir/", "frontend/", "backend/"),
     "cli": ("support/", "runtime/tilec.h", "runtime/internal.h"),
-    "python": ("runtime/tilec.h",),
+    "python": ("runtime/tilec.h", "runtime/internal.h"),
 }
 
 

@@ -234,6 +234,23 @@ EXPORT Result cuEventSynchronize(Event *event)
     return check_event(event);
 }
 
+EXPORT Result cuEventQuery(Event *event)
+{
+    ENTER(HEALTHY);
+    TRY(check_unsafe_call());
+    return check_event(event);
+}
+
+/* Work is done as it is submitted, so there is nothing to wait for. A capture cannot fork here. */
+EXPORT Result cuStreamWaitEvent(Stream *stream, Event *event, unsigned flags)
+{
+    (void)flags;
+    ENTER(HEALTHY);
+    TRY(check_event(event));
+    TRY(check_usable(stream));
+    return check_captures(is_itself, stream, STREAM_CAPTURE_UNSUPPORTED);
+}
+
 EXPORT Result cuEventElapsedTime(float *milliseconds, Event *start, Event *end)
 {
     ENTER(HEALTHY);
