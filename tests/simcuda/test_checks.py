@@ -23,7 +23,8 @@ TENSOR_LOAD = (
     f"[%sh], [%map, {{%r8, %r9}}], [{BARRIER}];"
 )
 ORIGIN = "mov.b32 %r8, 0; mov.b32 %r9, 0;"
-PUBLISH = "fence.proxy.async; bar.sync 0;"
+PROXY_FENCE = "fence.proxy.async.shared::cta;"
+PUBLISH = f"{PROXY_FENCE} bar.sync 0;"
 CLUSTER_SYNC = "barrier.cluster.arrive; barrier.cluster.wait;"
 PEER = "xor.b32 %r3, %rank, 1; mapa.shared::cluster.u32 %r1, %mine, %r3;"
 WGMMA = """
@@ -36,6 +37,11 @@ FENCE, AWAIT = "wgmma.fence.sync.aligned;", "wgmma.wait_group.sync.aligned 0;"
 
 def init(count):
     return f"@%first mbarrier.init.shared::cta.b64 [{BARRIER}], {count};"
+
+
+FILL = f"{init(1)} bar.sync 0; {ORIGIN} {EXPECT} 1024; {TENSOR_LOAD} {wait(BARRIER, 0)}"
+REFILL = f"{EXPECT} 1024; {TENSOR_LOAD} {wait(BARRIER, 1, 'again')}"
+UNFENCED_READ = "no fence.proxy.async between the read of line .* and this write"
 
 
 def case(name, code, message, body, **launch):
@@ -100,9 +106,24 @@ CASES = [
          f"""{init(1)} bar.sync 0; {ORIGIN} mov.b32 %r8, <<8|3>>; {EXPECT} 1024; {TENSOR_LOAD}
          {wait(BARRIER, 0)}"""),
     case("stage refilled too soon", FAILED, "race in shared",
-         f"""{init(1)} bar.sync 0; {ORIGIN} {EXPECT} 1024; {TENSOR_LOAD} {wait(BARRIER, 0)}
-         <<|bar.sync 0;>> ld.shared.b32 %r0, [%mine]; <<bar.sync 0;|>>
-         {EXPECT} 1024; {TENSOR_LOAD} {wait(BARRIER, 1, 'again')}"""),
+         f"""{FILL} <<|bar.sync 0;>> ld.shared.b32 %r0, [%mine]; {PROXY_FENCE} <<bar.sync 0;|>>
+         {REFILL}"""),
+    case("stage refilled under a load", FAILED, UNFENCED_READ,
+         f"{FILL} ld.shared.b32 %r0, [%mine]; <<{PROXY_FENCE}|>> bar.sync 0; {REFILL}"),
+    case("stage refilled under ldmatrix", FAILED, UNFENCED_READ,
+         f"""{FILL} ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{%r0, %r1, %r2, %r3}}, [%mine];
+         <<{PROXY_FENCE}|>> bar.sync 0; {REFILL}"""),
+    case("stage refilled under a store", FAILED, "between the write of line .* and this write",
+         f"{FILL} {STORE} <<{PROXY_FENCE}|>> bar.sync 0; {REFILL}"),
+    case("proxy fence before the load", FAILED, UNFENCED_READ,
+         f"""{FILL} <<|{PROXY_FENCE}>> ld.shared.b32 %r0, [%mine]; <<{PROXY_FENCE}|>> bar.sync 0;
+         {REFILL}"""),
+    case("proxy fence in one lane", FAILED, UNFENCED_READ,
+         f"""{FILL} ld.shared.b32 %r0, [%mine]; elect.sync _|%p0, -1; <<|@%p0>> {PROXY_FENCE}
+         bar.sync 0; {REFILL}"""),
+    case("proxy fence off the path to the refill", FAILED, UNFENCED_READ,
+         f"""{FILL} ld.shared.b32 %r0, [%mine]; bar.sync 0; setp.eq.u32 %p0, %t, <<0|32>>;
+         @%p0 {PROXY_FENCE} {REFILL}"""),
     case("peer's data unpublished", FAILED, "race in shared|nothing has written",
          f"""{STORE} barrier.cluster.arrive<<|.relaxed>>; barrier.cluster.wait; {PEER}
          ld.shared::cluster.b32 %r0, [%r1]; {CLUSTER_SYNC}""", cluster=2),

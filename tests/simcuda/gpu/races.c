@@ -52,11 +52,15 @@ static inline Mask unordered_lanes(const Record *record, const Access *access)
     return is_own ? lanes & ~access->lanes : lanes;
 }
 
+static const char *noun(unsigned kind)
+{
+    return kind & WRITES ? "write" : "read";
+}
+
 static _Noreturn void report_race(Machine *m, const Touch *touch, const Record *record, Mask lanes)
 {
     const char *space = touch->space == GLOBAL ? "global" : "shared";
-    const char *now = touch->access->kind & WRITES ? "write" : "read";
-    const char *before = record->kind & WRITES ? "write" : "read";
+    const char *now = noun(touch->access->kind), *before = noun(record->kind);
     if (record->actor >= m->warp_count)
         fault(m, LAUNCH_FAILED,
               "race in %s memory at %#" PRIx64
@@ -77,6 +81,17 @@ static bool may_meet(const Touch *touch, const Record *record)
         return true;
     return touch->access->kind & record->kind & WRITES &&
            (!touch->changes || (touch->space == GLOBAL && record->in == touch->access->in));
+}
+
+/* An access through the async proxy can overtake a generic one that happens before it, even a read,
+ * unless a proxy fence lies between them. The other way round, its completion is such a fence. */
+static inline void check_fenced(Machine *m, const Access *access, const Record *record)
+{
+    if (access->kind & ~record->kind & ASYNC_PROXY &&
+        (record->actor >= access->clock->count ||
+         lanes_outside(record, access->clock->of[record->actor].fenced)))
+        fault(m, LAUNCH_FAILED, "no fence.proxy.async between the %s of line %d and this %s",
+              noun(record->kind), record->in->line, noun(access->kind));
 }
 
 static inline void drop(Machine *m, Record **link)
@@ -126,6 +141,7 @@ static Record *overwrite(Machine *m, Record **link, const Touch *touch)
                 report_race(m, touch, record, lanes);
             else if (absorbs(record, touch))
                 same = record;
+            check_fenced(m, touch->access, record);
         }
         if (record->bytes)
             link = &record->next;
@@ -155,11 +171,7 @@ static void check_visible(Machine *m, const Touch *touch, const Record *write)
     if (access->kind & NON_COHERENT)
         fault(m, LAUNCH_FAILED, "this loads as read-only (.nc) what line %d wrote",
               write->in->line);
-    if (access->kind & ~write->kind & ASYNC_PROXY &&
-        (write->actor >= access->clock->count ||
-         lanes_outside(write, access->clock->of[write->actor].fenced)))
-        fault(m, LAUNCH_FAILED, "no fence.proxy.async between the write of line %d and this read",
-              write->in->line);
+    check_fenced(m, access, write);
 }
 
 static inline void check_read(Machine *m, Cell *cell, const Touch *touch)
