@@ -14,6 +14,7 @@ tilec_add_pytest().
 
 from .arrays import LAYOUTS, blank, normal, place, small
 from .devices import KERNELS, aligned_entry, run_tool, tilec
+from .kernel import Unsteady
 from .library import TileError
 from .numerics import FLOATS, TYPES, assert_close, assert_same_bits, narrow, wide
 
@@ -23,6 +24,7 @@ __all__ = [
     "LAYOUTS",
     "TYPES",
     "TileError",
+    "Unsteady",
     "aligned_entry",
     "assert_close",
     "assert_same_bits",

@@ -13,6 +13,38 @@ from . import library as c
 from .arrays import Buffer, blank
 from .numerics import TYPES
 
+# Counts the bytes in which a launch differs from the first, and undoes what it wrote.
+COMPARE = """
+kernel compare(now: inout u8[n], first: u8[n], before: u8[n], wrong: inout i32[m], launch: i32)
+    grid(cdiv(n, 8192))
+{
+    let i = bid(0) * 8192;
+    let count = sum((load(now[i +: 8192]) != load(first[i +: 8192])) as i32);
+    atomic_add(wrong[launch], count, mask = count > 0);
+    store(now[i +: 8192], load(before[i +: 8192]));
+}"""
+
+
+class Unsteady(AssertionError):
+    """The same launch gave other bits another time."""
+
+
+class DeviceMemory(contextlib.ExitStack):
+    def __init__(self, library):
+        super().__init__()
+        self.library = library
+
+    def upload(self, array):
+        """The address of a copy, which lasts until the `with` ends."""
+        address = self.library.device_alloc(0, array.nbytes)
+        self.callback(self.free, address)
+        self.library.copy_to_device(address, array.ctypes.data, array.nbytes)
+        return address
+
+    def free(self, address):
+        with contextlib.suppress(c.TileError):  # after a fault, which is the news
+            self.library.device_free(address)
+
 
 def describe(value):
     arg = c.Arg()
@@ -42,22 +74,26 @@ class Kernel:
         self.params = [param.contents for param in itertools.takewhile(bool, params)]
         self.printed = []  # the lines, on the interpreter
 
-    def __call__(self, *args, tune=False, **named):
-        """Returns the `out` and `inout` arrays, a tuple if several. Missing ones start blank."""
+    def __call__(self, *args, tune=False, repeats=0, **named):
+        """Returns the `out` and `inout` arrays, a tuple if several. Missing ones start blank.
+
+        `repeats` more launches on the same inputs must give the same bits, or Unsteady is raised.
+        """
         __tracebackhide__ = True
         values = self.bind(args, named)
         arrays = {i: value for i, value in enumerate(values) if isinstance(value, np.ndarray)}
         shared = {}
         buffers = {i: Buffer(array) for i, array in arrays.items()}
         buffers = {i: shared.setdefault(buffer.address, buffer) for i, buffer in buffers.items()}
+        written = [i for i in arrays if self.params[i].kind != c.PARAM_IN]
 
         if self.device.kind == "cpu":
             printer = c.Printer(lambda _, line: self.printed.append(line.decode()))
             self.library.interpret(self.handle, describe_all(values), len(values), printer, None)
         else:
-            self.launch(describe_all(values), buffers, tune)
+            outputs = {buffers[i] for i in written}
+            self.launch(describe_all(values), buffers, outputs, tune, repeats)
 
-        written = [i for i in arrays if self.params[i].kind != c.PARAM_IN]
         for i in written:
             buffers[i].allow_writes(arrays[i])
         for buffer in shared.values():
@@ -74,22 +110,46 @@ class Kernel:
                 values[i] = blank(arg.extents[: arg.rank], list(TYPES)[arg.type - 1])
         return values
 
-    def launch(self, args, buffers, tune):
+    def launch(self, args, buffers, outputs, tune, repeats):
         __tracebackhide__ = True
-        library, copies = self.library, {}
-        for buffer in set(buffers.values()):
-            copies[buffer] = library.device_alloc(0, buffer.bytes.size)
-            library.copy_to_device(copies[buffer], buffer.address, buffer.bytes.size)
-        for i, buffer in buffers.items():
-            args[i].value.data += copies[buffer] - buffer.address
-        try:
+        library = self.library
+        with DeviceMemory(library) as memory:
+            copies = {buffer: memory.upload(buffer.bytes) for buffer in set(buffers.values())}
+            for i, buffer in buffers.items():
+                args[i].value.data += copies[buffer] - buffer.address
             if tune:
                 self.handle = library.kernel_tune(self.handle, args, len(args), None, None, None)
-            library.launch(self.handle, args, len(args), None)
+            self.start(args)
             library.synchronize(self.module, None)
             for buffer, copy in copies.items():
                 library.copy_to_host(buffer.address, copy, buffer.bytes.size)
-        finally:
-            for copy in copies.values():
-                with contextlib.suppress(c.TileError):  # after a fault, which is the news
-                    library.device_free(copy)
+            if repeats:
+                self.repeat(args, {buffer: copies[buffer] for buffer in outputs}, memory, repeats)
+
+    def start(self, args):
+        self.library.launch(self.handle, args, len(args), None)
+
+    def repeat(self, args, outputs, memory, repeats):
+        """All the launches are queued at once, and only a count for each comes back."""
+        __tracebackhide__ = True
+        compare, wrong = self.device.kernel(COMPARE), np.zeros(1 + repeats, np.int32)
+        counts, comparisons = memory.upload(wrong), []
+        for buffer, copy in outputs.items():
+            call = describe_all([*[buffer.bytes] * 3, wrong, 0])
+            addresses = copy, memory.upload(buffer.bytes), memory.upload(buffer.before), counts
+            for arg, address in zip(call, addresses):
+                arg.value.data = address
+            comparisons.append(call)
+        for launch in range(1 + repeats):
+            if launch:
+                self.start(args)
+            for call in comparisons:
+                call[-1].value.i = launch
+                compare.start(call)
+        self.library.synchronize(self.module, None)
+        self.library.copy_to_host(wrong.ctypes.data, counts, wrong.nbytes)
+        if wrong.any():
+            raise Unsteady(
+                f"{np.count_nonzero(wrong)} of {repeats} launches differ from the first, "
+                f"in up to {wrong.max()} bytes"
+            )
