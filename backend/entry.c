@@ -1,5 +1,6 @@
 /* The back end from outside: plan, lower, and wrap the instructions as an entry. */
 #include "backend/lower/lower.h"
+#include "ir/passes.h"
 
 void write_preamble(Text *out, const BackendOptions *options, const Source *const *sources,
                     int source_count)
@@ -40,7 +41,9 @@ static const char *print_entry(Lowering *l, const Entry *entry)
 Entry *compile_entry(Context *c, const Function *f, const Facts *facts, const char *name,
                      const BackendOptions *options)
 {
-    Plan *plan = plan_entry(c, f, facts, &options->target);
+    Function *rounded = ir_clone(c, f);
+    choose_roundings(rounded, options->strict_fp);
+    Plan *plan = plan_entry(c, rounded, facts, &options->target);
     Lowering l = {.c = c,
                   .plan = plan,
                   .p = ptx_new(c, f->loc),

@@ -17,7 +17,8 @@ add_library(
   passes/duplicates.c
   passes/fold_ranges.c
   passes/pipeline.c
-  passes/reciprocals.c
+  passes/quotients.c
+  passes/sensitivity.c
   passes/simplify.c
   passes/sums.c
   passes/windows.c

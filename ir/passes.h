@@ -6,6 +6,9 @@
 
 /* The pipeline that needs no facts, run once a variant. */
 void optimize(Function *f);
+/* Makes every rewrite that changes a float's value, in an optimised function. If `strict`, it makes
+ * none, and has quotients and square roots rounded correctly. */
+void choose_roundings(Function *f, bool strict);
 /* Folds what the facts decide, run once an entry. */
 void specialize(Function *f, const Facts *facts);
 /* Removes ops, results and carried values that nothing observable depends on. */

@@ -155,6 +155,19 @@ static void long_log2(Ptx *p, Operand x, Operand *high, Operand *low)
     *low = F(ADD, F(SUB, first, *high), rest);
 }
 
+/* x^y by squaring if y is one of 0 to 15, which is exact if an f32 holds the result. It holds no
+ * higher power of anything but a power of two, since 3^16 has 26 bits. */
+static Operand small_power(Ptx *p, Operand x, Operand y, Operand elsewhere)
+{
+    Operand bits = ptx_and(p, PURE_PTX(p, B32, "cvt.rzi.s32.f32", y), imm(15)), result = real(1);
+    for (int bit = 1; bit <= 8; bit *= 2) {
+        Operand is_set = ptx_unequal(p, ptx_and(p, bits, imm(bit)), imm(0));
+        result = ptx_select(p, is_set, F(MUL, result, x), result);
+        x = F(MUL, x, x);
+    }
+    return ptx_select(p, F(EQ, PURE_PTX(p, B32, "cvt.rn.f32.s32", bits), y), result, elsewhere);
+}
+
 static Operand pow_of(Ptx *p, const Operand *args)
 {
     Operand x = args[0], y = args[1], size = F(ABS, x), infinity = real(INFINITY), high, low;
@@ -164,8 +177,9 @@ static Operand pow_of(Ptx *p, const Operand *args)
     Operand power = F(MUL, y, high), error = F(FMA, y, low, F(FMA, y, high, F(NEG, power)));
     Operand correction =
         ptx_select(p, F(LT, F(ABS, power), real(256)), F(FMA, error, real(LN_2), real(1)), real(1));
-    Operand root = F(EXP2, F(MUL, power, real(0.5)));
-    Operand result = F(MUL, F(MUL, root, correction), root);
+    /* Two factors reach the subnormals. One has a whole exponent, so powers of two are exact. */
+    Operand part = F(MAX, F(MIN, F(ROUND, F(MUL, power, real(0.5))), real(126)), real(-126));
+    Operand result = F(MUL, F(MUL, F(EXP2, F(SUB, power, part)), correction), F(EXP2, part));
 
     Operand whole = F(EQ, F(ROUND, y), y), half = F(MUL, y, real(0.5));
     Operand odd = ptx_and(p, whole, F(NE, F(ROUND, half), half));
@@ -174,7 +188,7 @@ static Operand pow_of(Ptx *p, const Operand *args)
     result = ptx_select(p, is_one, real(1), result);
     result = ptx_select(p, odd, with_sign_of(p, x, result), result);
     Operand complex = ptx_and(p, ptx_and(p, ordinary, F(LT, x, real(0))), ptx_not(p, whole));
-    return ptx_select(p, complex, real(NAN), result);
+    return small_power(p, x, y, ptx_select(p, complex, real(NAN), result));
 }
 
 static Operand (*const expansions[OP_COUNT])(Ptx *, const Operand *) = {

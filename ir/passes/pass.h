@@ -8,9 +8,11 @@
 bool simplify(Function *f);
 bool sink_broadcasts(Function *f);
 bool find_windows(Function *f);
-bool use_reciprocals(Function *f);
 bool merge_duplicates(Function *f);
-bool fuse_sums(Function *f);
 bool fold_ranges(Function *f, const Facts *facts);
+
+/* Only these two change values. With no `sensitivity`, every quotient is rounded correctly. */
+bool fuse_sums(Function *f, const unsigned *sensitivity);
+bool choose_quotients(Function *f, const unsigned *sensitivity);
 
 #endif

@@ -1,18 +1,20 @@
 /* The order of the passes. The function is verified after each one that changes it. */
 #include "ir/passes/pass.h"
+#include "ir/passes/sensitivity.h"
 
 typedef struct {
     const char *name;
     bool (*run)(Function *f);
 } Pass;
 
-/* Fusing counts uses, so it comes after duplicates and dead uses have gone. */
 static const Pass for_variants[] = {
-    {"merging duplicates", merge_duplicates}, {"simplifying", simplify},
-    {"sinking broadcasts", sink_broadcasts},  {"finding windows", find_windows},
-    {"using reciprocals", use_reciprocals},   {"merging duplicates", merge_duplicates},
-    {"removing dead code", remove_dead_code}, {"fusing sums", fuse_sums},
-    {"removing dead code", remove_dead_code}, {0},
+    {"merging duplicates", merge_duplicates},
+    {"simplifying", simplify},
+    {"sinking broadcasts", sink_broadcasts},
+    {"finding windows", find_windows},
+    {"merging duplicates", merge_duplicates},
+    {"removing dead code", remove_dead_code},
+    {0},
 };
 
 static const Pass for_entries[] = {
@@ -33,6 +35,17 @@ static void run_passes(Function *f, const Pass *passes)
 void optimize(Function *f)
 {
     run_passes(f, for_variants);
+}
+
+void choose_roundings(Function *f, bool strict)
+{
+    const unsigned *sensitivity = strict ? NULL : analyze_sensitivity(f);
+    bool fused = !strict && fuse_sums(f, sensitivity);
+    if (!choose_quotients(f, sensitivity) && !fused)
+        return;
+    merge_duplicates(f);
+    remove_dead_code(f);
+    ir_verify(f, "choosing roundings");
 }
 
 void specialize(Function *f, const Facts *facts)

@@ -1,11 +1,18 @@
 /* Moves a sum into the product that feeds it: a * b + c becomes an fma, and mma(a, b, 0) + c takes
- * c as its accumulator. Only a product with no other use is fused. Otherwise its two uses would see
- * different roundings, and t - max(t) could come out above 0. */
+ * c as its accumulator.
+ *
+ * An fma skips the product's rounding. If c is the same product, rounded, what should cancel leaves
+ * that error instead: t * s - max(t) * s is 1e22 where t is -1e30. Any value that is loaded,
+ * carried or computed could be such a product, so only addends that are known to be harmless are
+ * fused. */
 #include "ir/passes/pass.h"
+#include "ir/passes/sensitivity.h"
 
 typedef struct {
     int *uses; /* by id */
+    const unsigned *sensitivity;
     int count;
+    bool changed;
 } Uses;
 
 static void count_uses(int *uses, const Block *block)
@@ -47,34 +54,54 @@ static Value *negate(Builder *b, Value *x)
     return ir_broadcast(b, ir_unary(b, OP_NEG, spread ? spread->args[0] : x), x->type.shape);
 }
 
-static Value *fuse_multiply(Builder *b, const Uses *uses, const Op *sum, int side)
+/* Harmless are a step of a dot product, of a polynomial, and x + x * y. */
+static bool is_harmless(const Uses *uses, const Op *sum, const Op *product, const Value *addend)
+{
+    unsigned fate = uses->sensitivity[sum->results[0]->id];
+    if (fate & (TO_DECISION | TO_EXPONENT))
+        return false;
+    if (sum->code == OP_ADD && addend->id < uses->count &&
+        !(uses->sensitivity[addend->id] & NO_TOTAL))
+        return true;
+    return !(fate & TO_ROOT) &&
+           (is_modest_constant(addend) || addend == product->args[0] || addend == product->args[1]);
+}
+
+/* The sum changes in place, so that its result keeps what is known of it. */
+static bool fuse_multiply(Builder *b, const Uses *uses, Op *sum, int side)
 {
     Op *product = sole_product(uses, sum, side, OP_MUL);
-    if (!product || product->results[0]->type.elem != ELEM_F32)
-        return NULL;
+    if (!product || product->results[0]->type.elem != ELEM_F32 ||
+        !is_harmless(uses, sum, product, sum->args[!side]))
+        return false;
     Value *args[] = {product->args[0], product->args[1], sum->args[!side]};
     if (sum->code == OP_SUB) {
         int negated = side == 0 ? 2 : !defined_by(args[0], OP_BROADCAST);
         args[negated] = negate(b, args[negated]);
     }
-    return ir_elementwise(b, OP_FMA, ELEM_F32, args);
+    sum->code = OP_FMA;
+    sum->args[0] = args[0];
+    sum->args[1] = args[1];
+    ir_add_arg(b->f, sum, args[2]);
+    return true;
 }
 
 static Value *fuse(Builder *b, Op *op, void *data)
 {
+    Uses *uses = data;
     Value *fused = NULL;
     if (op->code != OP_ADD && op->code != OP_SUB)
         return NULL;
     for (int side = 1; side >= 0 && !fused; side--)
-        fused = fuse_mma(b, data, op, side);
-    for (int side = 1; side >= 0 && !fused; side--)
-        fused = fuse_multiply(b, data, op, side);
+        fused = fuse_mma(b, uses, op, side);
+    if (!fused)
+        uses->changed |= fuse_multiply(b, uses, op, 1) || fuse_multiply(b, uses, op, 0);
     return fused;
 }
 
-bool fuse_sums(Function *f)
+bool fuse_sums(Function *f, const unsigned *sensitivity)
 {
-    Uses uses = {NEW_ARRAY(f->c, int, f->value_count), f->value_count};
+    Uses uses = {NEW_ARRAY(f->c, int, f->value_count), sensitivity, f->value_count, false};
     count_uses(uses.uses, f->body);
-    return ir_rewrite(f, fuse, &uses);
+    return ir_rewrite(f, fuse, &uses) || uses.changed;
 }

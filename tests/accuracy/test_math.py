@@ -11,6 +11,7 @@ from harness import assert_same_bits, narrow, wide
 
 TINY, HUGE = 2.0**-126, float(np.finfo(np.float32).max)
 SPECIAL = [0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 2.5, np.inf, -np.inf, np.nan]
+QUOTIENT = "x / (y * exp(0 * (y > 0)))"  # a plain x / y that is stored is rounded correctly
 
 
 def erf(x):
@@ -19,7 +20,7 @@ def erf(x):
 
 # The expression: its meaning, the interval that is sampled densely, and the absolute allowance.
 APPROXIMATE = {
-    "x / y": (np.divide, (-100, 100), 0),
+    QUOTIENT: (np.divide, (-100, 100), 0),
     "sqrt(x)": (lambda x, y: np.sqrt(x), (0, 100), 0),
     "rsqrt(x)": (lambda x, y: 1 / np.sqrt(x), (0, 100), 0),
     "exp(x)": (lambda x, y: np.exp(x), (-105, 90), 0),
@@ -77,7 +78,7 @@ def run(device, expression, x, y):
 
 def within_domain(expression, x, y):
     """What the language makes promises about, with more of where each function is hardest."""
-    if expression == "x / y":
+    if expression == QUOTIENT:
         extreme = np.isfinite(y) & (y != 0) & ((abs(y) < TINY) | (abs(y) > 1 / TINY))
         return x, np.where(extreme, np.clip(abs(y), TINY, 1 / TINY), y)
     if expression in ("sin(x)", "cos(x)"):

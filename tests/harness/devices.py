@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from .kernel import Kernel
-from .library import Library, Options, TileError
+from .library import STRICT_FP, Library, Options, TileError
 
 ROOT = Path(__file__).resolve().parents[2]
 KERNELS = ROOT / "kernels"
@@ -107,7 +107,7 @@ class Device:
         simulated = self.kind == "sim"
         self.library = simulated_library(self.card, scratch) if simulated else real_library()
 
-    def kernel(self, source, name=None, **statics):
+    def kernel(self, source, name=None, strict_fp=False, **statics):
         """The kernel of a Path or of source text. Ahead of time, open statics must be given."""
         path = source if isinstance(source, Path) else self.save(source)
         defines = [
@@ -115,8 +115,9 @@ class Device:
         ]
         options = Options(ctypes.sizeof(Options))
         if self.ahead_of_time:
-            path = self.compile(path, name, defines)
+            path = self.compile(path, name, defines, strict_fp)
         else:
+            options.flags = STRICT_FP if strict_fp else 0
             options.defines = (ctypes.c_char_p * len(defines))(*(d.encode() for d in defines))
             options.define_count, options.arch = len(defines), self.arch and self.arch.encode()
         module = self.library.module_open(bytes(path), options)
@@ -131,11 +132,12 @@ class Device:
         path.write_text(source)
         return path
 
-    def compile(self, path, name, defines):
-        output = self.scratch_file((path, name, defines, self.arch, self.card), ".ptx")
+    def compile(self, path, name, defines, strict_fp):
+        output = self.scratch_file((path, name, defines, strict_fp, self.arch, self.card), ".ptx")
         if not output.exists():
             flags = [flag for define in defines for flag in ("-D", define)]
             flags += ["--kernel", name] if name else []
+            flags += ["--strict-fp"] if strict_fp else []
             ptx = tilec(path, "--arch", self.arch, *flags, "-o", "-")
             if self.card == "sm_90":  # Hopper has every instruction of the sm_120 path
                 ptx = ptx.replace(".target sm_120", ".target sm_90")

@@ -57,14 +57,36 @@ static const Case optimized[] = {
     {"store(y[s +: 16, :16], a, mask = (arange(16) < s)[:, none] & (arange(16) < n));", ", mask", 0},
     {"store(o, a, mask = (a > 0) & (arange(16)[:, none] < s));", "= and ", 0},
     {"store(o, a, mask = arange(16) + s < 9);", ", mask", 1},
-    /* reciprocals */
-    {"store(o, a / where(r > 0, 4, 0));", "f32[16, 1] = div ", 1},
-    {"store(o, a / where(r > 0, pos_inf, -0.5));", "f32[16, 16] = div ", 0},
-    {"store(o, a / 1e-40);", "= div ", 1},
+    /* quotients that stay one product an element */
+    {"store(o, exp(a) / where(r > 0, 4, 0));", "f32[16, 1] = div ", 1},
+    {"store(o, (exp(a) / where(r > 0, pos_inf, -0.5)) as e4m3);", "f32[16, 16] = mul ", 1},
+    {"store(o, floor(a / 8));", "= div", 0},
+    {"let t = a / (s - 1); store(o, exp(t - max(t)));", "= div_rn ", 0},
+    {"store(o, exp((a - max(a)) / (s - 1)));", "= div_rn ", 0},
+    {"store(o, exp(mma(a, a) / (s + 1) - r));", "= div_rn ", 0},
+    {"let t = mma(a, a) / (s + 1); let m = max(t); let e = exp(t - where(m == neg_inf, 0, m));"
+     " store(o, e * where(sum(e) == 0, 1, 2));", "= div_rn ", 0},
+    /* quotients that are corrected, with one division a row */
+    {"store(o, (a / r) as e4m3);", "f32[16, 1] = div_rn ", 1},
+    {"store(o, round(a / r * 127) as i8);", "f32[16, 1] = div_rn ", 1},
+    {"store(o, exp(a) / r > 1);", "f32[16, 1] = div_rn ", 1},
+    {"store(o, a / 41);", "= div", 0},
+    /* quotients that are divided one by one */
+    {"store(o, a / 1e-40);", "f32[16, 16] = div_rn ", 1},
+    {"store(o, a / r < a);", "f32[16, 16] = div_rn ", 1},
     {"store(o, div_rn(a, r));", "f32[16, 16] = div_rn ", 1},
     /* sums */
     {"store(o, a * r + a);", "= fma ", 1},
-    {"store(o, (r - a * a) * (a * r - a));", "= fma ", 2},
+    {"store(o, (a * 0.5 - 3) * a + 1);", "= fma ", 2},
+    {"store(o, (1 - a * a) * (a * r - a));", "= fma ", 2},
+    {"var u = zeros([16, 16]); for i in range(s) { u += a * r; } store(o, u);", "= fma ", 1},
+    {"var u = zeros([16, 16]); for i in static_range(3) { u += (a + i) * r; } store(o, u);", "= fma ", 3},
+    {"var u = zeros([16, 16]); for i in range(s) { store(o, a * r + u); u = -a * r; }", "= fma ", 0},
+    {"store(o, a * a + r);", "= fma ", 0},
+    {"store(o, a * r + 1e30);", "= fma ", 0},
+    {"store(o, floor(a * r + 0.5));", "= fma ", 0},
+    {"store(o, exp(a * r + 1));", "= fma ", 0},
+    {"store(o, sqrt(1 - a * r));", "= fma ", 0},
     {"let t = a * r; store(o, t - max(t));", "= fma ", 0},
     {"store(o, a * r - max(a * r));", "= fma ", 0},
     {"store(o, mma(a, a) + a);", "= add ", 0},
@@ -116,6 +138,7 @@ static void check_case(Context *c, void *data)
     Function *plain = elaborate(c, list_variants(c, program->kernels, NULL, 0, NULL).items);
     Function *f = ir_clone(c, plain);
     optimize(f);
+    choose_roundings(f, false);
     if (job->facts)
         specialize(f, job->facts);
 
