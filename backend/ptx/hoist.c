@@ -1,5 +1,6 @@
-/* Takes 64-bit divisions out of the loops that do not change them. ptxas does that for other
- * instructions, but turns these into calls, which it leaves where they are. */
+/* Takes 64-bit divisions, and correctly rounded ones and roots, out of the loops that do not change
+ * them. ptxas does that for other instructions, but turns these into calls, which it leaves where
+ * they are. */
 #include "backend/ptx/ptx.h"
 
 #include <string.h>
@@ -41,15 +42,18 @@ static void find_changes(Ptx *p, const Instruction *top)
                 set_fate(p, at->operands[0], CHANGES);
 }
 
-static bool is_long_division(const Instruction *at)
+static bool becomes_call(const Instruction *at)
 {
-    return at->pure && at->operands[0].type == B64 && strcmp(at->mnemonic, "div") == 0;
+    if (at->pure && at->operands[0].type == B64)
+        return strcmp(at->mnemonic, "div") == 0;
+    return at->pure &&
+           (strcmp(at->mnemonic, "div.rn.f32") == 0 || strcmp(at->mnemonic, "sqrt.rn.f32") == 0);
 }
 
 void hoist_divisions(Ptx *p, Instruction *top)
 {
     Instruction *last = p->last;
-    while (last != top && !is_long_division(last))
+    while (last != top && !becomes_call(last))
         last = last->prev;
     if (last == top)
         return;
@@ -58,8 +62,8 @@ void hoist_divisions(Ptx *p, Instruction *top)
     /* Going up, each that leaves takes its operands along, and is put above those that left. */
     Instruction *below = top;
     for (Instruction *at = last, *next = at->prev; at != top; at = next, next = at->prev) {
-        bool leaves = is_long_division(at) ? !has_fate(p, at->operands[0], CHANGES)
-                                           : at->pure && has_fate(p, at->operands[0], LEAVES);
+        bool leaves = becomes_call(at) ? !has_fate(p, at->operands[0], CHANGES)
+                                       : at->pure && has_fate(p, at->operands[0], LEAVES);
         if (!leaves)
             continue;
         for (int i = 1; i < at->count; i++)

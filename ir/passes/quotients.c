@@ -118,8 +118,9 @@ static Value *choose(Builder *b, Op *op, void *data)
         return NULL;
     unsigned flags = choices->flags ? choices->flags[op->results[0]->id] : TO_TEST;
     Value *x = op->args[0];
+    /* A scalar root costs little, and may be a scale that has to come out the same everywhere. */
     if (op->code == OP_SQRT)
-        return flags & TO_DECISION ? ir_unary(b, OP_SQRT_RN, x) : NULL;
+        return flags & TO_DECISION || x->type.shape.rank == 0 ? ir_unary(b, OP_SQRT_RN, x) : NULL;
 
     Op *spread = defined_by(op->args[1], OP_BROADCAST);
     Value *y = spread ? spread->args[0] : op->args[1];

@@ -97,6 +97,18 @@ def test_a_scaled_maximum_from_another_kernel_cancels(device, top, operator, sou
         assert_close(y[:7], x[:7] == x[:7].max(1, keepdims=True), 1e-6)
 
 
+@pytest.mark.parametrize("scaled", ["* s", "/ s", "/ sqrt(s)", "* (1 / s)"])
+def test_equal_scalars_cancel(device, scaled):
+    kernel = device.kernel(f"""
+        kernel k(y: out f32[1], a: f32, b: f32, s: f32) grid(1) {{
+            var top = 0.0;
+            if s > 0 {{ top = b {scaled}; }}
+            store(y, exp(a {scaled} - where(top < 0, top, 0)));
+        }}""")
+    for s in 0.18, 0.088388, 7.0:
+        assert_close(kernel(a=-1e30, b=-1e30, s=s), 1)
+
+
 # Each has `q`, a quotient that is a whole number, and gives that number.
 DECISIONS = {
     "truncated": "let k = q as i32;",
