@@ -11,7 +11,7 @@ from harness import assert_same_bits, narrow, wide
 
 TINY, HUGE = 2.0**-126, float(np.finfo(np.float32).max)
 SPECIAL = [0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 2.5, np.inf, -np.inf, np.nan]
-QUOTIENT = "x / (y * exp(0 * (y > 0)))"  # a plain x / y that is stored is rounded correctly
+QUOTIENT = "x / (y * exp(0.0 * (y > 0)))"  # a plain x / y that is stored is rounded correctly
 
 
 def erf(x):

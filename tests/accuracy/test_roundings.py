@@ -252,6 +252,7 @@ def test_whole_powers_are_exact(device):
 def test_the_quantisers_divide_as_ieee_does(device, name, group, type):
     x = normal((4096 if device.kind == "gpu" else 48, 1024), "bf16").astype(np.float32)
     x[0], x[1], x[2] = -0.0, x[1] * 1e37, x[2] * 1e-38
+    x[3, 7], x[4, 9], x[5, ::2] = -np.inf, np.nan, x[5, ::2] * 1e-40
     x = narrow(x, type)
     statics = {"TS": 1024} if name == "quantize_rows" else {}
     q, scales = device.kernel(KERNELS / "quantize.tile", name, T=type, **statics)(x)
