@@ -4,10 +4,24 @@
 
 #include <string.h>
 
+enum { MAX_INDEX_OPS = 256 };
+
 typedef struct {
     bool along_rows[MAX_PARAMS]; /* some tile lies along the array's last axis */
     bool has_products;
 } Uses;
+
+/* Whether an index may count along a row, as one made of `arange` does. A loop may carry one. */
+static bool may_count(const Value *index, int *budget)
+{
+    const Op *op = index ? index->op : NULL;
+    if (!index || !index->type.shape.rank || --*budget < 0 || (op && op_is(op, READS)))
+        return false;
+    for (int i = 0; op && i < op->arg_count; i++)
+        if (may_count(op->args[i], budget))
+            return true;
+    return !op || op->code == OP_IOTA || op->block_count;
+}
 
 static void find_uses(const Block *block, Uses *uses)
 {
@@ -15,7 +29,10 @@ static void find_uses(const Block *block, Uses *uses)
         const Access *access = &op->access;
         if (op_is(op, READS | WRITES) && access->rank) {
             int along = access->tile_axis[access->rank - 1];
-            uses->along_rows[access->param] |= along >= 0 && access->shape.dims[along] > 1;
+            uses->along_rows[access->param] |=
+                along >= 0
+                    ? access->shape.dims[along] > 1
+                    : may_count(AXIS_ARG(op, access->rank - 1, AXIS_INDEX), &(int){MAX_INDEX_OPS});
         }
         uses->has_products |= op->code == OP_MMA;
         for (int i = 0; i < op->block_count; i++)

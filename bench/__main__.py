@@ -84,6 +84,8 @@ def experiment(tile: Tile, text: str) -> Tile:
 
 def job_for(case: Case, options: argparse.Namespace) -> Job:
     contenders = {k: v for k, v in case.contenders().items() if k in options.contenders}
+    if "tilec" in contenders and "tilec-base" in case.other_tiles:
+        contenders["tilec-base"] = case.other_tiles["tilec-base"].candidates()
     for number, text in enumerate(options.experiments, 1):
         contenders[f"tilec-try{number}"] = experiment(case.tile, text).candidates()
     return Job(case, contenders, options.device)

@@ -81,6 +81,7 @@ class Tile:
     fixed: dict[str, Any] = field(default_factory=dict)  # statics that are part of the problem
     scalars: dict[str, Any] = field(default_factory=dict)
     names: tuple[str, ...] = ()  # of the arrays, where they are not in the parameters' order
+    flat: bool = False  # the kernel takes its arrays with rank 1
     hint: str = ""  # a clause to add to the source
     arch: str | None = None  # to compile ahead of time for
 
@@ -94,6 +95,7 @@ class Tile:
         kernel = functools.cache(lambda: self._open(statics))
 
         def run(*arrays: torch.Tensor) -> None:
+            arrays = tuple(array.view(-1) for array in arrays) if self.flat else arrays
             if self.names:
                 kernel()(**dict(zip(self.names, arrays)), **self.scalars)
             else:

@@ -27,6 +27,7 @@ TITLES = {
     "untuned": "Row-wise kernels that the compiler was not tuned on",
     "matmul": "Matrix products, M×N×K",
     "attention": "Attention, by head size",
+    "spellings": "Other spellings of indices, masks and loops",
     "decode": "Paged decode, by the cache's type",
 }
 HOST_TITLES = {
@@ -60,6 +61,8 @@ def group_table(group: str, cases: dict[str, Result]) -> Iterator[str]:
         cells = [table.cell(name, case, contender) for contender in names]
         rows.append([title, *cells, f"{ratio:.2f}" if ratio else ""])
         values.append(case.get("contenders", {}).get("tilec", {}).get("settings", ""))
+    if not any(row[-1] for row in rows):
+        header, rows = header[:-1], [row[:-1] for row in rows]
     if any(values):
         header.append("tilec's values")
         rows = [[*row, text] for row, text in zip(rows, values)]

@@ -1,5 +1,6 @@
 """The results as a table for the terminal, and the arithmetic that the documents share."""
 
+import math
 import statistics
 from collections.abc import Iterator
 from typing import Any
@@ -16,12 +17,14 @@ CONTENDERS = {
     "cudnn": "cuDNN",
     "driver": "bare `cuLaunchKernel`",
 }
-UNITS = {"%": "% of copy", "T": "TFLOP/s", "us": "microseconds"}
+UNITS = {"%": "% of copy", "T": "TFLOP/s", "us": "microseconds", "B": "% of the base spelling"}
 
 
 def unit_of(name: str, case: Result) -> str:
     if name.startswith(("few-rows/", "matmul/bf16/16x")):
         return "us"
+    if name.startswith("spellings/"):
+        return "B"
     return "T" if case.get("flops") else "%"
 
 
@@ -33,6 +36,8 @@ def figure(name: str, case: Result, seconds: float) -> float:
     unit = unit_of(name, case)
     if unit == "%":
         return 100 * case["contenders"]["copy"]["seconds"] / seconds
+    if unit == "B":
+        return 100 * (seconds_of(case, "tilec-base") or math.nan) / seconds
     return case["flops"] / seconds / 1e12 if unit == "T" else seconds * 1e6
 
 
@@ -62,7 +67,8 @@ def groups(results: Result) -> dict[str, dict[str, Result]]:
 def columns(cases: dict[str, Result]) -> list[str]:
     names = {name: 0 for case in cases.values() for name in case.get("contenders", {})}
     return sorted(
-        set(names) - {"copy"}, key=lambda n: (not n.startswith("tilec"), [*names].index(n))
+        set(names) - {"copy", "tilec-base"},
+        key=lambda n: (not n.startswith("tilec"), [*names].index(n)),
     )
 
 

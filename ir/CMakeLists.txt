@@ -1,6 +1,11 @@
 add_library(
   tilec_ir OBJECT
+  analysis/affine.c
+  analysis/demand.c
+  analysis/indices.c
   analysis/intervals.c
+  analysis/masks.c
+  analysis/prove.c
   analysis/ranges.c
   builder.c
   clone.c
@@ -13,11 +18,16 @@ add_library(
   interpreter/tiles.c
   ir.c
   passes/broadcasts.c
+  passes/comparisons.c
   passes/dead_code.c
   passes/duplicates.c
   passes/fold_ranges.c
+  passes/inductions.c
+  passes/invariants.c
+  passes/padding.c
   passes/pipeline.c
   passes/quotients.c
+  passes/runs.c
   passes/sensitivity.c
   passes/simplify.c
   passes/sums.c

@@ -43,4 +43,10 @@ typedef struct {
     SymbolFacts symbols[MAX_SYMBOLS];
 } Facts;
 
+/* Whether nothing writes the array while the kernel runs. */
+static inline bool is_read_only(const Signature *signature, const Facts *facts, int param)
+{
+    return signature->params[param].kind == PARAM_IN && facts->arrays[param].noalias;
+}
+
 #endif

@@ -51,6 +51,57 @@ bool ir_constant(const Value *value, Bits *bits)
     return constant != NULL;
 }
 
+bool is_constant_along(const Value *tile, int axis)
+{
+    const Op *broadcast = defined_by(tile, OP_BROADCAST);
+    if (!broadcast)
+        return !tile || tile->type.shape.dims[axis] == 1;
+    Shape from = broadcast->args[0]->type.shape;
+    return from.rank == 0 || from.dims[axis] == 1;
+}
+
+bool block_encloses(const Block *outer, const Block *block)
+{
+    while (block != outer && block->owner)
+        block = block->owner->parent;
+    return block == outer;
+}
+
+bool block_contains(const Block *block, OpCode code)
+{
+    EACH_OP(op, block) {
+        if (op->code == code)
+            return true;
+        for (int i = 0; i < op->block_count; i++)
+            if (block_contains(op->blocks[i], code))
+                return true;
+    }
+    return false;
+}
+
+int access_axis_along(const Access *access, int tile_axis)
+{
+    int axis = access->rank - 1;
+    while (axis >= 0 && access->tile_axis[axis] != tile_axis)
+        axis--;
+    return axis;
+}
+
+bool access_is_clipped_along(const Op *op, int axis)
+{
+    Bits low;
+    return !ir_constant(AXIS_ARG(op, axis, AXIS_LOW), &low) || low != 0 ||
+           AXIS_ARG(op, axis, AXIS_HIGH) != AXIS_ARG(op, axis, AXIS_EXTENT);
+}
+
+bool access_is_clipped(const Op *op)
+{
+    for (int axis = 0; axis < op->access.rank; axis++)
+        if (access_is_clipped_along(op, axis))
+            return true;
+    return false;
+}
+
 Bits ir_identity(OpCode combine, Elem elem)
 {
     switch (combine) {

@@ -89,22 +89,28 @@ typedef enum {
  *
  *     start[a] + coordinates[tile_axis[a]] + index[a][coordinates]
  *
- * where a missing term is 0, and is in bounds if low[a] <= that < high[a] on every axis. Start, low
- * and high are i64 scalars with 0 <= low and high <= the array's extent. Bounds stay intervals, not
- * tiles of bools, so that one test serves a whole vector. The operands are laid out as below; the
- * mask, values and i64 indices have the tile's shape, and are NULL where there is none. */
+ * where one of the last two terms at most is present. It is in bounds if low[a] <= that < high[a]
+ * on every axis. Start, low, high and the array's extent are i64 scalars, with 0 <= low and high <=
+ * extent. Bounds stay intervals, not tiles of bools, so that one test serves a whole vector. The
+ * operands are laid out as below; the mask, values and i64 indices have the tile's shape, and are
+ * NULL where there is none. */
 typedef struct {
     int param; /* the array */
     int rank;  /* the array's */
     Shape shape;
     int8_t tile_axis[MAX_RANK]; /* or -1; no two are the same */
-    uint8_t clipped; /* bit a: a window narrows low[a] or high[a] from 0 and the extent */
+    /* Set for an entry, whose facts say which axis has stride 1. The tile's `run_axis` lies along
+     * that one. In each aligned run of `index_run` elements, the indices keep them adjacent and
+     * aligned in memory; in each of `mask_run`, the mask is constant. Both are 0 if no axis does.
+     */
+    int8_t run_axis;
+    uint8_t index_run, mask_run;
     AtomicKind atomic;
     bool ordered; /* acq_rel */
 } Access;
 
 enum { ARG_MASK, ARG_VALUE, ARG_EXPECTED, ARG_FIRST_AXIS };
-typedef enum { AXIS_START, AXIS_LOW, AXIS_HIGH, AXIS_INDEX, ARGS_PER_AXIS } AxisArg;
+typedef enum { AXIS_START, AXIS_LOW, AXIS_HIGH, AXIS_EXTENT, AXIS_INDEX, ARGS_PER_AXIS } AxisArg;
 #define AXIS_ARG(op, axis, which) ((op)->args[ARG_FIRST_AXIS + (axis)*ARGS_PER_AXIS + (which)])
 
 struct Op {
@@ -182,6 +188,16 @@ bool type_equal(Type a, Type b);
 const char *type_string(Context *c, Type type);
 /* Whether `value` is a constant, or one broadcast; if so, sets `bits`. */
 bool ir_constant(const Value *value, Bits *bits);
+/* Whether `tile` is absent, or is broadcast along the axis, or has one element along it. */
+bool is_constant_along(const Value *tile, int axis);
+/* Whether `block` is `outer`, or lies within it. */
+bool block_encloses(const Block *outer, const Block *block);
+bool block_contains(const Block *block, OpCode code);
+/* The array's axis that a tile's axis runs along, or -1. */
+int access_axis_along(const Access *access, int tile_axis);
+/* Whether the bounds are other than 0 and the array's extent, on one of its axes or on any. */
+bool access_is_clipped_along(const Op *op, int axis);
+bool access_is_clipped(const Op *op);
 /* One element of an elementwise op. */
 Bits ir_evaluate(OpCode code, Elem operand, Elem result, const Bits *args);
 /* What leaves a value unchanged under a built-in reduction's `combine`: -0 for a float sum. */

@@ -9,7 +9,7 @@ void optimize(Function *f);
 /* Makes every rewrite that changes a float's value, in an optimised function. If `strict`, it makes
  * none, and has quotients and square roots rounded correctly. */
 void choose_roundings(Function *f, bool strict);
-/* Folds what the facts decide, run once an entry. */
+/* Folds what an entry's facts decide, and gives loops and accesses their plainest forms. */
 void specialize(Function *f, const Facts *facts);
 /* Removes ops, results and carried values that nothing observable depends on. */
 bool remove_dead_code(Function *f);

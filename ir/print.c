@@ -70,7 +70,7 @@ static void put_subscripts(Printer *p, const Op *op)
             text_printf(&p->text, " +: %d", access->shape.dims[tile_axis]);
         if (tile_axis >= 0 && tile_axis != expected_axis++)
             text_printf(&p->text, " as axis %d", tile_axis);
-        if (access->clipped >> axis & 1) {
+        if (access_is_clipped_along(op, axis)) {
             put_value(p, " in ", AXIS_ARG(op, axis, AXIS_LOW));
             put_value(p, "..", AXIS_ARG(op, axis, AXIS_HIGH));
         }

@@ -178,9 +178,10 @@ static void check_subscripts(const Verifier *v, const Op *op)
     const Access *access = &op->access;
     for (int axis = 0; axis < access->rank; axis++) {
         const Value *index = AXIS_ARG(op, axis, AXIS_INDEX);
-        for (int which = AXIS_START; which <= AXIS_HIGH; which++)
+        for (int which = AXIS_START; which <= AXIS_EXTENT; which++)
             REQUIRE(is_scalar(AXIS_ARG(op, axis, which), ELEM_I64));
-        REQUIRE(!index || has_type(index, ELEM_I64, access->shape));
+        REQUIRE(!index ||
+                (has_type(index, ELEM_I64, access->shape) && access->tile_axis[axis] < 0));
         REQUIRE(access->tile_axis[axis] >= -1 && access->tile_axis[axis] < access->shape.rank);
         for (int earlier = 0; access->tile_axis[axis] >= 0 && earlier < axis; earlier++)
             REQUIRE(access->tile_axis[earlier] != access->tile_axis[axis]);

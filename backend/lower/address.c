@@ -67,7 +67,15 @@ static Operand inside_window(Lowering *l, const Op *op, int axis, Coord coord)
     return inside;
 }
 
-/* The start, and the index if there is one. */
+/* Of the start, plus the index if there is one. */
+static Range picked_range(const Lowering *l, const Op *op, int axis)
+{
+    const Value *index = AXIS_ARG(op, axis, AXIS_INDEX);
+    Range start = range_of(l, AXIS_ARG(op, axis, AXIS_START));
+    return index ? range_evaluate(OP_ADD, ELEM_I64, ELEM_I64, (Range[]){start, range_of(l, index)})
+                 : start;
+}
+
 static Operand picked_position(Lowering *l, const Op *op, int axis, const Slot *slot)
 {
     const Value *index = AXIS_ARG(op, axis, AXIS_INDEX);
@@ -75,7 +83,9 @@ static Operand picked_position(Lowering *l, const Op *op, int axis, const Slot *
     if (!index)
         return start;
     Operand picked = emit(l, index, slot);
-    return is_value(start, 0) ? picked : ptx_add(l->p, ptx_resize(l->p, start, B64), picked);
+    if (!is_value(start, 0) && !is_narrow(picked_range(l, op, axis)))
+        start = ptx_resize(l->p, start, B64);
+    return ptx_add(l->p, start, picked);
 }
 
 static Operand inside_at(Lowering *l, const Op *op, int axis, const Slot *slot)
@@ -83,13 +93,10 @@ static Operand inside_at(Lowering *l, const Op *op, int axis, const Slot *slot)
     Ptx *p = l->p;
     const Value *low = AXIS_ARG(op, axis, AXIS_LOW), *high = AXIS_ARG(op, axis, AXIS_HIGH);
     Operand position = picked_position(l, op, axis, slot), inside = truth(true);
-    Range range = range_of(l, AXIS_ARG(op, axis, AXIS_START));
-    if (AXIS_ARG(op, axis, AXIS_INDEX))
-        range = (Range){INT64_MIN, INT64_MAX, 0};
-    if (op->access.tile_axis[axis] >= 0)
-        position = ptx_add(p, ptx_resize(p, position, B64),
-                           coord_position(l, slot->at[op->access.tile_axis[axis]]));
-    if (range.min < range_of(l, low).max)
+    Range range = picked_range(l, op, axis), lows = range_of(l, low);
+    if (range.min < 0 && lows.max == 0 && range_of(l, high).min >= 0)
+        return ptx_within(p, position, scalar(l, high));
+    if (range.min < lows.max)
         inside = ptx_less_equal(p, scalar(l, low), position);
     if (range.max >= range_of(l, high).min)
         inside = ptx_and(p, inside, ptx_less(p, position, scalar(l, high)));
@@ -103,7 +110,7 @@ Operand access_inside(Lowering *l, const Op *op, const Slot *slot)
     unsigned tested = 0;
     for (int axis = 0; axis < access->rank; axis++) {
         int along = access->tile_axis[axis];
-        bool is_window = along >= 0 && !AXIS_ARG(op, axis, AXIS_INDEX);
+        bool is_window = along >= 0;
         inside = ptx_and(l->p, inside,
                          is_window ? inside_window(l, op, axis, slot->at[along])
                                    : inside_at(l, op, axis, slot));

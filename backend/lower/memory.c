@@ -12,6 +12,14 @@ int vector_width(const Lowering *l, const Op *op, const Layout *layout, const Sl
     return MIN(access_width(l->plan, op), layout_run(layout, axis));
 }
 
+/* Whether the mask may differ within a vector. A shifted one is not aligned in the tile. */
+static bool mask_cuts(const Op *op, const Slot *slot, int width)
+{
+    int axis = op->access.run_axis;
+    return width > 1 && (slot->at[axis].peel ? !is_constant_along(op->args[ARG_MASK], axis)
+                                             : op->access.mask_run < width);
+}
+
 Operand access_pad(Lowering *l, const Op *load)
 {
     const Value *pad = load->args[ARG_VALUE];
@@ -29,7 +37,7 @@ int load_vector(Lowering *l, const Op *op, Slot *slot, Operand *elements)
         slot->at[axis].offset = round_down(slot->at[axis].offset, width);
 
     /* What is in bounds may be read, so a mask that varies within the vector can come after. */
-    bool masks_after = width > 1 && !is_constant_along(mask, axis);
+    bool masks_after = mask_cuts(op, slot, width);
     Operand active = (masks_after ? access_inside : access_active)(l, op, slot),
             pad = access_pad(l, op);
     Operand vector = new_vector(p, size, width, is_value(active, true) ? (Operand){0} : pad);
@@ -84,7 +92,7 @@ static void store_slot(Lowering *l, const Op *op, const Slot *slot, int width, O
 {
     const Value *tile = op->args[ARG_VALUE];
     int axis = access_contiguous_axis(l->plan, op);
-    bool masks_each = width > 1 && !is_constant_along(op->args[ARG_MASK], axis);
+    bool masks_each = mask_cuts(op, slot, width);
     Operand active =
         ptx_and(l->p, owner, (masks_each ? access_inside : access_active)(l, op, slot));
     if (is_value(active, false))

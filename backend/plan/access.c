@@ -24,8 +24,7 @@ Value *access_tile(const Op *op)
 
 bool access_is_stable(const Plan *plan, const Op *op)
 {
-    return plan->f->signature->params[op->access.param].kind == PARAM_IN &&
-           facts_of(plan, op)->noalias;
+    return is_read_only(plan->f->signature, plan->facts, op->access.param);
 }
 
 int access_unit_axis(const Plan *plan, const Op *op)
@@ -35,29 +34,20 @@ int access_unit_axis(const Plan *plan, const Op *op)
 
 int access_contiguous_axis(const Plan *plan, const Op *op)
 {
-    int unit = access_unit_axis(plan, op);
-    int axis = unit < 0 ? -1 : op->access.tile_axis[unit];
-    return axis >= 0 && op->access.shape.dims[axis] > 1 ? axis : -1;
+    (void)plan;
+    return op->access.index_run ? op->access.run_axis : -1;
 }
 
 int access_granule(const Plan *plan, const Op *op, int axis)
 {
-    int tile_axis = op->access.tile_axis[axis];
-    if (tile_axis < 0 || AXIS_ARG(op, axis, AXIS_INDEX))
-        return 1;
-    int granule = power_dividing(op->access.shape.dims[tile_axis], VECTOR_BYTES);
+    int tile_axis = op->access.tile_axis[axis], granule = 1;
+    if (AXIS_ARG(op, axis, AXIS_INDEX))
+        granule = axis == access_unit_axis(plan, op) ? MAX(op->access.index_run, 1) : 1;
+    else if (tile_axis >= 0)
+        granule = power_dividing(op->access.shape.dims[tile_axis], VECTOR_BYTES);
     for (int which = AXIS_START; which <= AXIS_HIGH; which++)
         granule = MIN(granule, multiple_of(plan, AXIS_ARG(op, axis, which)));
     return granule;
-}
-
-bool is_constant_along(const Value *tile, int axis)
-{
-    const Op *broadcast = defined_by(tile, OP_BROADCAST);
-    if (!broadcast)
-        return !tile || tile->type.shape.dims[axis] == 1;
-    Shape from = broadcast->args[0]->type.shape;
-    return from.rank == 0 || from.dims[axis] == 1;
 }
 
 bool access_takes_vectors(const Plan *plan, const Op *op)
@@ -75,13 +65,10 @@ int access_width(const Plan *plan, const Op *op)
     if (along < 0 || !access_takes_vectors(plan, op))
         return 1;
     int aligned = MAX(1, (1 << facts->align_log2) / elem_size(access_elem(plan, op)));
-    int width = MIN(aligned, access_granule(plan, op, unit));
-    for (int a = 0; a < op->access.rank; a++) {
-        if (!is_constant_along(AXIS_ARG(op, a, AXIS_INDEX), along))
-            return 1;
+    int width = MIN(MIN(aligned, op->access.index_run), access_granule(plan, op, unit));
+    for (int a = 0; a < op->access.rank; a++)
         if (a != unit)
             width = MIN(width, 1 << facts->stride_log2[a]);
-    }
     return width;
 }
 

@@ -23,10 +23,7 @@ static int size_of(const Plan *plan, const Op *op)
 
 static bool lies_along(const Plan *plan, const Op *op, int axis)
 {
-    for (int a = 0; a < op->access.rank; a++)
-        if (!is_constant_along(AXIS_ARG(op, a, AXIS_INDEX), axis))
-            return false;
-    return access_contiguous_axis(plan, op) == axis;
+    return access_contiguous_axis(plan, op) == axis && op->access.index_run > 1;
 }
 
 /* Some accesses should not decide how the rest meet memory: one that runs once beside a loop, and a

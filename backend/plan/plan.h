@@ -234,7 +234,6 @@ bool access_starts_inside(const Plan *plan, const Op *op, int axis);
 bool access_can_peel(const Plan *plan, const Op *op);
 /* Whether the anchor's shift aligns this access too, and its bounds are the anchor's. */
 bool access_follows(const Plan *plan, const Op *op, const Peel *peel);
-bool is_constant_along(const Value *tile, int axis);
 
 /* The steps, in order. */
 void pad_products(Plan *plan);

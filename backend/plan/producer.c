@@ -95,7 +95,7 @@ static const char *why_not_mapped(const Plan *plan, const Op *op)
     const ArrayFacts *facts = &plan->facts->arrays[op->access.param];
     int unit = access_unit_axis(plan, op);
     int aligned = __builtin_ctz(VECTOR_BYTES / elem_size(access_elem(plan, op)));
-    if (op->args[ARG_MASK] || op->access.clipped || op->access.rank > MAX_MAP_RANK)
+    if (op->args[ARG_MASK] || access_is_clipped(op) || op->access.rank > MAX_MAP_RANK)
         return "TMA takes no mask, no window of a window, and no rank over 5";
     if (!facts->fits_i32 || !facts->nonzero)
         return "TMA takes no extent or stride that may be 0, negative or huge";
@@ -196,7 +196,7 @@ static const char *try_fetch(Plan *plan, Op *op)
     const char *why = why_not_mapped(plan, op);
     why = why ? why : map_tile(plan, op, buffer->tiling, &map);
     if (why && (access_width(plan, op) * elem_size(tile->type.elem) < 4 ||
-                !is_constant_along(op->args[ARG_MASK], axis)))
+                op->access.mask_run < access_width(plan, op)))
         return format_string(plan->c, "not pipelined: %s, and cp.async needs 4 aligned bytes", why);
     if (!extend_slice(plan, op))
         return "not pipelined: its position depends on work that cannot run ahead";

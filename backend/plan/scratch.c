@@ -46,7 +46,7 @@ bool uses_epilogue_buffer(const Plan *plan, const Op *store)
     return plan->has_products && !plan->config.minimal_shared && elem_size(tile->type.elem) == 2 &&
            fragment_pieces(layout, rank) && access_contiguous_axis(plan, store) == rank - 1 &&
            access_width(plan, store) == 8 && fragment_pieces(layout, rank) % 2 == 0 &&
-           is_constant_along(store->args[ARG_MASK], rank - 1);
+           store->access.mask_run >= 8;
 }
 
 /* A reader across the rows has lanes a vector of rows apart, so the swizzle should change that

@@ -70,10 +70,10 @@ enum { RUN_TIME = -1 };
 /* One axis of the array under a view. Start, low, high and index are as in an Access. */
 typedef struct {
     Value *parts[VIEW_PARTS];
+    Value *whole;  /* the array's extent */
     int64_t size;  /* the extent if it is static, else RUN_TIME */
     bool dropped;  /* by a scalar or a tile of indices */
     bool windowed; /* low and high do not yet reflect start and extent */
-    bool clipped;
 } ViewAxis;
 
 struct View {

@@ -175,7 +175,6 @@ static Item join_views(Join *join, const Item *sides)
             !a_index != !b_index || (a_index && !type_equal(a_index->type, b_index->type)))
             reject_join(join, sides);
         a->windowed |= b->windowed;
-        a->clipped |= b->clipped;
         for (int part = 0; part < VIEW_PARTS; part++)
             a->parts[part] = join_values(join, a->parts[part], b->parts[part]);
     }

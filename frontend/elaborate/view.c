@@ -32,7 +32,7 @@ Item whole_array(Elaborator *e, int param, const Item *extents, int rank)
     Value *zero = rank ? ir_i64(&e->b, 0) : NULL;
     for (int i = 0; i < rank; i++) {
         Value *extent = to_position(e, &extents[i]);
-        view->axes[i] = (ViewAxis){.parts = {zero, extent, zero, extent}};
+        view->axes[i] = (ViewAxis){.parts = {zero, extent, zero, extent}, .whole = extent};
         if (!static_integer(&extents[i], &view->axes[i].size))
             view->axes[i].size = RUN_TIME;
     }
@@ -65,7 +65,6 @@ static void clip(Elaborator *e, ViewAxis *axis)
     parts[VIEW_HIGH] = ir_binary(b, OP_MIN, parts[VIEW_HIGH], ir_binary(b, OP_ADD, start, length));
     parts[VIEW_LOW] = ir_binary(b, OP_MAX, parts[VIEW_LOW], start);
     axis->windowed = false;
-    axis->clipped = true;
 }
 
 /* Moves to `offset` (0 if not given), for `size` elements. */
@@ -226,7 +225,6 @@ Op *access_view(Elaborator *e, OpCode code, const Item *item, Elem result, Value
     memcpy(args, first_args, ARG_FIRST_AXIS * sizeof *args);
     int8_t tile_axes[MAX_RANK];
     int next = 0, first_gathered = 0;
-    unsigned clipped = 0;
     for (int i = 0; i < view->rank; i++) {
         const ViewAxis *axis = &view->axes[i];
         if (i == view->gather_axis) {
@@ -234,11 +232,11 @@ Op *access_view(Elaborator *e, OpCode code, const Item *item, Elem result, Value
             next += view->gathered.rank;
         }
         tile_axes[i] = (int8_t)(axis->dropped ? -1 : next++);
-        clipped |= (unsigned)axis->clipped << i;
         Value **to = &args[ARG_FIRST_AXIS + i * ARGS_PER_AXIS], *index = axis->parts[VIEW_INDEX];
         to[AXIS_START] = axis->parts[VIEW_START];
         to[AXIS_LOW] = axis->parts[VIEW_LOW];
         to[AXIS_HIGH] = axis->parts[VIEW_HIGH];
+        to[AXIS_EXTENT] = axis->whole;
         to[AXIS_INDEX] =
             index ? spread_index(e, index, view->gathered, first_gathered, type.shape) : NULL;
     }
@@ -248,7 +246,6 @@ Op *access_view(Elaborator *e, OpCode code, const Item *item, Elem result, Value
     op->access.param = view->param;
     op->access.rank = view->rank;
     op->access.shape = type.shape;
-    op->access.clipped = (uint8_t)clipped;
     memcpy(op->access.tile_axis, tile_axes, (size_t)view->rank);
     return op;
 }

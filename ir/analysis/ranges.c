@@ -2,12 +2,12 @@
  * its start and stop, and a carried value keeps only the divisibility of a steady step. */
 #include "ir/analysis/ranges.h"
 
-enum { MAX_CONJUNCTS = 16 };
+enum { MAX_CONJUNCTS = 16, MAX_GRID_DEPTH = 4 };
 
 typedef struct {
     const Function *f;
     Range *ranges;
-    Range symbols[MAX_SYMBOLS];
+    Range symbols[MAX_SYMBOLS], scalars[MAX_PARAMS];
 } Analysis;
 
 static Range *range_at(const Analysis *a, const Value *value)
@@ -23,6 +23,17 @@ static void narrow(Range *range, int64_t min, int64_t max, int zeros)
                             MAX(range->zeros, zeros));
 }
 
+/* The range of the named extent or the integer parameter that a term is, or NULL. */
+static Range *subject(Analysis *a, const Term *terms, const Term *term)
+{
+    if (term->code == OP_CONVERT && elem_is_signed(term->elem) &&
+        elem_size(term->elem) > elem_size(terms[term->args[0]].elem))
+        term = &terms[term->args[0]];
+    if (term->code == OP_SCALAR && elem_is_integer(term->elem) && term->elem != ELEM_U64)
+        return &a->scalars[term->bits];
+    return term->code == OP_SYMBOL ? &a->symbols[term->bits] : NULL;
+}
+
 /* Understands `n <= 4096`, `0 < n`, `n % 64 == 0` and their like, joined by `and`. */
 static void assume(Analysis *a, const Term *terms, const Term *condition, int depth)
 {
@@ -30,25 +41,42 @@ static void assume(Analysis *a, const Term *terms, const Term *condition, int de
         return;
     const Term *x = &terms[condition->args[0]];
     const Term *y = &terms[condition->args[1]];
+    Range *left = subject(a, terms, x), *right = subject(a, terms, y);
     bool strict = condition->code == OP_LT;
     if (condition->code == OP_AND) {
         assume(a, terms, x, depth + 1);
         assume(a, terms, y, depth + 1);
     } else if (strict || condition->code == OP_LE) {
-        if (x->code == OP_SYMBOL && y->code == OP_CONST && (int64_t)y->bits > 0)
-            narrow(&a->symbols[x->bits], 0, (int64_t)y->bits - strict, 0);
-        if (y->code == OP_SYMBOL && x->code == OP_CONST && x->bits < INT64_MAX)
-            narrow(&a->symbols[y->bits], (int64_t)x->bits + strict, INT64_MAX, 0);
+        if (left && y->code == OP_CONST && (int64_t)y->bits > INT64_MIN)
+            narrow(left, INT64_MIN, (int64_t)y->bits - strict, 0);
+        if (right && x->code == OP_CONST && (int64_t)x->bits < INT64_MAX)
+            narrow(right, (int64_t)x->bits + strict, INT64_MAX, 0);
     } else if (condition->code == OP_EQ && y->code == OP_CONST) {
-        if (x->code == OP_SYMBOL)
-            narrow(&a->symbols[x->bits], (int64_t)y->bits, (int64_t)y->bits, 0);
+        if (left)
+            narrow(left, (int64_t)y->bits, (int64_t)y->bits, 0);
         if (x->code != OP_MOD || y->bits != 0)
             return;
-        const Term *dividend = &terms[x->args[0]];
+        Range *dividend = subject(a, terms, &terms[x->args[0]]);
         const Term *divisor = &terms[x->args[1]];
-        if (dividend->code == OP_SYMBOL && divisor->code == OP_CONST && divisor->bits)
-            narrow(&a->symbols[dividend->bits], 0, INT64_MAX, __builtin_ctzll(divisor->bits));
+        if (dividend && divisor->code == OP_CONST && divisor->bits)
+            narrow(dividend, INT64_MIN, INT64_MAX, __builtin_ctzll(divisor->bits));
     }
+}
+
+/* An extent of the grid is at least 1, and so is what it counts: `n`, in `4 * cdiv(n, 64)`. */
+static void assume_positive(const Analysis *a, const Value *value, int depth)
+{
+    const Op *op = value->op;
+    narrow(range_at(a, value), 1, INT64_MAX, 0);
+    if (!op || !depth)
+        return;
+    Range first = op->arg_count ? *range_at(a, op->args[0]) : (Range){0};
+    bool divides = op->code == OP_CEILDIV || op->code == OP_FLOORDIV;
+    bool widens = op->code == OP_CONVERT && op->args[0]->type.elem == ELEM_I32;
+    if (widens ||
+        ((divides || (op->code == OP_MUL && first.min >= 0)) && range_at(a, op->args[1])->min >= 0))
+        for (int i = 0; i < op->arg_count; i++)
+            assume_positive(a, op->args[i], depth - 1);
 }
 
 static Range block_index(const Analysis *a, int axis)
@@ -86,6 +114,8 @@ static Range result_range(const Analysis *a, const Op *op)
         return range_of_constant(type.elem, op->bits);
     case OP_SYMBOL:
         return a->symbols[op->index];
+    case OP_SCALAR:
+        return a->scalars[op->index];
     case OP_NUM_SMS:
         return (Range){1, MAX_SMS, 0};
     case OP_BID:
@@ -196,8 +226,10 @@ static void walk(Analysis *a, const Block *block)
         else if (!op->block_count && op->result_count)
             *range_at(a, op->results[0]) = result_range(a, op);
         for (int axis = 0; op->result_count && axis < COUNT_OF(a->f->grid); axis++)
-            if (op->results[0] == a->f->grid[axis])
+            if (op->results[0] == a->f->grid[axis]) {
+                assume_positive(a, op->results[0], MAX_GRID_DEPTH);
                 narrow(range_at(a, op->results[0]), 1, INT32_MAX, 0);
+            }
     }
 }
 
@@ -210,6 +242,8 @@ Range *analyze_ranges(const Function *f, const Facts *facts)
         a.symbols[i] = range_make(ELEM_I64, 0, known.fits_i32 ? I32_EXTENT_LIMIT - 1 : INT64_MAX,
                                   known.multiple_log2);
     }
+    for (int i = 0; i < signature->param_count; i++)
+        a.scalars[i] = range_of_type(signature->params[i].elem);
     for (int i = 0; i < signature->requirement_count; i++)
         assume(&a, signature->terms, &signature->terms[signature->requirements[i].term], 0);
     walk(&a, f->body);

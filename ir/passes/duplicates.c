@@ -52,13 +52,6 @@ static bool same_op(const Op *a, const Op *b)
     return memcmp(attributes_of(a), attributes_of(b), ATTRIBUTES_SIZE) == 0;
 }
 
-static bool encloses(const Block *outer, const Block *block)
-{
-    while (block != outer && block->owner)
-        block = block->owner->parent;
-    return block == outer;
-}
-
 static Value *merge(Builder *b, Op *op, void *data)
 {
     const Table *table = data;
@@ -67,7 +60,7 @@ static Value *merge(Builder *b, Op *op, void *data)
     size_t at = hash_op(op) & table->mask;
     while (table->slots[at] && !same_op(table->slots[at], op))
         at = (at + 1) & table->mask;
-    if (table->slots[at] && encloses(table->slots[at]->parent, b->block))
+    if (table->slots[at] && block_encloses(table->slots[at]->parent, b->block))
         return table->slots[at]->results[0];
     table->slots[at] = op; /* any op that was here is in a block that has ended */
     return NULL;

@@ -2,14 +2,28 @@
 #ifndef IR_PASSES_PASS_H
 #define IR_PASSES_PASS_H
 
-#include "ir/builder.h"
+#include "ir/analysis/indices.h"
 #include "ir/passes.h"
 
 bool simplify(Function *f);
 bool sink_broadcasts(Function *f);
-bool find_windows(Function *f);
 bool merge_duplicates(Function *f);
-bool fold_ranges(Function *f, const Facts *facts);
+
+/* These need an entry's facts, and an analysis of the function as it is. */
+bool carry_scalars(Function *f, Indices *x);
+bool count_loops(Function *f, Indices *x);
+bool close_inductions(Function *f, Indices *x);
+bool fold_ranges(Function *f, Indices *x);
+bool find_windows(Function *f, Indices *x);
+bool find_padding(Function *f, Indices *x);
+bool split_clamps(Function *f, Indices *x);
+bool hoist_loads(Function *f, Indices *x);
+bool narrow_comparisons(Function *f, Indices *x);
+void measure_runs(Function *f, Indices *x);
+
+/* Moves the ops that make `value` to just before the loop, if it changes none of them. With facts,
+ * those may be loads. Tells whether the value is now defined outside the loop. */
+bool hoist_invariant(Function *f, Op *loop, const Value *value, const Facts *facts);
 
 /* Only these two change values. With no `sensitivity`, every quotient is rounded correctly. */
 bool fuse_sums(Function *f, const unsigned *sensitivity);

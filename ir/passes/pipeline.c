@@ -8,16 +8,12 @@ typedef struct {
 } Pass;
 
 static const Pass for_variants[] = {
-    {"merging duplicates", merge_duplicates},
-    {"simplifying", simplify},
-    {"sinking broadcasts", sink_broadcasts},
-    {"finding windows", find_windows},
-    {"merging duplicates", merge_duplicates},
-    {"removing dead code", remove_dead_code},
-    {0},
+    {"merging duplicates", merge_duplicates}, {"simplifying", simplify},
+    {"sinking broadcasts", sink_broadcasts},  {"merging duplicates", merge_duplicates},
+    {"removing dead code", remove_dead_code}, {0},
 };
 
-static const Pass for_entries[] = {
+static const Pass tidying[] = {
     {"simplifying", simplify},
     {"sinking broadcasts", sink_broadcasts},
     {"merging duplicates", merge_duplicates},
@@ -48,10 +44,33 @@ void choose_roundings(Function *f, bool strict)
     ir_verify(f, "choosing roundings");
 }
 
+/* After a change, the function is tidied and analysed again. */
+static bool run_analyzed(Function *f, Indices *x, const char *name,
+                         bool (*run)(Function *, Indices *))
+{
+    if (!run(f, x))
+        return false;
+    ir_verify(f, name);
+    run_passes(f, tidying);
+    *x = analyze_indices(f, x->facts);
+    return true;
+}
+
 void specialize(Function *f, const Facts *facts)
 {
-    if (!fold_ranges(f, facts))
-        return;
-    ir_verify(f, "folding ranges");
-    run_passes(f, for_entries);
+    Indices x = analyze_indices(f, facts);
+    run_analyzed(f, &x, "carrying scalars", carry_scalars);
+    run_analyzed(f, &x, "counting loops", count_loops);
+    run_analyzed(f, &x, "closing inductions", close_inductions);
+    run_analyzed(f, &x, "folding ranges", fold_ranges);
+    bool changed = run_analyzed(f, &x, "finding windows", find_windows);
+    bool masked = run_analyzed(f, &x, "finding padding", find_padding);
+    masked |= run_analyzed(f, &x, "splitting clamps", split_clamps);
+    if (masked)
+        run_analyzed(f, &x, "finding windows", find_windows);
+    changed |= run_analyzed(f, &x, "narrowing comparisons", narrow_comparisons);
+    if (changed || masked)
+        run_analyzed(f, &x, "folding ranges", fold_ranges);
+    run_analyzed(f, &x, "hoisting loads", hoist_loads);
+    measure_runs(f, &x);
 }

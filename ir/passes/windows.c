@@ -1,152 +1,280 @@
-/* A gather of consecutive positions is a window, and a mask that cuts one short is a bound:
+/* Gives every access its plainest form. A gather of consecutive positions is a window, a mask that
+ * cuts one short is a bound, and a bound that cuts nothing off is the array's own:
  *
- *     load(x[i + arange(N)], mask = i + arange(N) < k)   becomes   load(x[:k][i +: N])
+ *     load(x[i + arange(N)], mask = arange(N) < n - i)   becomes   load(x[i +: N])
  *
- * which can be moved, and tested, a vector at a time. */
+ * which can be moved, and tested, a vector at a time, or by TMA. An index that wraps or is clamped
+ * becomes a window too, if it does so only at elements that are masked or that do not matter. */
 #include "ir/passes/pass.h"
 
-enum { MAX_TERMS = 8, MAX_CONJUNCTION_DEPTH = 4 };
-
-/* An index tile that is the coordinate along one axis, plus or minus some scalars. */
 typedef struct {
-    int axis; /* or -1 */
-    int term_count;
-    struct {
-        OpCode code;
-        Value *scalar;
-    } terms[MAX_TERMS];
-} Ramp;
+    Indices *x;
+    bool has_products, uses_demand;
+    bool changed, wants_demand;
+} Pass;
 
-static bool add_scalar(Ramp *ramp, OpCode code, const Value *tile)
+/* The access that is being rewritten. */
+typedef struct {
+    Indices *x;
+    Builder *b;
+    Op *op;
+    Conditions demand; /* the elements where these do not hold may get any value */
+    bool overreads;    /* and may be read, if that takes fewer bounds */
+    bool changed;
+} Rewrite;
+
+static Conditions in_bounds(const Rewrite *r, bool demanded)
 {
-    const Op *spread = defined_by(tile, OP_BROADCAST);
-    if (!spread || spread->args[0]->type.shape.rank > 0 || ramp->term_count == MAX_TERMS)
+    Conditions given = demanded ? r->demand : (Conditions){0};
+    add_bounds_conditions(r->x, &given, r->op);
+    return given;
+}
+
+/* The position at which a test on one coordinate turns, or NULL if that could overflow. The test
+ * holds from there on if it rises, and before that if it falls. */
+static Value *turning_point(const Rewrite *r, const Affine *test, int axis)
+{
+    Builder *b = r->b;
+    int along = r->op->access.tile_axis[axis], extent = r->op->access.shape.dims[along];
+    int64_t step = test->steps[along], stride = step < 0 ? -step : step;
+    Value *start = AXIS_ARG(r->op, axis, AXIS_START);
+    Affine first = form_of(r->x, start)->affine, base = affine_base(*test);
+    Affine scaled = step < 0 ? affine_plus(base, 1) : affine_times(base, -1);
+    Affine point = affine_add(scaled, 1, first), end = affine_plus(first, extent);
+    if (stride == 1 && affine_fits(r->x, &point, (Shape){0}, ELEM_I64))
+        return ir_affine(b, &point);
+    if (!affine_fits(r->x, &scaled, (Shape){0}, ELEM_I64) ||
+        !affine_fits(r->x, &end, (Shape){0}, ELEM_I64))
+        return NULL;
+    Value *count = ir_binary(b, OP_CEILDIV, ir_affine(b, &scaled), ir_i64(b, stride));
+    count = ir_binary(b, OP_MAX, ir_binary(b, OP_MIN, count, ir_i64(b, extent)), ir_i64(b, 0));
+    return ir_binary(b, OP_ADD, start, count);
+}
+
+/* Makes the bounds skip the elements that fail a test. Tells whether they can. */
+static bool narrow_bounds(Rewrite *r, const Affine *test)
+{
+    Op *op = r->op;
+    Conditions given = in_bounds(r, r->overreads);
+    if (proves(r->x, *test, op->access.shape, &given))
+        return true;
+    int along = affine_axis(test), axis = along < 0 ? -1 : access_axis_along(&op->access, along);
+    Value *point = axis < 0 || AXIS_ARG(op, axis, AXIS_INDEX) ? NULL : turning_point(r, test, axis);
+    if (!point)
         return false;
-    ramp->terms[ramp->term_count].code = code;
-    ramp->terms[ramp->term_count++].scalar = spread->args[0];
+    bool rises = test->steps[along] > 0;
+    Value **bound = &AXIS_ARG(op, axis, rises ? AXIS_LOW : AXIS_HIGH);
+    *bound = ir_binary(r->b, rises ? OP_MAX : OP_MIN, *bound, point);
+    r->changed = true;
     return true;
 }
 
-/* Looks through broadcasts and one reshape from rank 1, which sets the axis that it lies along. */
-static const Op *source_of(Ramp *ramp, const Value *tile)
+/* Whether each number in `range` is either in `inside` or congruent to none there, modulo 2^32. */
+static bool has_no_alias(Range range, Int128 first_inside, Int128 last_inside)
 {
-    while (defined_by(tile, OP_BROADCAST))
-        tile = tile->op->args[0];
-    const Op *reshape = defined_by(tile, OP_RESHAPE);
-    if (!reshape || ramp->axis >= 0 || reshape->args[0]->type.shape.rank != 1)
-        return tile->op;
-    Shape shape = tile->type.shape;
-    for (int axis = 0; axis < shape.rank; axis++)
-        if (shape.dims[axis] == shape_size(shape))
-            ramp->axis = axis;
-    return ramp->axis >= 0 ? reshape->args[0]->op : NULL;
+    return range.max - first_inside <= UINT32_MAX && last_inside - range.min <= UINT32_MAX;
 }
 
-/* Follows the operand that is not a scalar, down to an iota. */
-static bool find_ramp(Ramp *ramp, const Value *index)
+/* An index that overflows 32 bits lands far outside a small array, and so does the window that
+ * starts at its first element, taken as signed. Then the two reach the same elements. */
+static bool overflows_harmlessly(const Rewrite *r, int axis, Elem wraps)
 {
-    for (const Op *op = source_of(ramp, index); op; op = source_of(ramp, index)) {
-        if (op->code == OP_IOTA) {
-            ramp->axis = MAX(ramp->axis, 0);
+    const Op *op = r->op;
+    Range start = range_of_value(r->x, AXIS_ARG(op, axis, AXIS_START));
+    Int128 first = -(Int128)start.max;
+    Int128 last = (Int128)range_of_value(r->x, AXIS_ARG(op, axis, AXIS_HIGH)).max - start.min;
+    Range window = {INT32_MIN, (int64_t)INT32_MAX + MAX_TILE_ELEMENTS, 0};
+    return elem_size(wraps) == 4 && has_no_alias(range_of_type(wraps), first, last) &&
+           has_no_alias(window, first, last);
+}
+
+/* Without any index, each of a tile's elements must have a position of its own. */
+static bool may_lose_index(const Op *op, int axis, int along)
+{
+    for (int other = 0; other < op->access.rank; other++)
+        if (other != axis && AXIS_ARG(op, other, AXIS_INDEX))
             return true;
-        }
-        if (op->code == OP_ADD && add_scalar(ramp, OP_ADD, op->args[0]))
-            index = op->args[1];
-        else if ((op->code == OP_ADD || op->code == OP_SUB) &&
-                 add_scalar(ramp, op->code, op->args[1]))
-            index = op->args[0];
-        else
+    for (int other = 0; other < op->access.shape.rank; other++)
+        if (other != along && op->access.shape.dims[other] > 1 &&
+            access_axis_along(&op->access, other) < 0)
             return false;
-    }
-    return false;
+    return true;
 }
 
-/* The array's axis that a tile's axis runs along, or -1. */
-static int array_axis(const Access *access, int tile_axis)
+/* Where positions repeat, a store may keep any one value. Of the elements that `minimum(i, last)`
+ * sends to `last`, it keeps the first, so the rest can be skipped. */
+static bool repeats_last_position(const Rewrite *r, int axis, const Form *form, int along)
 {
-    int axis = access->rank - 1;
-    while (axis >= 0 && access->tile_axis[axis] != tile_axis)
-        axis--;
-    return axis;
+    const Op *op = r->op;
+    const Path *path = NULL;
+    Value *index = look_through(r->b->f->c, AXIS_ARG(op, axis, AXIS_INDEX), &path);
+    if (defined_by(index, OP_CONVERT) && elem_size(index->op->args[0]->type.elem) == 4)
+        index = look_through(r->b->f->c, index->op->args[0], &path);
+    if (op->code != OP_STORE || op->args[ARG_MASK] || !defined_by(index, OP_MIN) ||
+        form->provisos.count != 1 || form->provisos.items[0]->steps[along] != -1)
+        return false;
+    for (int side = 0; side < 2; side++)
+        if (exact_form(r->x, index->op->args[side]).provisos.count)
+            return false;
+    for (int other = 0; other < op->access.rank; other++)
+        if (other != axis && !is_constant_along(AXIS_ARG(op, other, AXIS_INDEX), along))
+            return false;
+    return affine_axis(form->provisos.items[0]) == along &&
+           proves(r->x, affine_base(*form->provisos.items[0]), op->access.shape, NULL);
 }
 
-static bool absorb_index(Builder *b, Op *op, int axis)
+static void absorb_index(Rewrite *r, int axis)
 {
+    Op *op = r->op;
+    Shape shape = op->access.shape;
     Value *index = AXIS_ARG(op, axis, AXIS_INDEX);
-    Ramp ramp = {.axis = -1};
-    if (!index || op->access.tile_axis[axis] >= 0 || !find_ramp(&ramp, index) ||
-        array_axis(&op->access, ramp.axis) >= 0)
-        return false;
-    Value **start = &AXIS_ARG(op, axis, AXIS_START);
-    for (int i = 0; i < ramp.term_count; i++)
-        *start = ir_binary(b, ramp.terms[i].code, *start, ramp.terms[i].scalar);
+    if (!index || op->access.tile_axis[axis] >= 0)
+        return;
+    Form form = *form_of(r->x, index);
+    int along = affine_axis(&form.affine);
+    bool is_window =
+        along >= 0 && form.affine.steps[along] == 1 && access_axis_along(&op->access, along) < 0;
+    if (form.affine.unknown || (affine_varies(&form.affine) && !is_window) ||
+        !may_lose_index(op, axis, along))
+        return;
+    bool overflows =
+        elem_size(form.wraps) < 8 && !affine_fits(r->x, &form.affine, shape, form.wraps);
+    if (overflows && !overflows_harmlessly(r, axis, form.wraps)) {
+        form = exact_form(r->x, index);
+        overflows = false;
+    }
+    Conditions given = r->demand;
+    if (form.provisos.count)
+        add_mask_conditions(r->x, &given, op->args[ARG_MASK], false);
+    bool repeats = form.provisos.count && is_window && repeats_last_position(r, axis, &form, along);
+    if (form.affine.unknown || !(repeats || proves_all(r->x, &form.provisos, shape, &given)))
+        return;
+
+    Value *offset = ir_affine(r->b, &form.affine), **start = &AXIS_ARG(op, axis, AXIS_START);
+    Value *old_start = *start;
+    if (overflows)
+        offset = ir_convert(r->b, ir_convert(r->b, offset, ELEM_I32), ELEM_I64);
+    *start = ir_binary(r->b, OP_ADD, *start, offset);
     AXIS_ARG(op, axis, AXIS_INDEX) = NULL;
-    op->access.tile_axis[axis] = (int8_t)ramp.axis;
-    return true;
+    op->access.tile_axis[axis] = (int8_t)along;
+    /* What the index never reached is left unread. */
+    bool is_bounded = true;
+    for (int i = 0; i < form.provisos.count; i++)
+        is_bounded &= narrow_bounds(r, form.provisos.items[i]);
+    if (repeats && !is_bounded) {
+        *start = old_start;
+        AXIS_ARG(op, axis, AXIS_INDEX) = index;
+        op->access.tile_axis[axis] = -1;
+        return;
+    }
+    r->changed = true;
 }
 
-/* Takes `coordinate < limit` and `start + coordinate < limit`; with any other offset, the test and
- * the position could wrap at different lanes. */
-static bool absorb_test(Builder *b, Op *op, const Value *test)
+static bool absorb_term(Rewrite *r, const Conjunct *term)
 {
-    Ramp ramp = {.axis = -1};
-    Ramp right = {0};
-    const Op *less = source_of(&ramp, test);
-    if (!less || less->code != OP_LT || !add_scalar(&right, OP_ADD, less->args[1]) ||
-        !find_ramp(&ramp, less->args[0]) || ramp.term_count > 1)
-        return false;
-    int axis = array_axis(&op->access, ramp.axis);
-    if (axis < 0 || AXIS_ARG(op, axis, AXIS_INDEX))
-        return false;
-    Value *start = AXIS_ARG(op, axis, AXIS_START);
-    Value *limit = right.terms[0].scalar;
-    Bits offset;
-    if (ramp.term_count && (ramp.terms[0].code != OP_ADD || ramp.terms[0].scalar != start))
-        return false;
-    if (!ramp.term_count && !(ir_constant(start, &offset) && offset == 0)) {
-        limit = ir_binary(b, OP_MIN, limit, ir_i64(b, op->access.shape.dims[ramp.axis]));
-        limit = ir_binary(b, OP_ADD, start, ir_binary(b, OP_MAX, limit, ir_i64(b, 0)));
-    }
-    Value **high = &AXIS_ARG(op, axis, AXIS_HIGH);
-    if (limit != *high) {
-        *high = ir_binary(b, OP_MIN, *high, ir_binary(b, OP_MAX, limit, ir_i64(b, 0)));
-        op->access.clipped |= 1 << axis;
-    }
-    return true;
+    Conditions given = in_bounds(r, true);
+    bool absorbed =
+        term->is_affine && proves_all(r->x, &term->provisos, r->op->access.shape, &given);
+    for (int i = 0; absorbed && i < term->tests.count; i++)
+        absorbed = narrow_bounds(r, term->tests.items[i]);
+    return absorbed;
 }
 
-/* What is left of a conjunction, which has the access's rank; NULL if nothing is. */
-static Value *absorb_mask(Builder *b, Op *op, Value *mask, int depth)
+static void absorb_mask(Rewrite *r)
 {
-    const Op *spread = defined_by(mask, OP_BROADCAST);
-    const Op *both = defined_by(spread ? spread->args[0] : mask, OP_AND);
-    if (!both || depth == MAX_CONJUNCTION_DEPTH || both->args[0]->type.shape.rank == 0)
-        return absorb_test(b, op, mask) ? NULL : mask;
-    Value *x = absorb_mask(b, op, both->args[0], depth + 1);
-    Value *y = absorb_mask(b, op, both->args[1], depth + 1);
-    if (x == both->args[0] && y == both->args[1])
-        return mask;
-    Value *rest = x && y ? ir_binary(b, OP_AND, x, y) : x ? x : y;
-    return rest ? ir_broadcast(b, rest, mask->type.shape) : NULL;
+    Value **mask = &r->op->args[ARG_MASK];
+    if (!*mask)
+        return;
+    const Conjunction *all = split_mask(r->x, *mask, false);
+    unsigned absorbed = 0;
+    for (int i = 0; i < all->count; i++)
+        absorbed |= (unsigned)absorb_term(r, &all->items[i]) << i;
+    if (!absorbed)
+        return;
+    *mask = NULL;
+    for (int i = 0; i < all->count; i++) {
+        const Conjunct *term = &all->items[i];
+        if (absorbed >> i & 1)
+            continue;
+        Value *tile = term->negated ? ir_unary(r->b, OP_NOT, term->tile) : term->tile;
+        tile = ir_follow(r->b, tile, term->path);
+        *mask = *mask ? ir_binary(r->b, OP_AND, *mask, tile) : tile;
+    }
+    r->changed = true;
+}
+
+static void widen_bounds(Rewrite *r, int axis)
+{
+    Op *op = r->op;
+    if (!access_is_clipped_along(op, axis))
+        return;
+    Value **low = &AXIS_ARG(op, axis, AXIS_LOW), **high = &AXIS_ARG(op, axis, AXIS_HIGH);
+    Value *extent = AXIS_ARG(op, axis, AXIS_EXTENT);
+    Affine first = access_position(r->x, op, axis), last = first;
+    Affine end = affine_plus(form_of(r->x, extent)->affine, -1);
+    Conditions given = r->overreads ? r->demand : (Conditions){0};
+    add_condition(r->b->f->c, &given, first);
+    add_condition(r->b->f->c, &given, affine_add(end, -1, last));
+    if (first.unknown) {
+        first = (Affine){0};
+        last = end;
+    }
+    Bits bits;
+    if (!(ir_constant(*low, &bits) && bits == 0) &&
+        proves(r->x, affine_add(first, -1, form_of(r->x, *low)->affine), op->access.shape,
+               &given)) {
+        *low = ir_i64(r->b, 0);
+        r->changed = true;
+    }
+    Affine room = affine_add(affine_plus(form_of(r->x, *high)->affine, -1), -1, last);
+    if (*high != extent && proves(r->x, room, op->access.shape, &given)) {
+        *high = extent;
+        r->changed = true;
+    }
+}
+
+/* Whether a load has something left that knowing its demand could take away. */
+static bool could_use_demand(Pass *pass, const Op *op)
+{
+    if (op->code != OP_LOAD || !op->access.shape.rank)
+        return false;
+    for (int axis = 0; axis < op->access.rank; axis++) {
+        Value *index = AXIS_ARG(op, axis, AXIS_INDEX);
+        if (index && !form_of(pass->x, index)->affine.unknown)
+            return true;
+    }
+    return op->args[ARG_MASK] || (pass->has_products && access_is_clipped(op));
 }
 
 static Value *find_window(Builder *b, Op *op, void *data)
 {
-    bool *changed = data;
-    if (!op_is(op, ACCESSES))
+    Pass *pass = data;
+    if (!op_is(op, ACCESSES) || (pass->uses_demand && !could_use_demand(pass, op)))
         return NULL;
+    Rewrite r = {.x = pass->x, .b = b, .op = op};
+    if (pass->uses_demand) {
+        /* Bounds save traffic, but a product's operands gain more from TMA, which takes none. */
+        r.demand = *demand_of(pass->x, op->results[0]);
+        r.overreads =
+            pass->has_products && is_read_only(b->f->signature, pass->x->facts, op->access.param);
+    }
     for (int axis = 0; axis < op->access.rank; axis++)
-        *changed |= absorb_index(b, op, axis);
-    Value *mask = op->args[ARG_MASK];
-    if (mask)
-        op->args[ARG_MASK] = absorb_mask(b, op, mask, 0);
-    *changed |= op->args[ARG_MASK] != mask;
+        absorb_index(&r, axis);
+    absorb_mask(&r);
+    for (int axis = 0; axis < op->access.rank; axis++)
+        widen_bounds(&r, axis);
+    pass->changed |= r.changed;
+    pass->wants_demand |= could_use_demand(pass, op);
     return NULL;
 }
 
-bool find_windows(Function *f)
+/* Demand comes from the stores' bounds, so it is asked for in a second walk. */
+bool find_windows(Function *f, Indices *x)
 {
-    bool changed = false;
-    ir_rewrite(f, find_window, &changed);
-    return changed;
+    Pass pass = {.x = x, .has_products = block_contains(f->body, OP_MMA)};
+    ir_rewrite(f, find_window, &pass);
+    pass.uses_demand = pass.wants_demand;
+    if (pass.uses_demand)
+        ir_rewrite(f, find_window, &pass);
+    return pass.changed;
 }

@@ -1,4 +1,4 @@
-"""From a seed to a program, of one of five families."""
+"""From a seed to a program, of one of six families."""
 
 import math
 import random
@@ -6,6 +6,7 @@ import random
 from harness import TYPES
 
 from .control import statements, store_unused
+from .indices import indices
 from .memory import load, padding, storable
 from .operands import any_type, widened
 from .operations import ELEMENTWISE, reduction, scan, softmax
@@ -145,6 +146,7 @@ FAMILIES = {
     "general": (general, 68),
     "short_rows": (short_rows, 12),
     "products": (products, 13),
+    "indices": (indices, 12),
     "large_tiles": (large_tiles, 3),
     "wide_rows": (wide_rows, 4),
 }

@@ -19,6 +19,7 @@ from .generate import generate
         ("general", 300),
         ("short_rows", 60),
         ("products", 36),
+        ("indices", 200),
         ("large_tiles", 12),
         ("wide_rows", 12),
     ],

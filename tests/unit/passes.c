@@ -48,15 +48,6 @@ static const Case optimized[] = {
     {"store(o, reshape(abs(reshape(broadcast(r, [16, 16]), [8, 32])), [16, 16]));",
      "f32[8, 32] = abs ", 1},
     {"store(y[:8, :4], abs(broadcast(r, [16, 16])[1::2, 3:7]));", "f32[8, 1] = abs ", 1},
-    /* windows */
-    {"store(y[0, :16], load(x[1, s + arange(16)]));", "= iota", 0},
-    {"store(o, load(x[arange(16)[none, :], (arange(16) - s)[:, none]]));", "= iota", 0},
-    {"store(y[0, :16], load(x[arange(16), arange(16)]));", "= iota", 1},
-    {"store(y[0, :8], load(x[1, arange(8) + arange(8)]));", "= iota", 1},
-    {"let i = s + arange(16); store(y[0, i], load(x[1, i]), mask = i < n - 5);", ", mask", 0},
-    {"store(y[s +: 16, :16], a, mask = (arange(16) < s)[:, none] & (arange(16) < n));", ", mask", 0},
-    {"store(o, a, mask = (a > 0) & (arange(16)[:, none] < s));", "= and ", 0},
-    {"store(o, a, mask = arange(16) + s < 9);", ", mask", 1},
     /* quotients that stay one product an element */
     {"store(o, exp(a) / where(r > 0, 4, 0));", "f32[16, 1] = div ", 1},
     {"store(o, (exp(a) / where(r > 0, pos_inf, -0.5)) as e4m3);", "f32[16, 16] = mul ", 1},
@@ -102,17 +93,65 @@ static const Case specialized[] = {
     {"store(o, min(n, 48));", "= min ", 1},
     {"store(o, bid(0) * 16 < 1 << 30);", "= lt ", 0},
     {"for i in range(0, n, 4) { store(o, i & 3); }", "= and ", 0},
-    {"for i in range(s, n, 4) { store(o, i & 3); }", "= and ", 1},
+    {"for i in range(s % 8, n, 4) { store(o, i & 3); }", "= and ", 1},
     {"for i in range(n, 0, s - 5) { store(o, i > 0); }", "= lt ", 0},
     {"var i = 0; while i < n { store(o, i % 8); i += 8; }", "= mod ", 0},
     {"var i = 0; while i < n { store(o, i % 8); i += i + 1; }", "= mod ", 1},
     {"store(o, argmax(a, axis = 1) % 17);", "= mod ", 0},
     {"store(o, sum(arange(16)) % 16);", "= mod ", 1},
     {"store(o, s + 1 > s);", "= lt ", 1},
+    {"for j in range(0, n, 16) { store(o, j + arange(16) < n); }", "= lt ", 0},
+    {"for j in range(0, n, 8) { store(o, j + arange(16) < n); }", "= lt ", 1},
+    /* inductions */
+    {"var i = 0; while i < n { store(y[i, :16], i); i += 3; }", "while ", 0},
+    {"var i = n; while i >= 0 { store(y[i, :16], i); i -= 3; } store(y[0, 0], i);", "while ", 0},
+    {"var i = s % 4; while i < 9 { store(y[i, :16], i); i += s % 4 + 1; }", "while ", 0},
+    {"var i = s - 2; while i < s { store(o, i); i += 2; }", "while ", 1},
+    {"var i = 0; while i < n { store(y[i, :16], i); i += 1 + i; }", "while ", 1},
+    {"var i, j = 0, 9; while i < j { store(y[i, :16], j); i += 1; j -= 1; }", "while ", 1},
+    {"var i = 20; while i != 5 and s < 9 or i == 20 { store(o, i); i -= 1; }", "while ", 1},
+    {"var i = arange(4); for j in range(3) { store(y[j, i], 7); i += 4; }", "= iota", 0},
+    {"var i = arange(2); for j in range(2) { for l in range(0, 9, 4) { store(y[j, i], l); i += 2; } }",
+     "= iota", 0},
+    {"var i = s; for j in range(14, 0, -3) { store(y[j, :16], i); i -= s * 5; }", "yield", 0},
+    /* windows */
+    {"store(y[0, :16], load(x[1, s + arange(16)]));", "= iota", 0},
+    {"store(y[0, :16], load(x[1, s + arange(16, i32)]));", "= iota", 0},
+    {"store(y[0, :16], load(x[1, s:][(s as u32) + arange(16, u32)]));", "= iota", 1},
+    {"store(o, load(x[arange(16)[none, :], (arange(16) - s)[:, none]]));", "= iota", 0},
+    {"store(y[0, :16], load(x[arange(16), arange(16)]));", "= iota", 1},
+    {"store(y[0, :8], load(x[1, arange(8) + arange(8)]));", "= iota", 1},
+    {"store(o, load(x[1, broadcast(arange(16), [16, 16])]));", "= iota", 1},
+    {"let i = s + arange(16); store(y[0, i], load(x[1, i]), mask = i < n - 5);", ", mask", 0},
+    {"store(y[s +: 16, :16], a, mask = (arange(16) < s)[:, none] & (arange(16) < n));", ", mask", 0},
+    {"store(o, a + 1, mask = (a > 0) & (arange(16)[:, none] < s));", "= and ", 0},
+    {"store(o, a + 1, mask = arange(16) + s < 9);", ", mask", 0},
+    {"store(o, a + 1, mask = 3 * arange(16) >= s and 20 - 2 * arange(16) > s);", ", mask", 0},
+    {"store(o, a + 1, mask = arange(16, i32) + s < 9 and arange(16)[:, none] > 1);", ", mask", 1},
+    {"store(o, a + 1, mask = arange(16) < arange(16)[:, none]);", ", mask", 1},
+    {"store(o, load(x[3:, :n][:16, 1 +: 16]));", "..", 0},
+    {"store(o, load(x[3:, :n - 1][:16, 1 +: 16]));", "..", 1},
+    {"store(o, load(x[3:][s +: 16, :16]));", "..", 1},
+    /* wrapping that does not matter */
+    {"store(y[4 +: 16, :16], load(x[(4 + arange(16)) % m, :16]));", "= mod ", 0},
+    {"store(y[3 +: 16, :16], load(x[(4 + arange(16)) % m, :16]));", "= mod ", 1},
+    {"store(y[s +: 16, :16], load(x[clamp(s + arange(16), 0, m - 1), :16]));", "= iota", 0},
+    {"let t = load(x[(4 + arange(16)) % m, :16]); store(y[4 +: 16, :16], mma(t, a));", "= mod ", 0},
+    {"let t = load(x[(4 + arange(16)) % m, :16]); store(y[4 +: 16, :16], mma(a, t));", "= mod ", 1},
+    {"store(y[minimum(4 + arange(16), m - 1), :16], 5);", "= iota", 0},
+    {"store(y[minimum(s + arange(16), m - 1), :16], 5);", "= iota", 1},
+    /* padding */
+    {"store(o, where(arange(16) < s, load(x[:16, :16]), 7));", "= select ", 0},
+    {"store(o, where(arange(16) < s, load(x[3 +: 16, :16]), 7));", "= select ", 1},
+    {"let t = load(o); store(o, 1); store(o, where(arange(16) < s, t, 0));", "= select ", 1},
+    {"store(o, where(arange(16) + 3 < n, abs(load(x[:16, 3 +: 16])), 7));", "= inside ", 1},
+    {"store(o, load(x[:16, minimum(arange(16) + 3, 9)]));", "= load x", 2},
+    /* comparisons */
+    {"store(o, arange(16) + 5 <= (r as i64) * s);", "i32[16, 1] = convert ", 1},
 };
 /* clang-format on */
 
-static void run(Context *c, const Function *f, float *y)
+static void run(Context *c, const Function *f, int32_t s, float *y)
 {
     static float x[SIZE];
     for (int i = 0; i < SIZE; i++)
@@ -120,7 +159,7 @@ static void run(Context *c, const Function *f, float *y)
     Argument args[] = {
         {true, ELEM_F32, 2, (uintptr_t)x, {ROWS, COLUMNS}, {COLUMNS, 1}},
         {true, ELEM_F32, 2, (uintptr_t)y, {ROWS, COLUMNS}, {COLUMNS, 1}},
-        {.given = true, .elem = ELEM_I32, .bits = 3},
+        {.given = true, .elem = ELEM_I32, .bits = (Bits)s},
     };
     interpret(c, f, &(Call){args, {ROWS, COLUMNS}, {1, 1, 1}, 1}, &(Observer){0});
 }
@@ -147,12 +186,15 @@ static void check_case(Context *c, void *data)
         count++;
     if (count != job->item->count)
         fail_internal(c, "%d of `%s` in\n%s", count, job->item->pattern, ir_print(f));
-    float before[SIZE];
-    float after[SIZE];
-    run(c, plain, before);
-    run(c, f, after);
-    for (int i = 0; i < SIZE; i++)
-        CHECK(c, before[i] == after[i] || (isnan(before[i]) && isnan(after[i])));
+    const int32_t scalars[] = {3, -5, INT32_MAX - 4, INT32_MIN + 7};
+    for (int trial = 0; trial < (job->facts ? COUNT_OF(scalars) : 1); trial++) {
+        float before[SIZE];
+        float after[SIZE];
+        run(c, plain, scalars[trial], before);
+        run(c, f, scalars[trial], after);
+        for (int i = 0; i < SIZE; i++)
+            CHECK(c, before[i] == after[i] || (isnan(before[i]) && isnan(after[i])));
+    }
 }
 
 static void check_cases(const Case *cases, int count, const Facts *facts)
@@ -176,7 +218,8 @@ TEST(optimizing)
 
 TEST(specializing)
 {
-    check_cases(specialized, COUNT_OF(specialized), &(Facts){.symbols = {{4, true}, {4, true}}});
+    Facts facts = {.arrays = {{.unit_axis = 2}}, .symbols = {{4, true}, {4, true}}};
+    check_cases(specialized, COUNT_OF(specialized), &facts);
 }
 
 static void use_before_definition(Context *c, __attribute__((unused)) void *data)

@@ -1,0 +1,181 @@
+/* Finds the vectors in accesses that are not windows, and notes them in each Access.
+ *
+ * Cut a tile along one axis into aligned runs of w elements. An integer is CONSTANT if it is the
+ * same throughout each run, and CONSECUTIVE if each run counts up from a multiple of w. Such a run
+ * never straddles a multiple of w, so nothing wraps or turns within it. If n is a multiple of 8,
+ *
+ *     (8 * j + arange(64)) % n    is consecutive for w = 8, and
+ *     arange(64) < n              is constant. */
+#include "ir/passes/pass.h"
+
+enum { MAX_RUN = 1 << MAX_ALIGN_LOG2, MAX_VISITS = 256 };
+
+typedef enum { IRREGULAR, CONSTANT, CONSECUTIVE } Pattern;
+
+typedef struct {
+    Indices *x;
+    const Op *access;
+    int width, visits_left;
+} Query;
+
+static Pattern pattern_of(Query *q, Value *tile, int axis);
+
+/* Whether every element, plus `offset`, is a multiple of the width. */
+static bool is_multiple(const Query *q, Value *value, int offset)
+{
+    int zeros = __builtin_ctz((unsigned)q->width);
+    if (!offset && range_of_value(q->x, value).zeros >= zeros)
+        return true;
+    const Form *form = form_of(q->x, value);
+    Affine shifted = affine_plus(form->affine, offset);
+    return !form->provisos.count && affine_zeros(q->x, &shifted) >= zeros;
+}
+
+/* Only an access with some element in bounds matters, so no extent of its array is 0. */
+static bool is_positive(const Query *q, Value *value)
+{
+    Conditions given = {0};
+    for (int axis = 0; axis < q->access->access.rank; axis++)
+        add_condition(
+            q->x->f->c, &given,
+            affine_plus(form_of(q->x, AXIS_ARG(q->access, axis, AXIS_EXTENT))->affine, -1));
+    Form form = exact_form(q->x, value);
+    return range_of_value(q->x, value).min > 0 ||
+           (!form.provisos.count &&
+            proves(q->x, affine_plus(form.affine, -1), value->type.shape, &given));
+}
+
+/* Of a binary op on a consecutive operand and `other`, a constant one. */
+static Pattern mixed_pattern(const Query *q, OpCode code, Value *other, bool comes_first)
+{
+    bool is_aligned = is_multiple(q, other, 0);
+    switch (code) {
+    case OP_ADD:
+    case OP_OR:
+    case OP_XOR:
+        return is_aligned ? CONSECUTIVE : IRREGULAR;
+    case OP_SUB:
+        return is_aligned && !comes_first ? CONSECUTIVE : IRREGULAR;
+    case OP_AND:
+        return is_aligned ? CONSTANT : is_multiple(q, other, 1) ? CONSECUTIVE : IRREGULAR;
+    case OP_MOD:
+        return is_aligned && !comes_first && is_positive(q, other) ? CONSECUTIVE : IRREGULAR;
+    case OP_FLOORDIV:
+        return is_aligned && !comes_first && range_of_value(q->x, other).min >= 0 ? CONSTANT
+                                                                                  : IRREGULAR;
+    case OP_SHR:
+        return !comes_first && range_of_value(q->x, other).min >= __builtin_ctz((unsigned)q->width)
+                   ? CONSTANT
+                   : IRREGULAR;
+    case OP_LT:
+    case OP_LE:
+        return is_multiple(q, other, (code == OP_LT) == comes_first) ? CONSTANT : IRREGULAR;
+    default:
+        return IRREGULAR;
+    }
+}
+
+static Pattern elementwise_pattern(Query *q, const Op *op, int axis)
+{
+    Pattern patterns[3] = {CONSTANT, CONSTANT, CONSTANT};
+    for (int i = 0; i < op->arg_count; i++)
+        if ((patterns[i] = pattern_of(q, op->args[i], axis)) == IRREGULAR)
+            return IRREGULAR;
+    if (op->code == OP_SELECT)
+        return patterns[1] == patterns[2] ? patterns[1] : IRREGULAR;
+    if (patterns[0] == CONSTANT && patterns[1] == CONSTANT)
+        return CONSTANT;
+    if (op->code == OP_CONVERT || op->code == OP_BITCAST)
+        return elem_is_integer(op->results[0]->type.elem) ? CONSECUTIVE : IRREGULAR;
+    if (op->arg_count != 2 || patterns[0] == patterns[1])
+        return IRREGULAR;
+    bool comes_first = patterns[0] == CONSTANT;
+    return mixed_pattern(q, op->code, op->args[!comes_first], comes_first);
+}
+
+/* Runs survive a reshape along the operand's axis that has the same flat stride. */
+static Pattern reshaped_pattern(Query *q, const Op *op, int axis)
+{
+    Shape from = op->args[0]->type.shape, to = op->results[0]->type.shape;
+    int wanted = 1;
+    while (++axis < to.rank)
+        wanted *= to.dims[axis];
+    for (int along = from.rank - 1, stride = 1; along >= 0; stride *= from.dims[along--])
+        if (stride == wanted && from.dims[along] % q->width == 0)
+            return pattern_of(q, op->args[0], along);
+    return IRREGULAR;
+}
+
+static Pattern pattern_of(Query *q, Value *tile, int axis)
+{
+    const Op *op = tile->op;
+    if (is_constant_along(tile, axis))
+        return CONSTANT;
+    if (!op || --q->visits_left < 0)
+        return IRREGULAR;
+    switch (op->code) {
+    case OP_IOTA:
+        return CONSECUTIVE;
+    case OP_BROADCAST:
+        return pattern_of(q, op->args[0], axis);
+    case OP_PERMUTE:
+        return pattern_of(q, op->args[0], op->order[axis]);
+    case OP_RESHAPE:
+        return reshaped_pattern(q, op, axis);
+    case OP_SLICE:
+        return op->step[axis] == 1 && op->first[axis] % q->width == 0
+                   ? pattern_of(q, op->args[0], axis)
+                   : IRREGULAR;
+    default:
+        return op_is(op, ELEMENTWISE) ? elementwise_pattern(q, op, axis) : IRREGULAR;
+    }
+}
+
+/* The longest runs in which the tile has that pattern. A tile that is absent is constant. */
+static int longest_run(Indices *x, const Op *access, Value *tile, int axis, Pattern wanted)
+{
+    int width = MAX_RUN;
+    while (tile && width > 1 &&
+           (access->access.shape.dims[axis] % width ||
+            pattern_of(&(Query){x, access, width, MAX_VISITS}, tile, axis) != wanted))
+        width /= 2;
+    return width;
+}
+
+static void measure_access(Indices *x, Op *op)
+{
+    Access *access = &op->access;
+    int unit = x->facts->arrays[access->param].unit_axis - 1;
+    if (unit < 0)
+        return;
+    Value *index = AXIS_ARG(op, unit, AXIS_INDEX);
+    int along = index ? -1 : access->tile_axis[unit], run = MAX_RUN;
+    for (int axis = access->shape.rank - 1; index && along < 0 && axis >= 0; axis--) {
+        run =
+            access_axis_along(access, axis) < 0 ? longest_run(x, op, index, axis, CONSECUTIVE) : 1;
+        along = run > 1 ? axis : -1;
+    }
+    if (along < 0 || access->shape.dims[along] == 1)
+        return;
+    for (int axis = 0; axis < access->rank; axis++)
+        if (axis != unit)
+            run = MIN(run, longest_run(x, op, AXIS_ARG(op, axis, AXIS_INDEX), along, CONSTANT));
+    access->run_axis = (int8_t)along;
+    access->index_run = (uint8_t)run;
+    access->mask_run = (uint8_t)longest_run(x, op, op->args[ARG_MASK], along, CONSTANT);
+}
+
+static void measure_block(Indices *x, const Block *block)
+{
+    EACH_OP(op, block) {
+        if (op_is(op, ACCESSES))
+            measure_access(x, op);
+        for (int i = 0; i < op->block_count; i++)
+            measure_block(x, op->blocks[i]);
+    }
+}
+
+void measure_runs(Function *f, Indices *x)
+{
+    measure_block(x, f->body);
+}

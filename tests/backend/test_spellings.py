@@ -1,0 +1,114 @@
+"""However an index, a mask or a loop is spelled, it gets the plan and the result of its base."""
+
+import collections
+import functools
+import re
+
+import numpy as np
+import pytest
+from harness import KERNELS, aligned_entry, assert_close, blank, normal, small, tilec, wide
+
+SOURCE = KERNELS.parent / "bench/cases/spellings.tile"
+NAMES = re.findall(r"^kernel (\w+)", SOURCE.read_text(), re.M)
+SPELLINGS = [name for name in NAMES if not name.endswith("_base")]
+
+# These really do read or write where no window would, so they only keep their vectors.
+GATHERS = {
+    "matmul_wrapped_store",
+    "matmul_flat_arrays",
+    "attention_clamped_indices",
+    "softmax_clamped_maximum",
+    "double_two_axes",
+    "double_wrapped_indices",
+}
+
+
+def base_of(name):
+    return name.split("_")[0] + "_base"
+
+
+@functools.cache
+def traffic(name):
+    """How many of each instruction that moves tiles, or multiplies them, the aligned entry has."""
+    width = ["-DTS=4096"] if name.startswith(("softmax", "norm")) else []
+    ptx = tilec(SOURCE, "--kernel", name, "--arch", "sm_90a", *width, "-o", "-")
+    moves = r"\b(?:(?:ld|st)\.(?!param)|cp\.async\.(?:bulk|c[ag])|wgmma\.mma|[ls][dt]matrix)\S*"
+    found = re.findall(moves, ptx.split("// tilec entry")[1])
+    return collections.Counter(each.removesuffix(".multicast::cluster") for each in found)
+
+
+@pytest.mark.parametrize("name", [name for name in SPELLINGS if name not in GATHERS])
+def test_a_spelling_moves_its_data_as_its_base_does(name):
+    assert traffic(name) == traffic(base_of(name))
+
+
+@pytest.mark.parametrize("name", sorted(GATHERS))
+def test_a_true_gather_moves_16_bytes_at_a_time(name):
+    narrow = {
+        instruction: count
+        for instruction, count in traffic(name).items()
+        if "global" in instruction and not re.search(r"\.v4\.b32|\.cg\.|\.bulk\.", instruction)
+    }
+    assert sum(narrow.values()) == (name == "softmax_clamped_maximum")  # the row's last element
+    if name.startswith(("matmul", "attention")):
+        assert not [instruction for instruction in traffic(name) if instruction.startswith("ld.g")]
+
+
+def arguments(family, aligned):
+    """The inputs, the output's shape, and the extents that a kernel of flat arrays is told."""
+    m, n, k = (130, 264, 72) if aligned else (67, 261, 70)
+    if family == "matmul":
+        return [small((m, k), "bf16"), small((k, n), "bf16", seed=1)], (m, n), (m, n, k)
+    if family == "attention":
+        shape = (1, 136 if aligned else 131, 128)
+        return [normal(shape, "bf16", seed=seed) for seed in range(3)], shape, ()
+    if family == "double":
+        return [normal(4096 + n, "bf16")], (4096 + n,), ()
+    weights = [normal(n, "bf16", seed=1)] if family == "norm" else []
+    return [normal((3, n), "bf16"), *weights], (3, n), (3, n)
+
+
+@pytest.mark.parametrize(
+    ("name", "aligned"),
+    [(name, each) for name in SPELLINGS for each in (True, False) if each or "flat" not in name],
+)
+def test_a_spelling_gives_the_result_of_its_base(device, name, aligned):
+    inputs, shape, extents = arguments(name.split("_")[0], aligned)
+    statics = {"TS": 512} if name.startswith(("softmax", "norm")) else {}
+    base = device.kernel(SOURCE, base_of(name), **statics)(*inputs)
+    kernel = device.kernel(SOURCE, name, **statics)
+    if "flat" in name:
+        flat = [array.ravel() for array in (*inputs, blank(shape, "bf16"))]
+        got = kernel(*flat, *extents).reshape(shape)
+    else:
+        got = kernel(*inputs)
+    # A sum in another order may round to the neighbouring bf16.
+    sums_floats = not name.startswith(("matmul", "double"))
+    assert_close(got, wide(base), sums_floats * 2**-7 * np.abs(wide(base)))
+
+
+@pytest.mark.parametrize("start", [0, -5, 2**31 - 5, -(2**31), 2**31 - 16])
+@pytest.mark.parametrize("type", ["i32", "u32"])
+def test_an_index_that_overflows_reaches_what_it_wraps_to(device, type, start):
+    kernel = device.kernel(f"""
+        kernel k(x: i32[n], s: i32, y: out i32[3, 16]) grid(1) {{
+            let at = (s as {type}) + arange(16, {type});
+            store(y[0], load(x[at], pad = -1));
+            store(y[1], load(x[8:][at], pad = -1));
+            store(y[2], load(x[:16], pad = -1, mask = at < 9));
+        }}""")
+    at = (start + np.arange(16)).astype(type.replace("i", "int").replace("u", "uint"))
+    at, x = at.astype(np.int64), np.arange(32, dtype=np.int32)
+    inside = (at >= 0) & (at < 24)
+    want = np.where([inside, inside, at < 9], [at, at + 8, np.arange(16)], -1)
+    np.testing.assert_array_equal(kernel(x, start), want)
+
+
+def test_a_mask_of_positions_is_compared_in_32_bits(tmp_path):
+    source = """
+        kernel k(x: f32[m, n], ends: i64[m], y: out f32[m, n]) grid(cdiv(m, 4), cdiv(n, 512)) {
+            let i, j = bid(0) * 4, bid(1) * 512;
+            let live = j + arange(512) < load(ends[i +: 4])[:, none];
+            store(y[i +: 4, j +: 512], where(live, load(x[i +: 4, j +: 512]), 0));
+        }"""
+    assert not re.findall(r"setp\.\w+\.s64", aligned_entry(source, tmp_path))
