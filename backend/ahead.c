@@ -1,43 +1,78 @@
-/* What to assume when the arguments are not known: rows that are aligned, rows that are only
- * contiguous, and nothing. Each asks no more of an array than the kernel's accesses can use. */
+/* Which facts a kernel can use, and so what to assume when the arguments are not known: rows that
+ * are aligned, rows that are only contiguous, and nothing. Each asks no more of an array than the
+ * kernel's accesses can use. */
 #include "backend/plan/plan.h"
 
 #include <string.h>
 
+/* A tile is minor if the kernel loads or stores one that is this many times as large. */
+enum { MINOR_RATIO = 16 };
 enum { MAX_INDEX_OPS = 256 };
-
-typedef struct {
-    bool along_rows[MAX_PARAMS]; /* some tile lies along the array's last axis */
-    bool has_products;
-} Uses;
 
 /* Whether an index may count along a row, as one made of `arange` does. A loop may carry one. */
 static bool may_count(const Value *index, int *budget)
 {
     const Op *op = index ? index->op : NULL;
-    if (!index || !index->type.shape.rank || --*budget < 0 || (op && op_is(op, READS)))
+    if (!index || !index->type.shape.rank || (op && op_is(op, READS)))
         return false;
+    if (--*budget < 0)
+        return true;
     for (int i = 0; op && i < op->arg_count; i++)
         if (may_count(op->args[i], budget))
             return true;
     return !op || op->code == OP_IOTA || op->block_count;
 }
 
-static void find_uses(const Block *block, Uses *uses)
+static int largest_access(const Block *block)
+{
+    int largest = 0;
+    EACH_OP(op, block) {
+        int size = op_is(op, READS | WRITES) ? shape_size(op->access.shape) : 0;
+        largest = MAX(largest, size);
+        for (int i = 0; i < op->block_count; i++) {
+            size = largest_access(op->blocks[i]);
+            largest = MAX(largest, size);
+        }
+    }
+    return largest;
+}
+
+static void note_access(const Op *op, int largest, ArrayUses *uses)
+{
+    const Access *access = &op->access;
+    uint8_t use = shape_size(access->shape) * MINOR_RATIO <= largest ? AXIS_MINOR : AXIS_MAJOR;
+    uint8_t *axes = uses->axes[access->param];
+    for (int axis = 0; axis < access->rank; axis++) {
+        int along = access->tile_axis[axis];
+        if ((along >= 0 && access->shape.dims[along] > 1) ||
+            may_count(AXIS_ARG(op, axis, AXIS_INDEX), &(int){MAX_INDEX_OPS}))
+            axes[axis] = MAX(axes[axis], use);
+    }
+}
+
+static void note_block(const Block *block, int largest, ArrayUses *uses)
 {
     EACH_OP(op, block) {
-        const Access *access = &op->access;
-        if (op_is(op, READS | WRITES) && access->rank) {
-            int along = access->tile_axis[access->rank - 1];
-            uses->along_rows[access->param] |=
-                along >= 0
-                    ? access->shape.dims[along] > 1
-                    : may_count(AXIS_ARG(op, access->rank - 1, AXIS_INDEX), &(int){MAX_INDEX_OPS});
-        }
+        if (op_is(op, READS | WRITES))
+            note_access(op, largest, uses);
         uses->has_products |= op->code == OP_MMA;
         for (int i = 0; i < op->block_count; i++)
-            find_uses(op->blocks[i], uses);
+            note_block(op->blocks[i], largest, uses);
     }
+}
+
+ArrayUses *find_array_uses(Context *c, const Function *f)
+{
+    ArrayUses *uses = NEW(c, ArrayUses);
+    note_block(f->body, largest_access(f->body), uses);
+    return uses;
+}
+
+/* Whether some tile lies along the array's last axis. */
+static bool along_rows(const Signature *signature, const ArrayUses *uses, int index)
+{
+    int rank = signature->params[index].rank;
+    return rank > 0 && uses->axes[index][rank - 1] != AXIS_SCALAR;
 }
 
 static bool same_extents(const Param *a, const Param *b)
@@ -48,27 +83,27 @@ static bool same_extents(const Param *a, const Param *b)
     return a->rank == b->rank;
 }
 
-static void assume_contiguous(const Signature *signature, const Uses *uses, Facts *facts)
+static void assume_contiguous(const Signature *signature, const ArrayUses *uses, Facts *facts)
 {
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = &signature->params[i];
-        if (!uses->along_rows[i])
+        if (!along_rows(signature, uses, i))
             continue;
         facts->arrays[i].unit_axis = param->rank;
         for (int j = i - 1; j >= 0; j--)
-            if (uses->along_rows[j] && same_extents(param, &signature->params[j]))
+            if (along_rows(signature, uses, j) && same_extents(param, &signature->params[j]))
                 facts->arrays[i].like = j + 1;
     }
 }
 
-static void assume_aligned(const Signature *signature, const Uses *uses, Facts *facts)
+static void assume_aligned(const Signature *signature, const ArrayUses *uses, Facts *facts)
 {
     for (int i = 0; i < signature->symbol_count; i++)
         facts->symbols[i].fits_i32 = true;
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = &signature->params[i];
         ArrayFacts *array = &facts->arrays[i];
-        if (!uses->along_rows[i])
+        if (!along_rows(signature, uses, i))
             continue;
         int multiple = __builtin_ctz(VECTOR_BYTES / elem_size(param->elem));
         *array = (ArrayFacts){.align_log2 = MAX_ALIGN_LOG2,
@@ -85,7 +120,7 @@ static void assume_aligned(const Signature *signature, const Uses *uses, Facts *
 
 /* An in-place call passes one array for another of the same type and shape. A barrier is all that
  * this costs a plain kernel, but a pipeline needs its operands to itself. */
-static void assume_apart(const Signature *signature, const Uses *uses, Facts *facts)
+static void assume_apart(const Signature *signature, const ArrayUses *uses, Facts *facts)
 {
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = &signature->params[i];
@@ -102,8 +137,7 @@ static void assume_apart(const Signature *signature, const Uses *uses, Facts *fa
 
 int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES])
 {
-    Uses *uses = NEW(c, Uses);
-    find_uses(f->body, uses);
+    const ArrayUses *uses = find_array_uses(c, f);
     memset(facts, 0, MAX_AHEAD_ENTRIES * sizeof *facts);
     assume_aligned(f->signature, uses, &facts[0]);
     assume_apart(f->signature, uses, &facts[0]);

@@ -74,6 +74,21 @@ typedef struct {
 void write_preamble(Text *out, const BackendOptions *options, const Source *const *sources,
                     int source_count);
 
+/* What an array's alignment along one of its axes can be worth. */
+typedef enum {
+    AXIS_SCALAR, /* nothing: no tile lies along it */
+    AXIS_MINOR, /* only tiles that are small beside the kernel's largest do, as a scale for each row
+                 */
+    AXIS_MAJOR,
+} AxisUse;
+
+typedef struct {
+    uint8_t axes[MAX_PARAMS][MAX_RANK]; /* each an AxisUse */
+    bool has_products;
+} ArrayUses;
+
+ArrayUses *find_array_uses(Context *c, const Function *f);
+
 /* The facts to compile for when the arguments are not known, the strongest first and none last.
  * Returns how many. */
 int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES]);

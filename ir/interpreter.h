@@ -7,6 +7,8 @@
 typedef struct {
     /* Gets each line of a `print`, "[0, 0, 0] label[2, 5]: 1.5 7", with no newline. May be NULL. */
     void (*print)(void *user, const char *line);
+    /* Is asked about every 20 ms, and may be NULL. False unwinds with FAILURE_CANCELLED. */
+    bool (*keep_going)(void *user);
     void *user;
     /* Set to the first `assert` that failed, and its block. */
     const Op *failed;

@@ -1,7 +1,8 @@
 add_library(tilec_runtime OBJECT
-  error.c formatting.c kernel.c module.c
-  bind/arguments.c bind/bind.c bind/choose.c bind/facts.c bind/mismatch.c
-  compile/ahead.c compile/interpret.c
+  error.c formatting.c hash_table.c kernel.c locks.c module.c
+  bind/arguments.c bind/bind.c bind/choose.c bind/facts.c bind/mismatch.c bind/overlap.c
+  compile/ahead.c compile/compile.c compile/explain.c compile/interpret.c
+  cuda/code_cache.c
   cuda/context_guard.c cuda/context_state.c cuda/device.c cuda/driver.c cuda/launch.c
   cuda/launch_cache.c cuda/load.c cuda/memory.c cuda/streams.c
   format/description.c format/description_read.c format/description_write.c format/image.c

@@ -111,10 +111,9 @@ TileStatus error_conclude(TileError *error, TileStatus status, const char *subje
 TileStatus attempt(Context *c, void (*body)(Context *, void *), void *data, TileError *error)
 {
     static const TileStatus codes[] = {
-        [FAILURE_SOURCE] = TILE_ERROR_COMPILE,
-        [FAILURE_FIT] = TILE_ERROR_COMPILE,
-        [FAILURE_MEMORY] = TILE_ERROR_HOST_MEMORY,
-        [FAILURE_INTERNAL] = TILE_ERROR_INTERNAL,
+        [FAILURE_SOURCE] = TILE_ERROR_COMPILE,      [FAILURE_FIT] = TILE_ERROR_COMPILE,
+        [FAILURE_MEMORY] = TILE_ERROR_HOST_MEMORY,  [FAILURE_INTERNAL] = TILE_ERROR_INTERNAL,
+        [FAILURE_CANCELLED] = TILE_ERROR_CANCELLED,
     };
     Failure failure = protect(c, body, data);
     if (!failure)

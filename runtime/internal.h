@@ -41,6 +41,8 @@ typedef struct {
     const char *arch;
     char *text; /* ends in NUL */
     size_t size;
+    const char *warnings; /* whole lines, about calls that have no entry; or NULL */
+    bool has_products;
     int entry_count;
     BuiltEntry *entries;
     Arena arena;

@@ -132,8 +132,10 @@ static void select_variants(Context *c, TileKernel *kernel, const DescribedKerne
         for (int j = 0; j < list->count; j++)
             set_extents(&kernel->params[i], &list->items[j]->signature->params[i]);
     }
-    if (list->count)
-        add_variant_list(kernel, list);
+    if (list->count) {
+        kernel->compiled = list;
+        use_variant_list(kernel, list);
+    }
 }
 
 static void set_params(Context *c, TileKernel *kernel, const Param *params, int count)
@@ -180,7 +182,7 @@ void init_kernel(Context *c, TileKernel *kernel, TileModule *module, int index, 
 TileStatus check_selection(const TileKernel *kernel, TileError *error)
 {
     const TileModule *module = kernel->module;
-    if (module->program || atomic_load(&kernel->lists))
+    if (module->program || kernel->compiled)
         return TILE_OK;
     const DescribedKernel *described = &module->image.description.kernels[kernel->index];
     error_set(error, TILE_ERROR_NOT_FOUND, "%s has no such variant", module->name);
@@ -241,8 +243,26 @@ static void make_fixed(Context *c, void *data)
     init_kernel(c, fixing->result, fixing->base->module, fixing->base->index, fixing->defines);
 }
 
-static bool is_fixed_so(const TileKernel *kernel, const Fixing *fixing)
+static uint64_t hash_defines(const TileKernel *base, Defines defines)
 {
+    uint64_t hash = (uint64_t)base->index;
+    for (int i = 0; i < base->static_count; i++) {
+        const char *values = defined_values(defines, base->statics[i].name);
+        hash = hash_string(hash, values ? values : "");
+    }
+    return hash;
+}
+
+static void add_fixed(Context *c, void *data)
+{
+    TileKernel *kernel = data;
+    table_add(c, &kernel->module->fixed, hash_defines(kernel, kernel->defines), kernel);
+}
+
+static bool is_fixed_so(const void *item, const void *key)
+{
+    const TileKernel *kernel = item;
+    const Fixing *fixing = key;
     for (int i = 0; kernel->index == fixing->base->index && i < kernel->static_count; i++) {
         const char *has = kernel->statics[i].values;
         const char *wants = defined_values(fixing->defines, kernel->statics[i].name);
@@ -256,10 +276,8 @@ static TileKernel *find_fixed(TileModule *module, const Fixing *fixing)
 {
     if (is_fixed_so(&module->kernels[fixing->base->index], fixing))
         return &module->kernels[fixing->base->index];
-    TileKernel *kernel = module->fixed;
-    while (kernel && !is_fixed_so(kernel, fixing))
-        kernel = kernel->next_fixed;
-    return kernel;
+    return table_find(&module->fixed, hash_defines(fixing->base, fixing->defines), is_fixed_so,
+                      fixing);
 }
 
 static TileStatus check_static_name(const TileKernel *kernel, const char *name, TileError *error)
@@ -284,8 +302,7 @@ static TileStatus fix(TileModule *module, Fixing *fixing, bool *added, TileError
         return check_selection(fixing->result, error);
     TRY(module_attempt(module, make_fixed, fixing, error));
     TRY(check_selection(fixing->result, error));
-    fixing->result->next_fixed = module->fixed;
-    module->fixed = fixing->result;
+    TRY(module_attempt(module, add_fixed, fixing->result, error));
     *added = true;
     return TILE_OK;
 }
@@ -297,12 +314,12 @@ TileStatus fix_kernel(TileKernel *kernel, const char *const *defines, size_t cou
     Fixing fixing = {.base = kernel, .texts = defines, .count = count};
     bool added = false;
     TRY(check_defines(defines, count, error));
-    pthread_mutex_lock(&module->lock);
+    lock_acquire(&module->lock);
     Arena mark = module->store.arena;
     TileStatus status = fix(module, &fixing, &added, error);
     if (!added)
         arena_rewind(&module->store.arena, mark);
-    pthread_mutex_unlock(&module->lock);
+    lock_release(&module->lock);
     *fixed = status ? NULL : fixing.result;
     return status;
 }

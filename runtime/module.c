@@ -121,12 +121,12 @@ static TileModule *open_bytes(char *file, size_t size, const char *name, const T
                               const Imports *imports, TileError *error)
 {
     TileModule *module = calloc(1, sizeof *module);
-    if (!module || pthread_mutex_init(&module->lock, NULL)) {
-        free(module);
+    if (!module) {
         free(file);
         error_no_memory(error);
         return NULL;
     }
+    lock_init(&module->lock, &module->store);
     module->file = file;
     module->image = (Image){.kind = image_kind(name, file, size), .bytes = file, .size = size};
     module->target = options->arch ? target_named(options->arch) : NULL;
@@ -229,8 +229,8 @@ void tile_module_close(TileModule *module)
         return;
     for (ContextState *site = atomic_load(&module->states); site; site = site->next)
         close_state(site);
+    lock_destroy(&module->lock);
     arena_release(&module->store.arena);
-    pthread_mutex_destroy(&module->lock);
     free(module->file);
     free(module);
 }
@@ -250,6 +250,22 @@ bool module_is_source(const TileModule *module)
 const char *tile_module_kernel_name(const TileModule *module, size_t index)
 {
     return module && index < (size_t)module->kernel_count ? module->kernels[index].name : NULL;
+}
+
+void add_note(TileModule *module, Note *note)
+{
+    _Atomic(Note *) *end = &module->notes;
+    while (atomic_load(end))
+        end = &atomic_load(end)->next;
+    atomic_store(end, note);
+}
+
+const char *tile_module_note(const TileModule *module, size_t index)
+{
+    const Note *note = module ? atomic_load(&module->notes) : NULL;
+    for (; note && index; index--)
+        note = atomic_load(&note->next);
+    return note ? note->text : NULL;
 }
 
 TileKernel *tile_module_kernel(TileModule *module, const char *name, TileError *error)

@@ -1,22 +1,25 @@
 /* What lies behind the two public handles.
  *
- *     TileModule ─┬─ TileKernel ── VariantList ── KernelVariant ── Loaded
- *                 └─ ContextState, one for each context it ran in ◀──┘
+ *     TileModule ─┬─ TileKernel ── VariantList ── KernelVariant
+ *                 └─ ContextState, for each context that it has run in ── Loaded, for each entry
  *
  * All of it lives in the module's `store`, is added to under the module's lock, and never changes
- * once it is linked in. The lists' heads are atomic, so finding things takes no lock. */
+ * once it is linked in. Linking is an atomic store, so finding things takes no lock. */
 #ifndef RUNTIME_MODULE_H
 #define RUNTIME_MODULE_H
 
+#include "runtime/cuda/code_cache.h"
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/launch_cache.h"
 #include "runtime/format/image.h"
+#include "runtime/hash_table.h"
+#include "runtime/locks.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 /* Where there is no GPU to ask. More than 1, so that a grid of num_sms has several blocks. */
 enum { HOST_NUM_SMS = 4 };
+enum { RECENT_LISTS = 16 };
 
 typedef struct {
     int count;
@@ -30,19 +33,22 @@ struct ContextState {
     unsigned long long id; /* the context's */
     int device;
     Limits limits;
-    CUmodule cubin; /* a cubin is loaded whole */
+    SharedCode *cubin; /* a cubin is loaded whole */
+    HashTable loaded;  /* by entry or, from source, by variant and facts */
     Loaded *all;
     _Atomic(Loaded *) asserting;
     _Atomic(const char *) last_kernel;
 };
 
-/* An entry in one context. With no function, it records that the GPU is too small for the entry. */
+/* An entry in one context. */
 struct Loaded {
-    Loaded *next_of_variant, *next_of_context, *next_asserting;
+    Loaded *next_of_context, *next_asserting;
     ContextState *state;
     const Signature *signature;
     const Entry *entry;
-    CUmodule module; /* NULL if it is the state's cubin */
+    const char *misfit; /* if the GPU is too small for it: why. Then all that follows is zero. */
+    int cluster_limit;  /* that it was compiled under, from source */
+    SharedCode *code;   /* NULL if it is the state's cubin */
     CUfunction function;
     int64_t max_clusters; /* for a resident entry; else 0 */
     AssertRecord *record; /* mapped host memory, if the entry has a use for it */
@@ -51,30 +57,36 @@ struct Loaded {
 
 /* Variants in launch order. From source there is a list for each choice of open static parameters
  * and optional arrays that calls have made. */
-typedef struct VariantList VariantList;
-struct VariantList {
-    VariantList *next;
+typedef struct {
     uint64_t floats; /* which scalars were passed as floats, if an open type could come of that */
     int count;
     KernelVariant **items;
+} VariantList;
+
+typedef struct Note Note;
+struct Note {
+    _Atomic(Note *) next;
+    const char *text;
 };
 
 struct TileKernel {
     TileModule *module;
-    TileKernel *next_fixed;
     int index; /* in the program or the description */
     const char *name;
     int param_count, static_count;
     TileParam *params;
     TileStatic *statics;
     Defines defines;
-    _Atomic(VariantList *) lists;
+    const VariantList *compiled; /* of a compiled module, unless the defines select no variant */
+    HashTable lists;             /* from source: all of them, by their static values */
+    _Atomic(const VariantList *) recent[RECENT_LISTS]; /* a ring of those that calls try first */
+    _Atomic unsigned recent_count;
     _Atomic uint64_t deciding_scalars; /* bit i: parameter i can change the variant or the grid */
     _Atomic(LaunchCache *) cache;
 };
 
 struct TileModule {
-    pthread_mutex_t lock;
+    Lock lock;
     Context store;
     char *file; /* the bytes of `image` */
     const char *name;
@@ -84,22 +96,25 @@ struct TileModule {
     uint64_t flags;
     Defines defines;
     int kernel_count;
-    TileKernel *kernels, *fixed;
+    TileKernel *kernels;
+    HashTable fixed; /* the handles that have more defines, by their values */
+    _Atomic(Note *) notes;
     _Atomic(ContextState *) states;
 };
 
 /* attempt() in the module's store, whose lock the caller holds. A failure leaves nothing in it. */
 TileStatus module_attempt(TileModule *module, void (*body)(Context *, void *), void *data,
                           TileError *error);
+/* The caller holds the lock. */
+void add_note(TileModule *module, Note *note);
 
 /* ---- kernel.c ---- */
 
 /* `base`, and then each "NAME=VALUES" of `texts`, which check_defines() has passed. */
 Defines add_defines(Context *c, Defines base, const char *const *texts, size_t count);
 TileStatus check_defines(const char *const *texts, size_t count, TileError *error);
-/* A kernel of a compiled module is left with no list if the defines select no variant. */
 void init_kernel(Context *c, TileKernel *kernel, TileModule *module, int index, Defines defines);
-/* An error if that is so. */
+/* An error if the defines select no variant of a compiled module. */
 TileStatus check_selection(const TileKernel *kernel, TileError *error);
 /* tile_kernel_fix(), without the kernel's name before a message. */
 TileStatus fix_kernel(TileKernel *kernel, const char *const *defines, size_t count,
@@ -118,7 +133,10 @@ typedef struct {
 /* The first variant that the arguments fit, with them bound to it. */
 TileStatus choose_variant(TileKernel *kernel, Arguments *arguments, int num_sms, Choice *choice,
                           TileError *error);
-void add_variant_list(TileKernel *kernel, VariantList *list);
+/* Has calls try this list first. */
+void use_variant_list(TileKernel *kernel, const VariantList *list);
+/* tile_kernel_infer(), without the kernel's name before a message. */
+TileStatus infer_outputs(TileKernel *kernel, TileArg *args, size_t count, TileError *error);
 /* list_variants() with the kernel's defines, for signatures that the host can run. */
 Variants list_source_variants(Context *c, const TileKernel *kernel, const Argument *args);
 
@@ -127,11 +145,21 @@ Variants list_source_variants(Context *c, const TileKernel *kernel, const Argume
 /* Says why none of these variants fits, and what would. */
 TileStatus explain_mismatch(KernelVariant *const *variants, int count, Arguments *arguments,
                             int num_sms, TileError *error);
+/* Says why a compiled variant has no entry whose facts hold. */
+TileStatus explain_missing_entry(const TileModule *module, const Choice *choice,
+                                 const Arguments *arguments, TileError *error);
 TileStatus report_assert(const char *kernel, const AssertSite *site, const int64_t block[3],
                          TileError *error);
 
-/* ---- compile/ahead.c ---- */
+/* ---- compile/compile.c ---- */
 
+/* The module's flags and its target. On a GPU, `limits` choose the target if the module names none,
+ * and lower the target's own. They must be NULL, or of a GPU that there is a target for. */
+BackendOptions backend_options(const TileModule *module, const Limits *limits);
+Function *optimized_function(Context *c, const Variant *variant);
+/* The entry as a module of its own. */
+const char *standalone_ptx(Context *c, const TileModule *module, const Entry *entry,
+                           const BackendOptions *options);
 /* compile_entry() under a name made of the kernel's and `number`, for an entry that a launch can
  * pass its parameters to. */
 Entry *compile_numbered(Context *c, const Function *f, const Facts *facts, int number,
@@ -158,7 +186,11 @@ void close_state(ContextState *state);
 /* The entry for this call, compiled and loaded if need be. The state's context is current. */
 TileStatus find_entry(TileKernel *kernel, ContextState *state, const Choice *choice,
                       const Arguments *arguments, const Loaded **found, TileError *error);
-void unload(Loaded *loaded);
+/* NULL if no call has asked for this entry of a compiled module in that context. */
+const Loaded *find_loaded(const ContextState *state, const Entry *entry);
+/* Gives up the entry's share of what is in its context, with no call to the driver if that is gone.
+ */
+void unload(Loaded *loaded, bool context_is_alive);
 
 /* ---- cuda/launch.c ---- */
 

@@ -227,6 +227,10 @@ TILE_API const char *tile_module_kernel_name(const TileModule *module, size_t in
 /* The kernel of that name or, for NULL, the only one. The module owns it. NULL on failure. */
 TILE_API TileKernel *tile_module_kernel(TileModule *module, const char *name, TileError *error);
 
+/* What launches have found that costs speed and is no error, oldest first; NULL past the last. So
+ * far that is an entry of a compiled module that is passed over as too large for the GPU. */
+TILE_API const char *tile_module_note(const TileModule *module, size_t index);
+
 /* ---- Kernels ---- */
 
 typedef enum {
@@ -288,6 +292,30 @@ typedef void TilePrinter(void *user, const char *line);
 TILE_API TileStatus tile_interpret(TileKernel *kernel, const TileArg *args, size_t count,
                                    TilePrinter *print, void *user, TileError *error);
 
+/* Returns false to stop. */
+typedef bool TilePoll(void *user);
+
+/* tile_interpret(), which calls `keep_going` on this thread about every 20 ms. If that stops it, it
+ * returns TILE_ERROR_CANCELLED, and the arrays keep what has been written so far. */
+TILE_API TileStatus tile_interpret_while(TileKernel *kernel, const TileArg *args, size_t count,
+                                         TilePrinter *print, TilePoll *keep_going, void *user,
+                                         TileError *error);
+
+enum { TILE_NO_DEVICE = -1 };
+
+/* Later releases may add fields at the end. */
+typedef struct {
+    const char *plan; /* whole lines for people; the wording may change in any release */
+    const char *ptx;  /* a module with that one entry; NULL for a cubin */
+} TileExplanation;
+
+/* Describes the entry that a launch with these arguments gets on GPU number `device`, and launches
+ * nothing. With TILE_NO_DEVICE it needs no driver, and answers for the module's `arch` or else for
+ * sm_90. No array is read, so they may be in any memory. One with a null `data`, and an `out` array
+ * that is not given, stand for new allocations. Release the result with free(). NULL on failure. */
+TILE_API TileExplanation *tile_kernel_explain(TileKernel *kernel, const TileArg *args, size_t count,
+                                              int device, TileError *error);
+
 /* One variant's outcome in tuning. Later releases may add fields at the end. */
 typedef struct {
     size_t index, count;
@@ -302,7 +330,7 @@ typedef bool TileTrialObserver(void *user, const TileTrial *trial);
 
 /* Waits for `stream`, then times each variant that fits, on scratch copies of the arrays. Returns
  * the kernel with the fastest one's values fixed, for the static parameters in which variants
- * differ; NULL on failure. `observe` may be NULL. */
+ * differ; NULL on failure. `observe` may be NULL. A stream that is being captured is refused. */
 TILE_API TileKernel *tile_kernel_tune(TileKernel *kernel, const TileArg *args, size_t count,
                                       void *stream, TileTrialObserver *observe, void *user,
                                       TileError *error);

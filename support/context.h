@@ -23,10 +23,11 @@
 
 typedef enum {
     FAILURE_NONE,
-    FAILURE_SOURCE,   /* the program is wrong */
-    FAILURE_FIT,      /* its tiles do not fit the target */
-    FAILURE_MEMORY,   /* the host is out of memory */
-    FAILURE_INTERNAL, /* the compiler is wrong */
+    FAILURE_SOURCE,    /* the program is wrong */
+    FAILURE_FIT,       /* its tiles do not fit the target */
+    FAILURE_MEMORY,    /* the host is out of memory */
+    FAILURE_INTERNAL,  /* the compiler is wrong */
+    FAILURE_CANCELLED, /* the caller asked to stop */
 } Failure;
 
 enum { MESSAGE_SIZE = 8192 };

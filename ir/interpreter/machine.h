@@ -42,6 +42,8 @@ typedef struct {
     int *next_dying; /* by id */
     Buffer *unused[SIZE_CLASSES];
     Text line;
+    unsigned ticks;
+    int64_t next_poll; /* in nanoseconds of the monotonic clock */
 } Machine;
 
 /* A shape seen from one axis: element (o, k, i) is at (o * extent + k) * inner + i. */
@@ -69,6 +71,8 @@ Bits *buffer_define(Machine *m, const Value *value);
 
 /* run.c. The block's parameters must have their buffers. */
 void run_plan(Machine *m, const Plan *plan);
+/* Lets the observer stop the run. No more than a tile's worth of work may pass between calls. */
+void tick(Machine *m);
 
 /* tiles.c */
 AxisSplit split_at_axis(Shape shape, int axis);

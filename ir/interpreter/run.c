@@ -1,6 +1,28 @@
 /* The interpreter's loop: the blocks of the grid in order, and in each, one whole tile an op. */
 #include "ir/interpreter/machine.h"
 
+#include <time.h>
+
+enum { TICKS_PER_CLOCK_READ = 32, POLL_NANOSECONDS = 20000000 };
+
+static int64_t nanoseconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+void tick(Machine *m)
+{
+    const Observer *observer = m->observer;
+    if (!observer->keep_going || ++m->ticks % TICKS_PER_CLOCK_READ ||
+        nanoseconds_now() < m->next_poll)
+        return;
+    if (!observer->keep_going(observer->user))
+        unwind(m->c, FAILURE_CANCELLED);
+    m->next_poll = nanoseconds_now() + POLL_NANOSECONDS;
+}
+
 static Buffer *share(Machine *m, const Value *value)
 {
     m->values[value->id]->users++;
@@ -155,6 +177,7 @@ static void run_step(Machine *m, const Plan *plan, const Step *step)
 void run_plan(Machine *m, const Plan *plan)
 {
     for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        tick(m);
         run_step(m, plan, step);
         for (int id = step->first_dying; id >= 0; id = m->next_dying[id])
             buffer_drop(m, m->values[id]);
@@ -167,6 +190,7 @@ void interpret(Context *c, const Function *f, const Call *call, Observer *observ
     if (grid[0] <= 0 || grid[1] <= 0 || grid[2] <= 0)
         return;
     Machine m = {.c = c, .call = call, .observer = observer, .line = {.c = c}};
+    m.next_poll = nanoseconds_now() + POLL_NANOSECONDS;
     const Plan *body = plan_function(&m, f);
     for (m.bid[2] = 0; m.bid[2] < grid[2]; m.bid[2]++)
         for (m.bid[1] = 0; m.bid[1] < grid[1]; m.bid[1]++)

@@ -108,6 +108,7 @@ void run_mma(Machine *m, const Op *op)
         const double *matrix = b + row / c.extent * depth * c.inner;
         for (size_t k = 0; k < depth; k++)
             add_multiple(sums + row * c.inner, a[row * depth + k], matrix + k * c.inner, c.inner);
+        tick(m);
     }
     Bits *result = buffer_define(m, op->results[0]);
     for (size_t i = 0, count = size_of(op->results[0]); i < count; i++)

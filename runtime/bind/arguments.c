@@ -166,18 +166,6 @@ void reset_scalars(Arguments *arguments)
     }
 }
 
-static uint64_t find_overlaps(const Arguments *arguments)
-{
-    const Span *spans = arguments->spans;
-    uint64_t overlapping = 0;
-    for (int i = 0; i < arguments->count; i++)
-        for (int j = 0; j < i; j++)
-            if (spans[i].begin < spans[j].end && spans[j].begin < spans[i].end &&
-                (is_written(&arguments->params[i]) || is_written(&arguments->params[j])))
-                overlapping |= 1ULL << i | 1ULL << j;
-    return overlapping;
-}
-
 TileStatus read_arguments(Arguments *arguments, const TileParam *params, int param_count,
                           const TileArg *args, size_t count, bool shapes_only, TileError *error)
 {

@@ -6,8 +6,8 @@
 #ifndef RUNTIME_BIND_ARGUMENTS_H
 #define RUNTIME_BIND_ARGUMENTS_H
 
-#include "ir/facts.h"
 #include "runtime/error.h"
+#include "runtime/formatting.h"
 
 enum { MAX_TERMS = 4096 };
 
@@ -49,7 +49,9 @@ typedef enum {
     MISMATCH_TYPE,
     MISMATCH_SCALAR,
     MISMATCH_FORM,    /* no whole, non-negative value of the symbol gives this extent */
-    MISMATCH_UNKNOWN, /* the declared extent overflows, or is not settled by what was given */
+    MISMATCH_UNKNOWN, /* what was given does not settle this extent of a missing `out` array */
+    MISMATCH_OVERFLOW,
+    MISMATCH_NEGATIVE, /* a missing `out` array would have a negative extent */
     MISMATCH_EXTENT,
     MISMATCH_REQUIRE,
 } MismatchKind;
@@ -57,7 +59,7 @@ typedef enum {
 typedef struct {
     MismatchKind kind;
     int index; /* of the parameter or the requirement */
-    int axis;
+    int axis, symbol;
     int64_t expected;
 } Mismatch;
 
@@ -71,10 +73,16 @@ TileStatus count_blocks(const Call *call, int64_t *blocks, TileError *error);
 /* Sets bit i of `symbols` and of `scalars` for each that `term` is computed from. */
 void term_inputs(const Signature *signature, int term, uint64_t *symbols, uint64_t *scalars);
 
-/* The facts worth compiling for. Calls that would get the same code get the same bytes. */
-void facts_of_call(const Signature *signature, const Arguments *arguments, const Call *call,
-                   Facts *facts);
+/* Bit i says that array i shares a byte with another, and one of the two is written. In rare cases
+ * it is set for arrays that only interleave. */
+uint64_t find_overlaps(const Arguments *arguments);
+
+/* The facts worth compiling for, in a kernel that uses its arrays so. */
+void facts_of_call(const Signature *signature, const ArrayUses *uses, const Arguments *arguments,
+                   const Call *call, Facts *facts);
+/* If they do not hold and `why` is not NULL, it gets the first that fails: "`x` is not 16-byte
+ * aligned". */
 bool facts_hold(const Facts *facts, const Signature *signature, const Arguments *arguments,
-                const Call *call);
+                const Call *call, TextBuffer *why);
 
 #endif

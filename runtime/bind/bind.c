@@ -85,7 +85,7 @@ static Mismatch solve_symbols(const Signature *signature, Call *call, uint64_t *
             if (form->symbol < 0 || *solved >> form->symbol & 1)
                 continue;
             if (!solve(form, arg->extents[axis], &call->symbols[form->symbol]))
-                return mismatch(MISMATCH_FORM, i, axis);
+                return (Mismatch){MISMATCH_FORM, i, axis, .symbol = form->symbol};
             *solved |= 1ULL << form->symbol;
         }
     }
@@ -127,11 +127,11 @@ static void evaluate_op(const Signature *signature, int index, Results *results)
     results->doubtful[index] = doubtful || has_wrapped(term, operands, results->values[index]);
 }
 
-static void evaluate(const Signature *signature, const Call *call, uint64_t known, Results *results)
+static void evaluate(const Signature *signature, const Call *call, Results *results)
 {
     for (int i = 0; i < signature->term_count; i++) {
         const Term *term = &signature->terms[i];
-        results->doubtful[i] = term->code == OP_SYMBOL && !(known >> term->bits & 1);
+        results->doubtful[i] = false;
         if (term->code == OP_CONST)
             results->values[i] = term->bits;
         else if (term->code == OP_SCALAR)
@@ -143,6 +143,105 @@ static void evaluate(const Signature *signature, const Call *call, uint64_t know
         else
             evaluate_op(signature, i, results);
     }
+}
+
+/* A term's slope is what it gains for each 1 that a symbol gains: 0 if it does not depend on the
+ * symbol, and NONLINEAR if there is no such number. */
+#define NONLINEAR INT64_MIN
+
+static int64_t slope_of_op(const Term *term, const int64_t *slopes, const Results *results)
+{
+    int64_t of[3] = {0}, slope;
+    for (int i = 0; i < op_info[term->code].arity; i++)
+        of[i] = slopes[term->args[i]];
+    if (!of[0] && !of[1] && !of[2])
+        return 0;
+    bool failed = true;
+    if (term->elem != ELEM_I64 || of[0] == NONLINEAR || of[1] == NONLINEAR)
+        return NONLINEAR;
+    if (term->code == OP_ADD)
+        failed = __builtin_add_overflow(of[0], of[1], &slope);
+    else if (term->code == OP_SUB)
+        failed = __builtin_sub_overflow(of[0], of[1], &slope);
+    else if (term->code == OP_NEG)
+        failed = __builtin_sub_overflow(0, of[0], &slope);
+    else if (term->code == OP_MUL && !(of[0] && of[1]))
+        failed = __builtin_mul_overflow(of[0] + of[1],
+                                        (int64_t)results->values[term->args[of[0] != 0]], &slope);
+    return failed ? NONLINEAR : slope;
+}
+
+static int64_t slope_of(const Signature *signature, int term, int symbol, const Results *results)
+{
+    int64_t slopes[MAX_TERMS];
+    for (int i = 0; i <= term; i++) {
+        const Term *step = &signature->terms[i];
+        slopes[i] = step->code == OP_SYMBOL ? step->bits == (Bits)symbol
+                                            : slope_of_op(step, slopes, results);
+    }
+    return slopes[term];
+}
+
+/* Finds a given extent that is linear in one of the `unknown` symbols and mentions no other, such
+ * as `a + b` once `b` is known, and takes that symbol out of them. Each of them is 0 in `results`.
+ */
+static Mismatch solve_one_more(const Signature *signature, Call *call, const Results *results,
+                               uint64_t *unknown)
+{
+    for (int i = 0; i < signature->param_count; i++) {
+        const Argument *arg = &call->args[i];
+        for (int axis = 0; arg->given && axis < arg->rank; axis++) {
+            int term = signature->params[i].extents[axis].term;
+            uint64_t symbols = 0, scalars = 0;
+            term_inputs(signature, term, &symbols, &scalars);
+            if (__builtin_popcountll(symbols & *unknown) != 1)
+                continue;
+            int symbol = __builtin_ctzll(symbols & *unknown);
+            Extent form = {.scale = slope_of(signature, term, symbol, results),
+                           .offset = (int64_t)results->values[term]};
+            if (form.scale == 0 || form.scale == NONLINEAR)
+                continue;
+            *unknown ^= 1ULL << symbol;
+            return solve(&form, arg->extents[axis], &call->symbols[symbol])
+                       ? fits
+                       : (Mismatch){MISMATCH_FORM, i, axis, .symbol = symbol};
+        }
+    }
+    return fits;
+}
+
+/* The symbols that only missing `out` arrays declare. Sets `blame` to one such extent. */
+static uint64_t find_unknown(const Signature *signature, uint64_t solved, Mismatch *blame)
+{
+    uint64_t unknown = 0;
+    for (int i = 0; i < signature->param_count; i++) {
+        const Param *param = &signature->params[i];
+        for (int axis = 0; !param->absent && axis < param->rank; axis++) {
+            int symbol = param->extents[axis].symbol;
+            if (symbol < 0 || solved >> symbol & 1)
+                continue;
+            unknown |= 1ULL << symbol;
+            *blame = mismatch(MISMATCH_UNKNOWN, i, axis);
+        }
+    }
+    return unknown;
+}
+
+/* For inferring outputs: settles their symbols from the other arrays, and brings `results` up to
+ * date. */
+static Mismatch solve_for_outputs(const Signature *signature, Call *call, uint64_t solved,
+                                  Results *results)
+{
+    Mismatch blame = fits;
+    for (uint64_t unknown; (unknown = find_unknown(signature, solved, &blame));) {
+        uint64_t left = unknown;
+        Mismatch found = solve_one_more(signature, call, results, &left);
+        if (found.kind || left == unknown)
+            return found.kind ? found : blame;
+        solved |= unknown ^ left;
+        evaluate(signature, call, results);
+    }
+    return fits;
 }
 
 static Mismatch check_extents(const Signature *signature, Argument *args, const Results *results)
@@ -157,10 +256,12 @@ static Mismatch check_extents(const Signature *signature, Argument *args, const 
         for (int axis = 0; axis < param->rank; axis++) {
             int term = param->extents[axis].term;
             int64_t expected = (int64_t)results->values[term];
-            if (results->doubtful[term] || (!arg->given && expected < 0))
-                return mismatch(MISMATCH_UNKNOWN, i, axis);
+            if (results->doubtful[term])
+                return mismatch(MISMATCH_OVERFLOW, i, axis);
+            if (!arg->given && expected < 0)
+                return (Mismatch){MISMATCH_NEGATIVE, i, axis, .expected = expected};
             if (arg->given && arg->extents[axis] != expected)
-                return (Mismatch){MISMATCH_EXTENT, i, axis, expected};
+                return (Mismatch){MISMATCH_EXTENT, i, axis, .expected = expected};
             arg->extents[axis] = expected;
         }
     }
@@ -180,9 +281,12 @@ Mismatch bind_arguments(const Signature *signature, Arguments *arguments, Call *
     if (found.kind)
         return found;
 
-    /* At a launch, a symbol that only absent arrays declare is 0. */
-    evaluate(signature, call, arguments->shapes_only ? solved : UINT64_MAX, &results);
-    found = check_extents(signature, arguments->args, &results);
+    /* A symbol that only absent arrays declare is 0. */
+    evaluate(signature, call, &results);
+    if (arguments->shapes_only)
+        found = solve_for_outputs(signature, call, solved, &results);
+    if (!found.kind)
+        found = check_extents(signature, arguments->args, &results);
     if (found.kind)
         return found;
     for (int i = 0; i < signature->requirement_count; i++)

@@ -1,6 +1,7 @@
 /* Choosing a variant. A signature pins the values that were taken from the arguments, so a list
- * made for an earlier call serves every later one that any of its variants fits, and the front end
- * is asked only about arguments of a new kind. */
+ * made for an earlier call serves every later one that any of its variants fits. A call tries a few
+ * recent lists. Failing those, the front end lists its variants, and a hash table says whether that
+ * list is known. Neither step takes longer for the lists that a kernel has gathered. */
 #include "runtime/module.h"
 
 static uint64_t find_deciding_scalars(const VariantList *list)
@@ -20,11 +21,12 @@ static uint64_t find_deciding_scalars(const VariantList *list)
     return scalars;
 }
 
-void add_variant_list(TileKernel *kernel, VariantList *list)
+void use_variant_list(TileKernel *kernel, const VariantList *list)
 {
+    unsigned count = atomic_load(&kernel->recent_count);
     atomic_fetch_or(&kernel->deciding_scalars, find_deciding_scalars(list));
-    list->next = atomic_load(&kernel->lists);
-    atomic_store(&kernel->lists, list);
+    atomic_store(&kernel->recent[count % RECENT_LISTS], list);
+    atomic_store(&kernel->recent_count, count + 1);
 }
 
 Variants list_source_variants(Context *c, const TileKernel *kernel, const Argument *args)
@@ -41,7 +43,7 @@ Variants list_source_variants(Context *c, const TileKernel *kernel, const Argume
 }
 
 typedef struct {
-    const TileKernel *kernel;
+    TileKernel *kernel;
     const Argument *args;
     VariantList *list;
 } Listing;
@@ -58,6 +60,45 @@ static void make_list(Context *c, void *data)
         list->items[i]->source = &variants.items[i];
         list->items[i]->signature = &variants.items[i].signature;
     }
+}
+
+static uint64_t hash_list(const VariantList *list)
+{
+    uint64_t hash = list->floats;
+    for (int i = 0; i < list->count; i++) {
+        const Signature *signature = list->items[i]->signature;
+        for (int j = 0; j < signature->static_count; j++)
+            hash = hash_string(hash, signature->statics[j].text);
+        for (int j = 0; j < signature->param_count; j++)
+            hash = hash_bytes(hash, &signature->params[j].absent, sizeof(bool));
+    }
+    return hash;
+}
+
+static bool is_same_variant(const Signature *a, const Signature *b)
+{
+    for (int i = 0; i < a->static_count; i++)
+        if (strcmp(a->statics[i].text, b->statics[i].text) != 0)
+            return false;
+    for (int i = 0; i < a->param_count; i++)
+        if (a->params[i].absent != b->params[i].absent)
+            return false;
+    return true;
+}
+
+static bool is_same_list(const void *item, const void *key)
+{
+    const VariantList *a = item, *b = key;
+    bool same = a->floats == b->floats && a->count == b->count;
+    for (int i = 0; same && i < a->count; i++)
+        same = is_same_variant(a->items[i]->signature, b->items[i]->signature);
+    return same;
+}
+
+static void keep_list(Context *c, void *data)
+{
+    Listing *listing = data;
+    table_add(c, &listing->kernel->lists, hash_list(listing->list), listing->list);
 }
 
 static bool search_list(const VariantList *list, Arguments *arguments, Choice *choice)
@@ -84,30 +125,37 @@ static uint64_t find_floats(const TileKernel *kernel, const Arguments *arguments
 static bool search(const TileKernel *kernel, Arguments *arguments, Choice *choice)
 {
     uint64_t floats = find_floats(kernel, arguments);
-    for (const VariantList *list = atomic_load(&kernel->lists); list; list = list->next)
+    unsigned count = atomic_load(&kernel->recent_count);
+    for (unsigned age = 1; age <= MIN(count, RECENT_LISTS); age++) {
+        const VariantList *list = atomic_load(&kernel->recent[(count - age) % RECENT_LISTS]);
         if (list->floats == floats && search_list(list, arguments, choice))
             return true;
+    }
     return false;
 }
 
-static TileStatus choose_from_new_list(TileKernel *kernel, Arguments *arguments, Choice *choice,
-                                       TileError *error)
+static TileStatus choose_from_source(TileKernel *kernel, Arguments *arguments, Choice *choice,
+                                     TileError *error)
 {
     TileModule *module = kernel->module;
-    if (search(kernel, arguments, choice)) /* another thread has just made it */
-        return TILE_OK;
     reset_scalars(arguments);
     Listing listing = {.kernel = kernel, .args = arguments->args};
     Arena mark = module->store.arena;
     TRY(module_attempt(module, make_list, &listing, error));
-    if (search_list(listing.list, arguments, choice)) {
-        listing.list->floats = find_floats(kernel, arguments);
-        add_variant_list(kernel, listing.list);
-        return TILE_OK;
-    }
-    TileStatus status = explain_mismatch(listing.list->items, listing.list->count, arguments,
-                                         (int)choice->call.num_sms, error);
-    arena_rewind(&module->store.arena, mark);
+    listing.list->floats = find_floats(kernel, arguments);
+    const VariantList *known =
+        table_find(&kernel->lists, hash_list(listing.list), is_same_list, listing.list);
+    const VariantList *list = known ? known : listing.list;
+    TileStatus status = TILE_OK;
+    if (!search_list(list, arguments, choice))
+        status =
+            explain_mismatch(list->items, list->count, arguments, (int)choice->call.num_sms, error);
+    else if (!known)
+        status = module_attempt(module, keep_list, &listing, error);
+    if (status || known)
+        arena_rewind(&module->store.arena, mark);
+    if (!status)
+        use_variant_list(kernel, list);
     return status;
 }
 
@@ -118,17 +166,16 @@ TileStatus choose_variant(TileKernel *kernel, Arguments *arguments, int num_sms,
     choice->call.num_sms = num_sms;
     if (search(kernel, arguments, choice))
         return TILE_OK;
-    if (!module->program) {
-        const VariantList *list = atomic_load(&kernel->lists);
-        return explain_mismatch(list->items, list->count, arguments, num_sms, error);
-    }
-    pthread_mutex_lock(&module->lock);
-    TileStatus status = choose_from_new_list(kernel, arguments, choice, error);
-    pthread_mutex_unlock(&module->lock);
+    if (!module->program)
+        return explain_mismatch(kernel->compiled->items, kernel->compiled->count, arguments,
+                                num_sms, error);
+    lock_acquire(&module->lock);
+    TileStatus status = choose_from_source(kernel, arguments, choice, error);
+    lock_release(&module->lock);
     return status;
 }
 
-static TileStatus infer(TileKernel *kernel, TileArg *args, size_t count, TileError *error)
+TileStatus infer_outputs(TileKernel *kernel, TileArg *args, size_t count, TileError *error)
 {
     Arguments arguments;
     Choice choice;
@@ -146,5 +193,5 @@ TileStatus tile_kernel_infer(TileKernel *kernel, TileArg *args, size_t count, Ti
 {
     if (!kernel)
         return error_null(error, __func__, "kernel");
-    return error_conclude(error, infer(kernel, args, count, error), kernel->name);
+    return error_conclude(error, infer_outputs(kernel, args, count, error), kernel->name);
 }

@@ -3,6 +3,8 @@
  * must not cost three compilations. */
 #include "runtime/bind/arguments.h"
 
+#include <inttypes.h>
+
 static uint8_t multiple_log2(uint64_t value)
 {
     return (uint8_t)__builtin_ctzll(value | 1U << MAX_ALIGN_LOG2);
@@ -59,29 +61,49 @@ static int find_unit_axis(const Argument *array)
     return last;
 }
 
-static void find_array_facts(const Arguments *arguments, int index, ArrayFacts *facts)
+static AxisUse use_of_unit_axis(const ArrayUses *uses, const Facts *facts, int index)
+{
+    int unit_axis = facts->arrays[index].unit_axis;
+    return unit_axis ? (AxisUse)uses->axes[index][unit_axis - 1] : AXIS_SCALAR;
+}
+
+/* A vector must be aligned in every row, so only the least aligned stride counts, and only up to a
+ * vector's 16 bytes. */
+static uint8_t row_alignment_log2(const Argument *array, int unit_axis)
+{
+    uint64_t strides = (1U << MAX_ALIGN_LOG2) / (unsigned)elem_size(array->elem);
+    for (int axis = 0; axis < array->rank; axis++)
+        if (axis != unit_axis)
+            strides |= (uint64_t)array->strides[axis];
+    return multiple_log2(strides);
+}
+
+static void find_array_facts(const ArrayUses *uses, const Arguments *arguments, int index,
+                             Facts *all)
 {
     const Argument *array = &arguments->args[index];
+    ArrayFacts *facts = &all->arrays[index];
     int unit_axis = find_unit_axis(array);
     facts->fits_i32 = fits_i32(array);
     facts->nonzero = is_nonzero(array);
     facts->noalias = !(arguments->overlapping >> index & 1);
-    if (unit_axis < 0)
-        return; /* every access is of one element, whatever the alignment */
     facts->unit_axis = (uint8_t)(1 + unit_axis);
+    if (use_of_unit_axis(uses, all, index) == AXIS_SCALAR)
+        return; /* every access is of one element, whatever the alignment */
     facts->align_log2 = multiple_log2(array->bits);
     for (int axis = 0; axis < array->rank; axis++)
         if (axis != unit_axis)
-            facts->stride_log2[axis] = multiple_log2((uint64_t)array->strides[axis]);
+            facts->stride_log2[axis] = row_alignment_log2(array, unit_axis);
     for (int other = index - 1; other >= 0; other--)
-        if (are_alike(array, &arguments->args[other]))
+        if (use_of_unit_axis(uses, all, other) != AXIS_SCALAR &&
+            are_alike(array, &arguments->args[other]))
             facts->like = (uint8_t)(1 + other);
 }
 
-void facts_of_call(const Signature *signature, const Arguments *arguments, const Call *call,
-                   Facts *facts)
+void facts_of_call(const Signature *signature, const ArrayUses *uses, const Arguments *arguments,
+                   const Call *call, Facts *facts)
 {
-    uint64_t inner_symbols = 0, scalars = 0;
+    uint64_t inner_symbols[AXIS_MAJOR + 1] = {0}, scalars = 0;
     memset(facts, 0, sizeof *facts);
     int64_t blocks = call->grid[0] * call->grid[1] * call->grid[2];
     facts->grid = blocks * SPARSE_SMS <= call->num_sms ? GRID_SPARSE
@@ -91,41 +113,66 @@ void facts_of_call(const Signature *signature, const Arguments *arguments, const
         const Param *param = &signature->params[i];
         if (param->kind == PARAM_SCALAR || param->absent)
             continue;
-        find_array_facts(arguments, i, &facts->arrays[i]);
-        int unit_axis = facts->arrays[i].unit_axis;
-        if (unit_axis)
-            term_inputs(signature, param->extents[unit_axis - 1].term, &inner_symbols, &scalars);
+        find_array_facts(uses, arguments, i, facts);
+        AxisUse use = use_of_unit_axis(uses, facts, i);
+        if (use != AXIS_SCALAR)
+            term_inputs(signature, param->extents[facts->arrays[i].unit_axis - 1].term,
+                        &inner_symbols[use], &scalars);
     }
     for (int i = 0; i < signature->symbol_count; i++) {
+        uint8_t multiple = multiple_log2((uint64_t)call->symbols[i]);
         facts->symbols[i].fits_i32 = call->symbols[i] < I32_EXTENT_LIMIT;
-        if (inner_symbols >> i & 1)
-            facts->symbols[i].multiple_log2 = multiple_log2((uint64_t)call->symbols[i]);
+        /* A minor tile is worth one entry with whole vectors, but not one for each width. */
+        if (inner_symbols[AXIS_MAJOR] >> i & 1 ||
+            (inner_symbols[AXIS_MINOR] >> i & 1 && multiple == MAX_ALIGN_LOG2))
+            facts->symbols[i].multiple_log2 = multiple;
     }
 }
 
-static bool array_facts_hold(const ArrayFacts *facts, const Arguments *arguments, int index)
+/* Is false, and says why if that is wanted. */
+#define UNMET(why, ...) ((why) && !buffer_printf(why, __VA_ARGS__))
+
+static bool array_facts_hold(const ArrayFacts *facts, const Arguments *arguments, int index,
+                             TextBuffer *why)
 {
     const Argument *array = &arguments->args[index];
+    const char *name = arguments->params[index].name;
+    if (facts->unit_axis && !has_unit_stride(array, facts->unit_axis - 1))
+        return UNMET(why, "`%s` has stride %" PRId64 " on axis %d, not 1", name,
+                     array->strides[facts->unit_axis - 1], facts->unit_axis - 1);
+    if (facts->noalias && arguments->overlapping >> index & 1)
+        return UNMET(why, "`%s` overlaps another array", name);
+    if (multiple_log2(array->bits) < facts->align_log2)
+        return UNMET(why, "`%s` is not %d-byte aligned", name, 1 << facts->align_log2);
     for (int axis = 0; axis < array->rank; axis++)
         if (multiple_log2((uint64_t)array->strides[axis]) < facts->stride_log2[axis])
-            return false;
-    return multiple_log2(array->bits) >= facts->align_log2 &&
-           (!facts->unit_axis || has_unit_stride(array, facts->unit_axis - 1)) &&
-           (!facts->fits_i32 || fits_i32(array)) && (!facts->nonzero || is_nonzero(array)) &&
-           (!facts->noalias || !(arguments->overlapping >> index & 1)) &&
-           (!facts->like || are_alike(array, &arguments->args[facts->like - 1]));
+            return UNMET(why, "`%s` has stride %" PRId64 " on axis %d, not a multiple of %d", name,
+                         array->strides[axis], axis, 1 << facts->stride_log2[axis]);
+    if (facts->fits_i32 && !fits_i32(array))
+        return UNMET(why, "`%s` has a negative stride, or is too large for 32-bit indices", name);
+    if (facts->nonzero && !is_nonzero(array))
+        return UNMET(why, "`%s` is empty or broadcast", name);
+    if (facts->like && !are_alike(array, &arguments->args[facts->like - 1]))
+        return UNMET(why, "`%s` is not aligned like `%s`", name,
+                     arguments->params[facts->like - 1].name);
+    return true;
 }
 
 bool facts_hold(const Facts *facts, const Signature *signature, const Arguments *arguments,
-                const Call *call)
+                const Call *call, TextBuffer *why)
 {
     for (int i = 0; i < signature->param_count; i++)
         if (signature->params[i].kind != PARAM_SCALAR && arguments->args[i].given &&
-            !array_facts_hold(&facts->arrays[i], arguments, i))
+            !array_facts_hold(&facts->arrays[i], arguments, i, why))
             return false;
-    for (int i = 0; i < signature->symbol_count; i++)
-        if (multiple_log2((uint64_t)call->symbols[i]) < facts->symbols[i].multiple_log2 ||
-            (facts->symbols[i].fits_i32 && call->symbols[i] >= I32_EXTENT_LIMIT))
-            return false;
+    for (int i = 0; i < signature->symbol_count; i++) {
+        SymbolFacts symbol = facts->symbols[i];
+        int64_t value = call->symbols[i];
+        if (multiple_log2((uint64_t)value) < symbol.multiple_log2)
+            return UNMET(why, "`%s` is %" PRId64 ", not a multiple of %d", signature->symbols[i],
+                         value, 1 << symbol.multiple_log2);
+        if (symbol.fits_i32 && value >= I32_EXTENT_LIMIT)
+            return UNMET(why, "`%s` is too large for 32-bit indices", signature->symbols[i]);
+    }
     return true;
 }

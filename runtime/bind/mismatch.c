@@ -79,13 +79,15 @@ static void explain_param(Inquiry *q)
         error_append(q->error, "no variant was compiled %s it", arg->given ? "with" : "without");
     } else if (mismatch.kind == MISMATCH_FORM) {
         error_append(q->error, "axis %d must be %s, for a whole `%s` that is 0 or more",
-                     mismatch.axis, declared,
-                     q->signature->symbols[param->extents[mismatch.axis].symbol]);
+                     mismatch.axis, declared, q->signature->symbols[mismatch.symbol]);
     } else if (mismatch.kind == MISMATCH_UNKNOWN) {
-        error_append(
-            q->error, "its extent `%s` %s", declared,
-            arg->given ? "overflows"
-                       : "overflows, or does not follow from the other arguments: pass the array");
+        error_append(q->error,
+                     "its extent `%s` does not follow from the other arguments: pass the array",
+                     declared);
+    } else if (mismatch.kind == MISMATCH_OVERFLOW) {
+        error_append(q->error, "its extent `%s` overflows", declared);
+    } else if (mismatch.kind == MISMATCH_NEGATIVE) {
+        error_append(q->error, "its extent `%s` would be %" PRId64, declared, mismatch.expected);
     } else {
         const char *several = add_wanted(&wanted, q);
         if (mismatch.kind == MISMATCH_EXTENT)
@@ -213,6 +215,26 @@ TileStatus explain_mismatch(KernelVariant *const *variants, int count, Arguments
                      add_passed(&(TextBuffer){0}, arguments, i));
     error_append(error, ")\nwanted: %s", format_params(&(TextBuffer){0}, q.signature));
     return TILE_ERROR_ARGUMENT;
+}
+
+TileStatus explain_missing_entry(const TileModule *module, const Choice *choice,
+                                 const Arguments *arguments, TileError *error)
+{
+    const KernelVariant *variant = choice->variant;
+    if (variant->has_newer_entries || variant->entry_count == 0)
+        return error_set(error, TILE_ERROR_MODULE,
+                         "%s has no entry for these arguments that tilec %s can read\n"
+                         "update tilec, or compile the module again from its source",
+                         module->name, tile_version());
+    const Entry *widest = &variant->entries[variant->entry_count - 1];
+    TextBuffer why = {0};
+    facts_hold(&widest->facts, variant->signature, arguments, &choice->call, &why);
+    return error_set(error, TILE_ERROR_ARGUMENT,
+                     "%s has no entry for these arguments, as %s\n"
+                     "code for such calls did not fit %s; the most general entry, %s, assumes %s\n"
+                     "pass such arrays, or use smaller tiles",
+                     module->name, why.text, module->image.arch.name, widest->name,
+                     format_facts(&(TextBuffer){0}, variant->signature, &widest->facts));
 }
 
 TileStatus report_assert(const char *kernel, const AssertSite *site, const int64_t block[3],

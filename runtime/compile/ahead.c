@@ -3,25 +3,8 @@
  * the top of that one, which is rewound after each entry. */
 #include "runtime/internal.h"
 
-#include "ir/passes.h"
 #include "runtime/formatting.h"
 #include "runtime/module.h"
-
-Entry *compile_numbered(Context *c, const Function *f, const Facts *facts, int number,
-                        const BackendOptions *options)
-{
-    char *name = format_string(c, "%.200s_%d", f->signature->kernel, number);
-    for (char *at = name; *at; at++)
-        if (*at & 0x80)
-            *at = '_';
-    Entry *entry = compile_entry(c, f, facts, name, options);
-    int maps = 0;
-    for (int i = 0; i < entry->recipe_count; i++)
-        maps += entry->recipes[i].kind == RECIPE_TENSOR_MAP;
-    CHECK(c, entry->recipe_count <= MAX_RECIPES && maps <= MAX_TENSOR_MAPS);
-    entry->cluster = MAX(entry->cluster, 1);
-    return entry;
-}
 
 typedef struct {
     const TileModule *module;
@@ -31,6 +14,8 @@ typedef struct {
     Text text;
     Describer *describer;
     LIST(BuiltEntry) entries;
+    Text warnings;
+    bool has_products;
     size_t counted; /* the text up to here has `lines` */
     int lines;
     const Function *function; /* and what is being compiled now */
@@ -65,28 +50,72 @@ static void build_entry(Context *c, void *data)
     describe_entry(b->describer, b->function->signature, entry);
 }
 
+/* False if the entry does not fit. The reason then replaces the context's diagnostics. */
+static bool try_entry(Context *c, Builder *b, const Facts *facts)
+{
+    Arena mark = c->arena;
+    forget_failure(c);
+    b->facts = facts;
+    Failure failure = protect(c, build_entry, b);
+    if (failure && failure != FAILURE_FIT)
+        unwind(c, failure);
+    arena_rewind(&c->arena, mark);
+    return !failure;
+}
+
+/* False if that is assumed already. */
+static bool assume_noalias(const Signature *signature, Facts *facts)
+{
+    bool changed = false;
+    for (int i = 0; i < signature->param_count; i++) {
+        bool is_array = signature->params[i].kind != PARAM_SCALAR && !signature->params[i].absent;
+        changed |= is_array && !facts->arrays[i].noalias;
+        facts->arrays[i].noalias = is_array;
+    }
+    return changed;
+}
+
+static void warn_of_gap(Builder *b, const char *reason)
+{
+    const BuiltEntry *widest = &b->entries.items[b->entries.count - 1];
+    text_printf(&b->warnings,
+                "%s:%d: warning: `%s`%s%s will refuse some calls, as code for all does not fit %s\n"
+                "note: its most general entry assumes %s\n"
+                "note: assuming nothing gives\n%s",
+                widest->file, widest->line, widest->kernel, *widest->statics ? " with " : "",
+                widest->statics, b->backend.target.name, widest->facts, reason);
+}
+
+/* An entry that does not fit is tried again for arrays that do not overlap, where a tile can be
+ * read twice in place of being kept. Failing that it is left out, unless the variant would have
+ * none. */
+static void build_entries(Context *c, Builder *b)
+{
+    Facts facts[MAX_AHEAD_ENTRIES];
+    int count = facts_ahead_of_time(c, b->function, facts), first = b->entries.count;
+    const char *reason = NULL; /* why the last entry, which takes every call, does not fit */
+    for (int i = 0; i < count; i++) {
+        reason = try_entry(c, b, &facts[i]) ? NULL : format_string(c, "%s", c->message);
+        if (reason && assume_noalias(b->function->signature, &facts[i]))
+            try_entry(c, b, &facts[i]);
+    }
+    if (b->entries.count == first)
+        unwind(c, FAILURE_FIT);
+    forget_failure(c);
+    if (reason)
+        warn_of_gap(b, reason);
+}
+
 static void build_variant(Context *c, Builder *b, const Variant *variant)
 {
-    Function *f = elaborate(c, variant);
-    optimize(f);
+    const Function *f = b->function = optimized_function(c, variant);
     if (b->options->emit_ir && !b->options->report) {
         text_printf(&b->text, "%s%s", b->text.length ? "\n" : "", ir_print(f));
         return;
     }
-    Facts facts[MAX_AHEAD_ENTRIES];
-    int count = facts_ahead_of_time(c, f, facts);
+    b->has_products |= find_array_uses(c, f)->has_products;
     describe_variant(b->describer, f->signature);
-    b->function = f;
-    for (int i = 0; i < count; i++) {
-        Arena mark = c->arena;
-        b->facts = &facts[i];
-        Failure failure = protect(c, build_entry, b);
-        /* Only the last entry is needed: it takes all the calls that the others would. */
-        if (failure && (failure != FAILURE_FIT || i == count - 1))
-            unwind(c, failure);
-        forget_failure(c);
-        arena_rewind(&c->arena, mark);
-    }
+    build_entries(c, b);
 }
 
 static void build_kernels(Context *c, void *data)
@@ -141,20 +170,21 @@ TileStatus module_build(TileModule *module, const BuildOptions *options, Build *
     Context result = {0}, work = {.color = module->flags & TILE_COLOR};
     Builder builder = {.module = module,
                        .options = options,
-                       .backend = {.target = *target,
-                                   .lineinfo = module->flags & TILE_LINEINFO,
-                                   .strict_fp = module->flags & TILE_STRICT_FP,
-                                   .report = options->report,
-                                   .print_ir = options->emit_ir},
+                       .backend = backend_options(module, NULL),
                        .result = &result,
                        .work = &work,
-                       .text.c = &result};
+                       .text.c = &result,
+                       .warnings.c = &result};
+    builder.backend.report = options->report;
+    builder.backend.print_ir = options->emit_ir;
     TileStatus status = attempt(&result, build_module, &builder, error);
     arena_release(&work.arena);
     build->arena = result.arena;
     TRY(status);
     build->text = builder.text.data;
     build->size = builder.text.length;
+    build->warnings = builder.warnings.data;
+    build->has_products = builder.has_products;
     build->entries = builder.entries.items;
     build->entry_count = builder.entries.count;
     return error_clear(error);

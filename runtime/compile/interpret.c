@@ -33,6 +33,8 @@ static TileStatus run_choice(const TileKernel *kernel, Run *r, TileError *error)
 {
     Context c = {.color = kernel->module->flags & TILE_COLOR};
     TileStatus status = attempt(&c, run, r, error);
+    if (status == TILE_ERROR_CANCELLED)
+        error_set(error, status, "the interpreter was stopped, and its results are partly written");
     const Op *failed = r->observer.failed;
     if (!status && failed) {
         AssertSite site = {failed->loc.source->name, failed->text, loc_line(failed->loc)};
@@ -63,12 +65,21 @@ static TileStatus interpret_call(TileKernel *kernel, const TileArg *args, size_t
     return run_choice(kernel, &(Run){&choice, blocks == 0, observer}, error);
 }
 
+TileStatus tile_interpret_while(TileKernel *kernel, const TileArg *args, size_t count,
+                                TilePrinter *print, TilePoll *keep_going, void *user,
+                                TileError *error)
+{
+    if (!kernel)
+        return error_null(error, __func__, "kernel");
+    Observer observer = {.print = print, .keep_going = keep_going, .user = user};
+    return error_conclude(error, interpret_call(kernel, args, count, observer, error),
+                          kernel->name);
+}
+
 TileStatus tile_interpret(TileKernel *kernel, const TileArg *args, size_t count, TilePrinter *print,
                           void *user, TileError *error)
 {
     if (!kernel)
         return error_null(error, __func__, "kernel");
-    Observer observer = {.print = print, .user = user};
-    return error_conclude(error, interpret_call(kernel, args, count, observer, error),
-                          kernel->name);
+    return tile_interpret_while(kernel, args, count, print, NULL, user, error);
 }

@@ -1,12 +1,12 @@
 /* Choosing a context, and leaving the thread as it was found. */
 #include "runtime/cuda/device.h"
 
-#include <pthread.h>
+#include "runtime/locks.h"
+
 #include <stdatomic.h>
 
 /* Each is retained once and kept: releasing the last reference would free its memory. */
 static _Atomic(CUcontext) primaries[MAX_DEVICES];
-static pthread_mutex_t retaining = PTHREAD_MUTEX_INITIALIZER;
 
 bool stream_is_default(const void *stream)
 {
@@ -49,9 +49,9 @@ static TileStatus primary_context(int device, CUcontext *context, TileError *err
     TRY(live_primary(device, context, error));
     if (*context)
         return TILE_OK;
-    pthread_mutex_lock(&retaining);
+    lock_acquire(&driver_lock);
     TileStatus status = retain_primary(device, context, error);
-    pthread_mutex_unlock(&retaining);
+    lock_release(&driver_lock);
     return status;
 }
 

@@ -4,26 +4,51 @@
  */
 #include "runtime/module.h"
 
-/* Sets `first` to the first array that has any bytes, or -1, and `device` to its GPU. */
-static TileStatus locate_arrays(const Arguments *arguments, int *first, int *device,
+typedef struct {
+    int first, device; /* the first array that is on a GPU, or -1; and that GPU, or ANY_DEVICE */
+    uint64_t pinned;   /* bit i: array i is in pinned host memory */
+} Location;
+
+static TileStatus locate_arrays(const Arguments *arguments, void *stream, Location *at,
                                 TileError *error)
 {
     Allocation found = {0};
+    *at = (Location){.first = -1, .device = ANY_DEVICE};
     for (int i = 0; i < arguments->count; i++) {
         Span span = arguments->spans[i];
         const char *name = arguments->params[i].name;
         if (span.begin == span.end)
             continue;
-        TRY(check_device_bytes(name, span.begin, span.end, &found, error));
-        if (*first < 0) {
-            *first = i;
-            *device = found.device;
+        TRY(find_allocation(span.begin, &found, error));
+        if (found.type || !may_be_graph_memory(span.begin, stream))
+            TRY(check_allocation(name, span.begin, span.end, &found, error));
+        at->pinned |= (uint64_t)(found.type == CU_MEMORYTYPE_HOST) << i;
+        if (found.type != CU_MEMORYTYPE_DEVICE)
+            continue;
+        if (at->first < 0) {
+            at->first = i;
+            at->device = found.device;
         }
-        if (found.device != *device)
+        if (found.device != at->device)
             return error_set(error, TILE_ERROR_ARGUMENT,
                              "`%s` is on GPU %d, but `%s` is on GPU %d\n"
                              "put all the arrays on one GPU",
-                             name, found.device, arguments->params[*first].name, *device);
+                             name, found.device, arguments->params[at->first].name, at->device);
+    }
+    return TILE_OK;
+}
+
+static TileStatus check_reachable(const ContextGuard *guard, const Arguments *arguments,
+                                  Location at, TileError *error)
+{
+    if (at.first >= 0 && guard->device != at.device)
+        return error_set(error, TILE_ERROR_ARGUMENT,
+                         "`%s` is on GPU %d, but the stream is on GPU %d\n"
+                         "pass a stream of the arrays' GPU",
+                         arguments->params[at.first].name, at.device, guard->device);
+    for (; at.pinned; at.pinned &= at.pinned - 1) {
+        int i = __builtin_ctzll(at.pinned);
+        TRY(check_mapped(arguments->params[i].name, arguments->spans[i].begin, error));
     }
     return TILE_OK;
 }
@@ -32,9 +57,9 @@ TileStatus enter_for_arguments(ContextGuard *guard, TileKernel *kernel, Argument
                                void *stream, TileError *error)
 {
     CUcontext current;
-    int first = -1, device = ANY_DEVICE;
+    Location at;
     TRY(driver_start(&current, error));
-    TileStatus status = locate_arrays(arguments, &first, &device, error);
+    TileStatus status = locate_arrays(arguments, stream, &at, error);
     if (status == TILE_ERROR_ARGUMENT) {
         /* A wrong type or extent makes a good buffer look too short, and is the better thing to
          * say. */
@@ -42,15 +67,9 @@ TileStatus enter_for_arguments(ContextGuard *guard, TileKernel *kernel, Argument
         TRY(choose_variant(kernel, arguments, HOST_NUM_SMS, &choice, error));
     }
     TRY(status);
-    TRY(guard_enter(guard, current, stream, device, error));
-    if (first >= 0 && guard->device != device)
-        return guard_leave(guard,
-                           error_set(error, TILE_ERROR_ARGUMENT,
-                                     "`%s` is on GPU %d, but the stream is on GPU %d\n"
-                                     "pass a stream of the arrays' GPU",
-                                     arguments->params[first].name, device, guard->device),
-                           error);
-    return TILE_OK;
+    TRY(guard_enter(guard, current, stream, at.device, error));
+    status = check_reachable(guard, arguments, at, error);
+    return status ? guard_leave(guard, status, error) : TILE_OK;
 }
 
 ContextState *find_state(TileModule *module, unsigned long long context_id)
@@ -68,7 +87,7 @@ static TileStatus add_state(TileModule *module, const ContextGuard *guard, Conte
     *state = find_state(module, guard->id);
     if (*state)
         return TILE_OK;
-    TRY(device_limits(guard->device, &limits, error));
+    TRY(context_limits(guard, &limits, error));
     *state = arena_alloc(&module->store.arena, sizeof **state);
     if (!*state)
         return error_no_memory(error);
@@ -87,9 +106,9 @@ TileStatus need_state(TileModule *module, const ContextGuard *guard, ContextStat
     *state = find_state(module, guard->id);
     if (*state)
         return TILE_OK;
-    pthread_mutex_lock(&module->lock);
+    lock_acquire(&module->lock);
     TileStatus status = add_state(module, guard, state, error);
-    pthread_mutex_unlock(&module->lock);
+    lock_release(&module->lock);
     return status;
 }
 
@@ -119,17 +138,23 @@ TileStatus collect_asserts(ContextState *state, TileError *error)
 static TileStatus wait_here(ContextState *state, void *stream, TileError *error)
 {
     const char *kernel = state ? atomic_load(&state->last_kernel) : NULL;
-    CUresult result = driver.cuStreamSynchronize(stream);
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = driver.cuStreamIsCapturing(stream, &capture);
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE || result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        return error_set(
+            error, TILE_ERROR_USAGE,
+            "this waits for the stream, which would spoil the CUDA graph that is being captured\n"
+            "tune and synchronize before or after the capture; it is still intact");
+    const char *call = result ? "cuStreamIsCapturing" : "cuStreamSynchronize";
+    result = result ? result : driver.cuStreamSynchronize(stream);
     if (kernel && driver_status(result) == TILE_ERROR_EARLIER_FAULT) {
-        driver_fail(error, TILE_ERROR_FAULT, result, "cuStreamSynchronize", "waiting for %s",
-                    kernel);
+        driver_fail(error, TILE_ERROR_FAULT, result, call, "waiting for %s", kernel);
         error_append(error, "\nthat kernel was the module's last, but any work in the context may "
                             "have faulted, and so does a kernel whose arrays are freed too soon: "
                             "the process must restart, and compute-sanitizer can find the cause");
         return TILE_ERROR_FAULT;
     }
-    TRY(driver_check(error, result, "cuStreamSynchronize", "waiting for %s",
-                     kernel ? kernel : "the GPU"));
+    TRY(driver_check(error, result, call, "waiting for %s", kernel ? kernel : "the GPU"));
     return state ? collect_asserts(state, error) : TILE_OK;
 }
 
@@ -189,17 +214,16 @@ static bool is_gone(const ContextState *state)
 void close_state(ContextState *state)
 {
     CUcontext popped;
-    if ((!state->all && !state->cubin) || is_gone(state))
+    if (!state->all && !state->cubin)
         return;
-    bool pushed = false;
-    for (int tries = 0; tries < 2 && !pushed; tries++) /* without it, everything would leak */
+    bool alive = !is_gone(state), pushed = false;
+    for (int tries = 0; alive && tries < 2 && !pushed; tries++) /* or everything would leak */
         pushed = driver.cuCtxPushCurrent(state->context) == CUDA_SUCCESS;
     if (pushed)
         driver.cuCtxSynchronize();
     for (Loaded *loaded = state->all; loaded; loaded = loaded->next_of_context)
-        unload(loaded);
-    if (state->cubin)
-        driver.cuModuleUnload(state->cubin);
+        unload(loaded, alive);
+    code_release(state->cubin, alive);
     if (pushed)
         driver.cuCtxPopCurrent(&popped);
 }

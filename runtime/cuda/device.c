@@ -24,7 +24,7 @@ TileStatus tile_device_count(int *count, TileError *error)
     return error_clear(error);
 }
 
-TileStatus device_limits(int device, Limits *limits, TileError *error)
+static TileStatus device_limits(int device, Limits *limits, TileError *error)
 {
     int major, minor;
     const struct {
@@ -44,6 +44,18 @@ TileStatus device_limits(int device, Limits *limits, TileError *error)
                    "asking for attribute %u of GPU %d", queries[i].attribute, device));
     limits->capability = 10 * major + minor;
     return TILE_OK;
+}
+
+TileStatus context_limits(const ContextGuard *guard, Limits *limits, TileError *error)
+{
+    CUdevResource resource = {0};
+    TRY(device_limits(guard->device, limits, error));
+    CUresult result =
+        driver.cuCtxGetDevResource(guard->context, &resource, CU_DEV_RESOURCE_TYPE_SM);
+    if (result == CUDA_ERROR_NOT_SUPPORTED) /* the GPU cannot be partitioned */
+        return TILE_OK;
+    limits->sm_count = (int)resource.sm.smCount;
+    return driver_check(error, result, "cuCtxGetDevResource", "counting the context's SMs");
 }
 
 TileStatus device_info(int device, DeviceInfo *info, TileError *error)

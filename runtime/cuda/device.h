@@ -26,12 +26,19 @@ bool stream_is_default(const void *stream);
 /* The GPU's primary context if the library has retained it, else NULL. */
 CUcontext retained_context(int device);
 
+/* While any stream is being captured, allocating spoils the capture, unless the thread has said
+ * that its calls are no work for the graph. These two bracket such calls. Restoring returns
+ * `status`, or its own failure. */
+TileStatus relax_capture(CUstreamCaptureMode *saved, TileError *error);
+TileStatus restore_capture(CUstreamCaptureMode saved, TileStatus status, TileError *error);
+
 typedef struct {
     int capability, sm_count, shared_per_block, threads_per_block, max_blocks;
     int has_clusters;
 } Limits;
 
-TileStatus device_limits(int device, Limits *limits, TileError *error);
+/* Those of its GPU, but for the SMs, of which a green context has only some. */
+TileStatus context_limits(const ContextGuard *guard, Limits *limits, TileError *error);
 
 /* The allocation that holds an address. */
 typedef struct {
@@ -41,10 +48,14 @@ typedef struct {
     size_t size;
 } Allocation;
 
-/* Checks that the bytes from `begin` to `end` lie in one allocation on a GPU, and sets `found` to
- * it. `found` comes in zeroed, or as the last array's: a pool's arrays then cost one query in all.
- */
-TileStatus check_device_bytes(const char *name, uint64_t begin, uint64_t end, Allocation *found,
-                              TileError *error);
+/* `found` comes in zeroed, or as the last array's: a pool's arrays then cost one query in all. */
+TileStatus find_allocation(uint64_t address, Allocation *found, TileError *error);
+/* Checks that the driver knows `found`, and that it holds all the bytes from `begin` to `end`. */
+TileStatus check_allocation(const char *name, uint64_t begin, uint64_t end, const Allocation *found,
+                            TileError *error);
+/* For an address that the driver does not know. */
+bool may_be_graph_memory(uint64_t address, void *stream);
+/* Checks that kernels of the current context reach pinned host memory at the host's own address. */
+TileStatus check_mapped(const char *name, uint64_t address, TileError *error);
 
 #endif

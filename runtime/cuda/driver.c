@@ -1,15 +1,15 @@
 /* Finding the driver, starting it, and turning its result codes into errors with a remedy. */
 #include "runtime/cuda/driver.h"
 
+#include "runtime/locks.h"
+
 #include <dlfcn.h>
 #include <locale.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 Driver driver;
 static atomic_bool opened;
-static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
 static const struct {
     const char *symbol;
@@ -84,9 +84,9 @@ TileStatus driver_open(TileError *error)
 {
     if (driver_is_open())
         return TILE_OK;
-    pthread_mutex_lock(&opening);
+    lock_acquire(&driver_lock);
     TileStatus status = driver_is_open() ? TILE_OK : load_library(error);
-    pthread_mutex_unlock(&opening);
+    lock_release(&driver_lock);
     return status;
 }
 
@@ -106,6 +106,7 @@ static bool is_sticky(CUresult result)
 {
     return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
            result == CUDA_ERROR_ASSERT || result == CUDA_ERROR_ECC_UNCORRECTABLE ||
+           result == CUDA_ERROR_CONTAINED || result == CUDA_ERROR_TENSOR_MEMORY_LEAK ||
            (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
 }
 
@@ -135,6 +136,26 @@ static Meaning meaning_of(CUresult result)
          "check that the stream or handle is alive, and of this process"},
         {CUDA_ERROR_CONTEXT_IS_DESTROYED, TILE_ERROR_DRIVER,
          "the context has been destroyed: make a live one current, or none"},
+        {CUDA_ERROR_JIT_COMPILER_NOT_FOUND, TILE_ERROR_DRIVER,
+         "the driver's JIT compiler is missing: install libnvidia-ptxjitcompiler (in a container, "
+         "mount it beside libcuda), or compile to a .cubin"},
+        {CUDA_ERROR_JIT_COMPILATION_DISABLED, TILE_ERROR_DRIVER,
+         "the driver's JIT compiler is switched off: unset CUDA_DISABLE_PTX_JIT, or compile to a "
+         ".cubin"},
+        {CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, TILE_ERROR_DRIVER,
+         "libcuda and the kernel's driver are of different versions: reboot if the driver was "
+         "updated, or take the other libcuda off the library path"},
+        {CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, TILE_ERROR_DRIVER,
+         "this GPU cannot use the forward-compatible libcuda: take it off the library path"},
+        {CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, TILE_ERROR_DRIVER,
+         "a CUDA graph is being captured, which forbids this call: make it before or after the "
+         "capture"},
+        {CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, TILE_ERROR_DRIVER,
+         "an earlier call spoiled the capture of this stream, and this one is not to blame: end "
+         "the capture, and keep waits and allocations out of the next"},
+        {CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, TILE_ERROR_DRIVER,
+         "the default stream cannot be used while a blocking stream is being captured: pass the "
+         "stream that is being captured"},
     };
     if (is_sticky(result))
         return (Meaning){result, TILE_ERROR_EARLIER_FAULT,
@@ -143,8 +164,7 @@ static Meaning meaning_of(CUresult result)
     for (int i = 0; i < COUNT_OF(meanings); i++)
         if (meanings[i].result == result)
             return meanings[i];
-    return (Meaning){result, TILE_ERROR_DRIVER,
-                     "check the driver and the GPU with nvidia-smi, then try again"};
+    return (Meaning){result, TILE_ERROR_DRIVER, "check the driver and the GPU with nvidia-smi"};
 }
 
 TileStatus driver_status(CUresult result)

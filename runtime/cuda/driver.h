@@ -27,6 +27,17 @@ typedef struct {
 } CUtensorMap;
 
 typedef struct {
+    unsigned type;
+    unsigned char opaque[92];
+    union {
+        uint64_t padding[6];
+        struct {
+            unsigned smCount;
+        } sm;
+    };
+} CUdevResource;
+
+typedef struct {
     unsigned id;
     union {
         uint64_t padding[8];

@@ -35,11 +35,11 @@ static TileStatus need_cache(TileKernel *kernel, const CallKey *key, TileError *
     TileModule *module = kernel->module;
     if (atomic_load(&kernel->cache))
         return TILE_OK;
-    pthread_mutex_lock(&module->lock);
+    lock_acquire(&module->lock);
     if (!atomic_load(&kernel->cache))
         atomic_store(&kernel->cache,
                      launch_cache_new(&module->store.arena, key->length, most_symbols(kernel)));
-    pthread_mutex_unlock(&module->lock);
+    lock_release(&module->lock);
     return atomic_load(&kernel->cache) ? TILE_OK : error_no_memory(error);
 }
 
@@ -109,6 +109,15 @@ static TileStatus encode_map(CUtensorMap *out, const TensorMap *map, const Argum
                   "making a tensor map of `%s`", name);
 }
 
+/* On Blackwell the driver may set a bit of the map that lets TMA fault, now and then, on a small
+ * array that is not dense. NVIDIA's remedy is to clear it if the array spans less than 128 KB. */
+static void mend_map(CUtensorMap *map, Span span, const Limits *limits)
+{
+    enum { BLACKWELL = 100, SAFE_SPAN = 128 << 10, BIT = 85 };
+    if (limits->capability >= BLACKWELL && span.end - span.begin < SAFE_SPAN)
+        map->opaque[BIT / 64] &= ~(1ULL << BIT % 64);
+}
+
 static uint64_t follow_recipe(const Recipe *recipe, const LaunchPlan *plan, const Argument *args)
 {
     if (recipe->kind == RECIPE_POINTER || recipe->kind == RECIPE_SCALAR)
@@ -134,6 +143,7 @@ static TileStatus start(const LaunchPlan *plan, const Arguments *arguments, void
         if (recipe->kind == RECIPE_TENSOR_MAP) {
             TRY(encode_map(map, &recipe->map, &arguments->args[recipe->index],
                            arguments->params[recipe->index].name, error));
+            mend_map(map, arguments->spans[recipe->index], &plan->loaded->state->limits);
             params[i] = map++;
         } else {
             words[i] = follow_recipe(recipe, plan, arguments->args);

@@ -7,6 +7,7 @@
 #include "runtime/format/description.h"
 
 typedef struct LaunchCache LaunchCache;
+typedef struct Loaded Loaded;
 
 /* All that the choice can depend on. Its length is the same for all calls of a kernel. */
 typedef struct {

@@ -3,7 +3,6 @@
  * nearly all of them with a bare "invalid value". */
 #include "runtime/module.h"
 
-#include "ir/passes.h"
 #include "runtime/formatting.h"
 
 #include <stdlib.h>
@@ -14,21 +13,22 @@ typedef struct {
     TileKernel *kernel;
     ContextState *state;
     KernelVariant *variant;
+    const Choice *choice;
     const Arguments *arguments;
-    const Call *call;
     Facts facts; /* of the call, from source */
     BackendOptions options;
     Context *work;
+    const Function *function; /* of the variant, in `work` */
     Arch arch;
     Excerpt code;
+    TextBuffer misfit;  /* the last limit that an entry was over */
     Loaded loaded;      /* what is being made */
     const Loaded *kept; /* and its copy in the store */
 } Loading;
 
 static bool is_for_this_gpu(const Loading *l)
 {
-    int capability = l->state->limits.capability;
-    return l->arch.exact ? l->arch.capability == capability : l->arch.capability <= capability;
+    return arch_runs_on(&l->arch, l->state->limits.capability);
 }
 
 static TileStatus advise_arch(const Loading *l, TileStatus status, TileError *error)
@@ -54,21 +54,23 @@ static const Resource cluster_blocks = {
     TILE_ERROR_GRID_LIMIT, "blocks in a cluster",
     "use smaller tiles in a loop, or open the source on this GPU"};
 
-static TileStatus check_limit(const Loading *l, Resource resource, int needed, int limit,
+static TileStatus check_limit(Loading *l, Resource resource, int needed, int limit,
                               TileError *error)
 {
     const Signature *signature = l->variant->signature;
     if (needed <= limit)
         return TILE_OK;
+    l->misfit.length = 0;
+    buffer_printf(&l->misfit, "it needs %d %s, over the limit: GPU %d allows no more than %d",
+                  needed, resource.what, l->state->device, limit);
     error_set(error, resource.code, "loading entry %s", l->loaded.entry->name);
     if (signature->static_count)
         error_append(error, " (%s)", format_statics(&(TextBuffer){0}, signature));
-    error_append(error, ": it needs %d %s, over the limit: GPU %d allows no more than %d\n%s",
-                 needed, resource.what, l->state->device, limit, resource.remedy);
+    error_append(error, ": %s\n%s", l->misfit.text, resource.remedy);
     return l->variant->source ? resource.code : advise_arch(l, resource.code, error);
 }
 
-static TileStatus check_limits(const Loading *l, TileError *error)
+static TileStatus check_limits(Loading *l, TileError *error)
 {
     const Entry *entry = l->loaded.entry;
     const Limits *limits = &l->state->limits;
@@ -126,8 +128,13 @@ static TileStatus explain_load(const Loading *l, CUresult result, const char *lo
     return advise_arch(l, code, error);
 }
 
-static TileStatus load_code(Loading *l, CUmodule *module, TileError *error)
+static TileStatus load_code(Loading *l, SharedCode **code, TileError *error)
 {
+    const Image *image = &l->kernel->module->image;
+    size_t size = image->kind == IMAGE_CUBIN ? image->size : strlen(l->code.text);
+    *code = code_find(l->state->id, l->code.text, size);
+    if (*code)
+        return TILE_OK;
     char log[4096] = "";
     CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
     void *values[] = {log, (void *)(uintptr_t)(sizeof log - 1)};
@@ -136,19 +143,19 @@ static TileStatus load_code(Loading *l, CUmodule *module, TileError *error)
         driver.cuModuleLoadDataEx(&made, l->code.text, COUNT_OF(options), options, values);
     if (result)
         return explain_load(l, result, log, error);
-    *module = made;
-    return TILE_OK;
+    *code = code_add(l->state->id, l->code.text, size, made);
+    return *code ? TILE_OK : error_no_memory(error);
 }
 
 static TileStatus load_function(Loading *l, TileError *error)
 {
     Loaded *loaded = &l->loaded;
     const char *name = loaded->entry->name;
-    CUmodule *module =
-        l->kernel->module->image.kind == IMAGE_CUBIN ? &l->state->cubin : &loaded->module;
-    if (!*module)
-        TRY(load_code(l, module, error));
-    CUresult result = driver.cuModuleGetFunction(&loaded->function, *module, name);
+    SharedCode **code =
+        l->kernel->module->image.kind == IMAGE_CUBIN ? &l->state->cubin : &loaded->code;
+    if (!*code)
+        TRY(load_code(l, code, error));
+    CUresult result = driver.cuModuleGetFunction(&loaded->function, (*code)->module, name);
     if (result != CUDA_ERROR_NOT_FOUND)
         return driver_check(error, result, "cuModuleGetFunction", "finding entry %s", name);
     driver_fail(error, TILE_ERROR_MODULE, result, "cuModuleGetFunction", "finding entry %s", name);
@@ -233,12 +240,46 @@ static TileStatus configure(Loading *l, TileError *error)
     return TILE_OK;
 }
 
-void unload(Loaded *loaded)
+void unload(Loaded *loaded, bool context_is_alive)
 {
-    if (loaded->module)
-        driver.cuModuleUnload(loaded->module);
-    if (loaded->record)
+    code_release(loaded->code, context_is_alive);
+    if (loaded->record && context_is_alive)
         driver.cuMemFreeHost(loaded->record);
+}
+
+static uint64_t hash_address(const void *address)
+{
+    return hash_bytes(0, &address, sizeof address);
+}
+
+static bool is_entry(const void *item, const void *entry)
+{
+    return ((const Loaded *)item)->entry == entry;
+}
+
+const Loaded *find_loaded(const ContextState *state, const Entry *entry)
+{
+    return table_find(&state->loaded, hash_address(entry), is_entry, entry);
+}
+
+/* The grid's size is left out, as only some entries heed it. */
+static uint64_t hash_facts(const Loading *l)
+{
+    const Signature *signature = l->variant->signature;
+    uint64_t hash = hash_address(signature);
+    hash = hash_bytes(hash, l->facts.arrays, signature->param_count * sizeof(ArrayFacts));
+    return hash_bytes(hash, l->facts.symbols, signature->symbol_count * sizeof(SymbolFacts));
+}
+
+static bool was_compiled_for(const void *item, const void *key)
+{
+    const Loaded *loaded = item;
+    const Loading *l = key;
+    const Facts *has = &loaded->entry->facts, *wants = &l->facts;
+    return loaded->signature == l->variant->signature &&
+           (!loaded->entry->heeds_grid || has->grid == wants->grid) &&
+           memcmp(has->arrays, wants->arrays, sizeof has->arrays) == 0 &&
+           memcmp(has->symbols, wants->symbols, sizeof has->symbols) == 0;
 }
 
 static Entry *copy_entry(Context *c, const Entry *entry)
@@ -270,11 +311,28 @@ static void keep(Context *c, void *data)
     }
     loaded->next_of_context = l->state->all;
     loaded->next_asserting = atomic_load(&l->state->asserting);
-    loaded->next_of_variant = atomic_load(&l->variant->loaded);
+    table_add(c, &l->state->loaded,
+              l->variant->source ? hash_facts(l) : hash_address(loaded->entry), loaded);
     l->kept = l->state->all = loaded;
     if (loaded->record)
         atomic_store(&l->state->asserting, loaded);
-    atomic_store(&l->variant->loaded, loaded);
+}
+
+/* Later calls then pass over the entry at once, and a user can find out why they are slow. */
+static void keep_misfit(Context *c, void *data)
+{
+    Loading *l = data;
+    TileModule *module = l->kernel->module;
+    const Target *best = target_for_gpu(l->state->limits.capability);
+    Note *note = NEW(c, Note);
+    note->text = format_string(c,
+                               "%s: launches pass over entry %s of %s, which costs speed: %s\n"
+                               "for this GPU, compile with --arch %s",
+                               l->kernel->name, l->loaded.entry->name, module->name, l->misfit.text,
+                               best ? best->name : targets[0].name);
+    l->loaded.misfit = format_string(c, "%s", l->misfit.text);
+    keep(c, l);
+    add_note(module, note);
 }
 
 static void begin_entry(Loading *l, const Entry *entry)
@@ -293,43 +351,59 @@ static TileStatus load_entry(Loading *l, TileError *error)
     if (!status)
         status = module_attempt(l->kernel->module, keep, l, error);
     if (status)
-        unload(&l->loaded);
+        unload(&l->loaded, true);
     return status;
+}
+
+static void optimize_variant(Context *c, void *data)
+{
+    Loading *l = data;
+    l->function = optimized_function(c, l->variant->source);
+}
+
+static void keep_uses(Context *c, void *data)
+{
+    Loading *l = data;
+    atomic_store(&l->variant->uses, find_array_uses(c, l->function));
+}
+
+/* False before the variant's first compilation, which finds the facts that it can use. */
+static bool find_facts(Loading *l)
+{
+    const ArrayUses *uses = atomic_load(&l->variant->uses);
+    if (uses)
+        facts_of_call(l->variant->signature, uses, l->arguments, &l->choice->call, &l->facts);
+    return uses;
 }
 
 static void compile(Context *c, void *data)
 {
     Loading *l = data;
-    const Program *program = l->kernel->module->program;
-    Function *f = elaborate(c, l->variant->source);
-    optimize(f);
-    /* Always number 0: the same text in every process is what the driver's cache knows again. */
-    Entry *entry = compile_numbered(c, f, &l->facts, 0, &l->options);
-    Text text = {.c = c};
-    write_preamble(&text, &l->options, program->sources, program->source_count);
-    text_put(&text, entry->ptx);
-    l->code = (Excerpt){.text = text.data};
+    /* Always number 0: the same text is what our code cache and the driver's know again. */
+    Entry *entry = compile_numbered(c, l->function, &l->facts, 0, &l->options);
+    l->code = (Excerpt){.text = standalone_ptx(c, l->kernel->module, entry, &l->options)};
     begin_entry(l, entry);
+    l->loaded.cluster_limit = l->options.target.max_cluster;
 }
 
 static TileStatus load_from_source(Loading *l, TileError *error)
 {
-    const TileModule *module = l->kernel->module;
+    TileModule *module = l->kernel->module;
     const Limits *limits = &l->state->limits;
-    const Target *chosen = module->target ? module->target : target_for_gpu(limits->capability);
-    if (!chosen)
+    if (!module->target && !target_for_gpu(limits->capability))
         return advise_arch(l,
                            error_set(error, TILE_ERROR_ARCH, "GPU %d is sm_%d", l->state->device,
                                      limits->capability),
                            error);
-    l->arch = (Arch){.capability = chosen->capability, .exact = chosen->exact};
-    strncpy(l->arch.name, chosen->name, sizeof l->arch.name - 1);
-    l->options = (BackendOptions){.target = *chosen,
-                                  .lineinfo = module->flags & TILE_LINEINFO,
-                                  .strict_fp = module->flags & TILE_STRICT_FP};
+    l->options = backend_options(module, limits);
     Target *target = &l->options.target;
-    target->shared_per_block = MIN(target->shared_per_block, limits->shared_per_block);
-    target->max_cluster = limits->has_clusters ? target->max_cluster : 1;
+    l->arch = (Arch){.capability = target->capability,
+                     .reach = target->exact ? REACH_EXACT : REACH_LATER};
+    strncpy(l->arch.name, target->name, sizeof l->arch.name - 1);
+    TRY(attempt(l->work, optimize_variant, l, error));
+    if (!atomic_load(&l->variant->uses))
+        TRY(module_attempt(module, keep_uses, l, error));
+    find_facts(l);
     for (;;) {
         TRY(attempt(l->work, compile, l, error));
         TileStatus status = load_entry(l, error);
@@ -340,26 +414,9 @@ static TileStatus load_from_source(Loading *l, TileError *error)
     }
 }
 
-static bool was_compiled_for(const Entry *entry, const Facts *facts)
-{
-    return (!entry->heeds_grid || entry->facts.grid == facts->grid) &&
-           memcmp(entry->facts.arrays, facts->arrays, sizeof facts->arrays) == 0 &&
-           memcmp(entry->facts.symbols, facts->symbols, sizeof facts->symbols) == 0;
-}
-
-static const Loaded *find_loaded(const Loading *l, const Entry *entry)
-{
-    const Loaded *loaded = atomic_load(&l->variant->loaded);
-    for (; loaded; loaded = loaded->next_of_variant)
-        if (loaded->state == l->state &&
-            (entry ? loaded->entry == entry : was_compiled_for(loaded->entry, &l->facts)))
-            break;
-    return loaded;
-}
-
 static bool can_take_call(const Loading *l, const Entry *entry)
 {
-    return facts_hold(&entry->facts, l->variant->signature, l->arguments, l->call);
+    return facts_hold(&entry->facts, l->variant->signature, l->arguments, &l->choice->call, NULL);
 }
 
 static void cut(Context *c, void *data)
@@ -384,8 +441,8 @@ static TileStatus load_compiled(Loading *l, TileError *error)
         const Entry *entry = &l->variant->entries[i];
         if (!can_take_call(l, entry))
             continue;
-        l->kept = find_loaded(l, entry);
-        if (l->kept && l->kept->function)
+        l->kept = find_loaded(l->state, entry);
+        if (l->kept && !l->kept->misfit)
             return TILE_OK;
         begin_entry(l, entry);
         TRY(attempt(l->work, cut, l, error));
@@ -394,60 +451,51 @@ static TileStatus load_compiled(Loading *l, TileError *error)
             return status;
         begin_entry(l, entry);
         if (!l->kept)
-            TRY(module_attempt(l->kernel->module, keep, l, error));
+            TRY(module_attempt(l->kernel->module, keep_misfit, l, error));
     }
-    if (status)
-        return status;
-    return error_set(error, TILE_ERROR_MODULE,
-                     "%s has no entry for these arguments that tilec %s can read\n"
-                     "update tilec, or compile the module again from its source",
-                     l->kernel->module->name, tile_version());
+    return status ? status
+                  : explain_missing_entry(l->kernel->module, l->choice, l->arguments, error);
 }
 
 /* Takes no lock. NULL if the entry that the call should get is not loaded yet. */
-static const Loaded *find_ready(const Loading *l)
+static const Loaded *find_ready(Loading *l)
 {
     if (l->variant->source)
-        return find_loaded(l, NULL);
+        return find_facts(l) ? table_find(&l->state->loaded, hash_facts(l), was_compiled_for, l)
+                             : NULL;
     for (int i = 0; i < l->variant->entry_count; i++) {
         if (!can_take_call(l, &l->variant->entries[i]))
             continue;
-        const Loaded *loaded = find_loaded(l, &l->variant->entries[i]);
-        if (!loaded || loaded->function)
+        const Loaded *loaded = find_loaded(l->state, &l->variant->entries[i]);
+        if (!loaded || !loaded->misfit)
             return loaded;
     }
     return NULL;
 }
 
-/* While any stream is being captured, the driver forbids allocating unless the thread says that it
- * knows what it is doing. None of this is work for the graph. */
 static TileStatus load_outside_capture(Loading *l, TileError *error)
 {
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    TRY(DRIVER(error, cuThreadExchangeStreamCaptureMode, (&mode), "preparing to load"));
+    CUstreamCaptureMode mode;
+    TRY(relax_capture(&mode, error));
     Context work = {.color = l->kernel->module->flags & TILE_COLOR};
     l->work = &work;
     TileStatus status = l->variant->source ? load_from_source(l, error) : load_compiled(l, error);
     l->work = NULL;
     arena_release(&work.arena);
-    CUresult result = driver.cuThreadExchangeStreamCaptureMode(&mode);
-    TRY(status);
-    return driver_check(error, result, "cuThreadExchangeStreamCaptureMode", "after loading");
+    return restore_capture(mode, status, error);
 }
 
 TileStatus find_entry(TileKernel *kernel, ContextState *state, const Choice *choice,
                       const Arguments *arguments, const Loaded **found, TileError *error)
 {
-    Loading l = {kernel, state, choice->variant, arguments, .call = &choice->call};
-    if (l.variant->source)
-        facts_of_call(l.variant->signature, arguments, l.call, &l.facts);
+    Loading l = {kernel, state, choice->variant, choice, .arguments = arguments};
     *found = find_ready(&l);
     if (*found)
         return TILE_OK;
-    pthread_mutex_lock(&kernel->module->lock);
+    lock_acquire(&kernel->module->lock);
     l.kept = find_ready(&l);
     TileStatus status = l.kept ? TILE_OK : load_outside_capture(&l, error);
-    pthread_mutex_unlock(&kernel->module->lock);
+    lock_release(&kernel->module->lock);
     *found = l.kept;
     return status;
 }

@@ -3,18 +3,21 @@
 #include "runtime/cuda/device.h"
 #include "runtime/internal.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <unistd.h>
 
 /* One query serves all kinds of allocation. Its range is a whole reservation, where
  * cuMemGetAddressRange would give one mapped piece and so refuse a good array. */
-static TileStatus find_allocation(uint64_t address, Allocation *allocation, TileError *error)
+TileStatus find_allocation(uint64_t address, Allocation *found, TileError *error)
 {
+    if (address - found->start < found->size)
+        return TILE_OK;
     CUpointer_attribute asked[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-    void *answers[] = {&allocation->type, &allocation->device, &allocation->start,
-                       &allocation->size};
-    *allocation = (Allocation){0};
+    void *answers[] = {&found->type, &found->device, &found->start, &found->size};
+    *found = (Allocation){0};
     return DRIVER(error, cuPointerGetAttributes, (COUNT_OF(asked), asked, answers, address),
                   "looking up address %#" PRIx64, address);
 }
@@ -22,25 +25,21 @@ static TileStatus find_allocation(uint64_t address, Allocation *allocation, Tile
 TileStatus memory_device(const void *data, int *device, TileError *error)
 {
     CUcontext current;
-    Allocation found;
+    Allocation found = {0};
     TRY(driver_start(&current, error));
     TRY(find_allocation((uintptr_t)data, &found, error));
     *device = found.type ? found.device : ANY_DEVICE;
     return TILE_OK;
 }
 
-TileStatus check_device_bytes(const char *name, uint64_t begin, uint64_t end, Allocation *found,
-                              TileError *error)
+TileStatus check_allocation(const char *name, uint64_t begin, uint64_t end, const Allocation *found,
+                            TileError *error)
 {
-    if (begin - found->start >= found->size)
-        TRY(find_allocation(begin, found, error));
-    if (found->type != CU_MEMORYTYPE_DEVICE)
+    if (!found->type)
         return error_set(error, TILE_ERROR_ARGUMENT,
-                         "`%s` starts at %#" PRIx64 ", which is %s\n"
+                         "`%s` starts at %#" PRIx64 ", which is host memory, or has been freed\n"
                          "pass memory that is allocated on a GPU",
-                         name, begin,
-                         found->type == CU_MEMORYTYPE_HOST ? "pinned host memory"
-                                                           : "host memory, or has been freed");
+                         name, begin);
     uint64_t room = found->start + found->size - begin;
     if (end - begin > room)
         return error_set(error, TILE_ERROR_ARGUMENT,
@@ -49,6 +48,29 @@ TileStatus check_device_bytes(const char *name, uint64_t begin, uint64_t end, Al
                          "check the element type, extents and strides, or allocate more",
                          name, end - begin, room);
     return TILE_OK;
+}
+
+/* Memory that a graph allocates has only an address until the graph runs, so during a capture the
+ * driver knows no more of it than of pageable memory. But the host cannot read it, and a system
+ * call that is given it as a string says so, where reading it here would crash. */
+bool may_be_graph_memory(uint64_t address, void *stream)
+{
+    return stream_is_captured(stream) && access((const char *)(uintptr_t)address, F_OK) != 0 &&
+           errno == EFAULT;
+}
+
+TileStatus check_mapped(const char *name, uint64_t address, TileError *error)
+{
+    CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+    CUdeviceptr on_device = 0;
+    TRY(DRIVER(error, cuPointerGetAttributes, (1, &asked, (void *[]){&on_device}, address),
+               "looking up pinned address %#" PRIx64, address));
+    if (on_device == address)
+        return TILE_OK;
+    return error_set(error, TILE_ERROR_ARGUMENT,
+                     "`%s` is pinned host memory that the GPU does not see at %#" PRIx64 "\n"
+                     "allocate it with cuMemHostAlloc, or copy it to the GPU",
+                     name, address);
 }
 
 static TileStatus finish(const char *step, TileError *error)
@@ -94,7 +116,13 @@ static TileStatus enter_owner(ContextGuard *guard, const char *name, const void 
     CUcontext current;
     Allocation found = {0};
     TRY(driver_start(&current, error));
-    TRY(check_device_bytes(name, (uintptr_t)data, (uintptr_t)data + size, &found, error));
+    TRY(find_allocation((uintptr_t)data, &found, error));
+    TRY(check_allocation(name, (uintptr_t)data, (uintptr_t)data + size, &found, error));
+    if (found.type != CU_MEMORYTYPE_DEVICE)
+        return error_set(error, TILE_ERROR_ARGUMENT,
+                         "`%s` starts at %p, which is pinned host memory\n"
+                         "pass memory that is allocated on a GPU",
+                         name, data);
     return guard_enter(guard, current, NULL, found.device, error);
 }
 

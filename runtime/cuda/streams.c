@@ -72,3 +72,16 @@ TileStatus stream_drain(void *stream, int device, TileError *error)
     return guard_leave(
         &guard, DRIVER(error, cuStreamSynchronize, (stream), "waiting for the kernel"), error);
 }
+
+TileStatus relax_capture(CUstreamCaptureMode *saved, TileError *error)
+{
+    *saved = CU_STREAM_CAPTURE_MODE_RELAXED;
+    return DRIVER(error, cuThreadExchangeStreamCaptureMode, (saved), "preparing to allocate");
+}
+
+TileStatus restore_capture(CUstreamCaptureMode saved, TileStatus status, TileError *error)
+{
+    CUresult result = driver.cuThreadExchangeStreamCaptureMode(&saved);
+    TRY(status);
+    return driver_check(error, result, "cuThreadExchangeStreamCaptureMode", "after allocating");
+}

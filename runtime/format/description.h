@@ -70,15 +70,14 @@ Text describer_finish(Describer *d);
 
 /* ---- Reading ---- */
 
-typedef struct Loaded Loaded;
-
 /* A variant as the runtime holds it: with `source` to compile, or with compiled entries. */
 typedef struct {
     const Signature *signature;
     const Variant *source;
+    _Atomic(const ArrayUses *) uses; /* from source, once a call has needed code */
     int entry_count;
-    Entry *entries; /* less those that this release cannot read; with no `ptx` */
-    _Atomic(Loaded *) loaded;
+    Entry *entries;         /* with no `ptx` */
+    bool has_newer_entries; /* which this release cannot read, and leaves out */
 } KernelVariant;
 
 typedef struct {

@@ -398,6 +398,8 @@ static void read_variant(Reader *r, Row row, const Signature *outline, KernelVar
     for (int i = 0; i < count; i++)
         if (read_entry(r, &row, variant->signature, &variant->entries[variant->entry_count]))
             variant->entry_count++;
+        else
+            variant->has_newer_entries = true;
 }
 
 static void read_kernel(Reader *r, Row row, DescribedKernel *kernel)

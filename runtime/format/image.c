@@ -94,6 +94,14 @@ static int take_decimal(const char **at)
     return value;
 }
 
+bool arch_runs_on(const Arch *arch, int capability)
+{
+    if (arch->reach == REACH_EXACT)
+        return capability == arch->capability;
+    return capability >= arch->capability &&
+           (arch->reach == REACH_LATER || capability / 10 == arch->capability / 10);
+}
+
 static Arch read_target(Context *c, const char *text)
 {
     const char *at = skip_blank(text);
@@ -106,8 +114,9 @@ static Arch read_target(Context *c, const char *text)
     Arch arch = {.capability = take_decimal(&end)};
     if (arch.capability < 0)
         refuse_module(c, "it has no .target line that names an architecture");
-    arch.exact = *end == 'a' || *end == 'f';
-    format_into(arch.name, sizeof arch.name, "%.*s", (int)(end - at) + arch.exact, at);
+    arch.reach = *end == 'a' ? REACH_EXACT : *end == 'f' ? REACH_FAMILY : REACH_LATER;
+    format_into(arch.name, sizeof arch.name, "%.*s", (int)(end - at) + (arch.reach != REACH_LATER),
+                at);
     return arch;
 }
 
@@ -177,7 +186,8 @@ static void read_cubin(Context *c, Image *image)
     enum { ABI_OF_CUDA_13 = 8 }; /* which moved the capability to the flags' second byte */
     Elf64_Ehdr header = check_elf(c, image);
     int shift = header.e_ident[EI_ABIVERSION] >= ABI_OF_CUDA_13 ? 8 : 0;
-    image->arch = (Arch){.capability = (int)(header.e_flags >> shift & 0xff), .exact = true};
+    image->arch =
+        (Arch){.capability = (int)(header.e_flags >> shift & 0xff), .reach = REACH_FAMILY};
     format_into(image->arch.name, sizeof image->arch.name, "sm_%d", image->arch.capability);
 
     const char *end = image->bytes + image->size, *at = image->bytes;

@@ -11,12 +11,20 @@
 
 typedef enum { IMAGE_SOURCE, IMAGE_PTX, IMAGE_CUBIN } ImageKind;
 
+typedef enum {
+    REACH_LATER,  /* sm_90: every later GPU too */
+    REACH_FAMILY, /* sm_120f, and a cubin: later ones of the same major version */
+    REACH_EXACT,  /* sm_90a */
+} Reach;
+
 /* What some code can run on. */
 typedef struct {
     char name[16];
     int capability;
-    bool exact; /* not on later GPUs */
+    Reach reach;
 } Arch;
+
+bool arch_runs_on(const Arch *arch, int capability);
 
 typedef struct {
     ImageKind kind;

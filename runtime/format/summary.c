@@ -35,7 +35,7 @@ static void put_title(Summary *s, int count)
 
 static void put_compiled_kernel(Summary *s)
 {
-    const VariantList *list = atomic_load(&s->kernel->lists);
+    const VariantList *list = s->kernel->compiled;
     put_title(s, list ? list->count : 0);
     for (int i = 0; list && i < list->count; i++) {
         const KernelVariant *variant = list->items[i];

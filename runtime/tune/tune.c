@@ -12,6 +12,8 @@ typedef struct {
     TileKernel *kernel;
     Arguments arguments;
     ContextGuard guard;
+    bool relaxed; /* so that its allocations spoil no capture of another stream */
+    CUstreamCaptureMode saved_mode;
     Choice choice;
     Stopwatch watch;
     Workload workloads[MAX_WORKLOADS];
@@ -29,6 +31,8 @@ static TileStatus prepare_race(Race *race, void *stream, TileError *error)
     if (blocks == 0)
         return error_set(error, TILE_ERROR_ARGUMENT,
                          "the grid is empty, so there is nothing to time");
+    TRY(relax_capture(&race->saved_mode, error));
+    race->relaxed = true;
     TRY(wait_for_stream(module, stream, error));
     TRY(stopwatch_open(&race->watch, error));
     return workload_open(&race->workloads[0], &race->arguments, error);
@@ -50,6 +54,8 @@ static TileStatus end_race(Race *race, TileStatus status, TileError *error)
     status = stopwatch_close(&race->watch, status, error);
     for (int i = 0; i < MAX_WORKLOADS; i++)
         status = workload_close(&race->workloads[i], status, error);
+    if (race->relaxed)
+        status = restore_capture(race->saved_mode, status, error);
     return guard_leave(&race->guard, status, error);
 }
 

@@ -27,15 +27,19 @@ static void bind_to(const TileKernel *kernel, const KernelVariant *variant, int6
                         false, &error) &&
         !bind_arguments(signature, &arguments, &call).kind) {
         count_blocks(&call, &blocks, &error);
-        facts_of_call(signature, &arguments, &call, &facts);
-        if (!facts_hold(&facts, signature, &arguments, &call))
+        ArrayUses uses = {0};
+        memset(uses.axes, AXIS_MAJOR, sizeof uses.axes);
+        facts_of_call(signature, &uses, &arguments, &call, &facts);
+        if (!facts_hold(&facts, signature, &arguments, &call, NULL))
             abort();
         for (int i = 0; i < variant->entry_count; i++)
-            facts_hold(&variant->entries[i].facts, signature, &arguments, &call);
+            facts_hold(&variant->entries[i].facts, signature, &arguments, &call, &(TextBuffer){0});
     }
     for (int i = 0; i < signature->param_count; i++)
         if (signature->params[i].kind == PARAM_OUT || (number == 1 && i == 0))
             args[i] = tile_none();
+    free(tile_kernel_explain((TileKernel *)kernel, args, kernel->param_count, TILE_NO_DEVICE,
+                             &error));
     tile_kernel_infer((TileKernel *)kernel, args, kernel->param_count, &error);
 }
 
@@ -54,7 +58,7 @@ static void use(TileModule *module)
     free(module_describe(module, NULL));
     for (int i = 0; i < MIN(module->kernel_count, 4); i++) {
         TileKernel *kernel = &module->kernels[i];
-        const VariantList *list = atomic_load(&kernel->lists);
+        const VariantList *list = kernel->compiled;
         for (int j = 0; j < MIN(list->count, 4) * COUNT_OF(numbers); j++)
             bind_to(kernel, list->items[j / COUNT_OF(numbers)], numbers[j % COUNT_OF(numbers)]);
         tile_kernel_fix(kernel, (const char *const[]){"V=1,0.5,f32"}, 1, &(TileError){0});

@@ -2,8 +2,8 @@ set(layers tilec_runtime tilec_backend tilec_frontend tilec_ir tilec_support)
 set(simulated TILE_CUDA_DRIVER=$<TARGET_FILE:simcuda>)
 
 add_executable(test_runtime
-  arguments.c compatibility.c contexts.c docs.c failures.c fixtures.c format.c harness.c launches.c
-  modules.c sweeps.c threads.c)
+  arguments.c captures.c compatibility.c contexts.c docs.c explanations.c failures.c fixtures.c
+  format.c harness.c launches.c modules.c overlaps.c reuse.c sweeps.c threads.c)
 target_link_libraries(test_runtime PRIVATE ${layers})
 target_link_options(test_runtime PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 add_dependencies(test_runtime simcuda)
@@ -15,7 +15,7 @@ function(runtime_test name arch)
 endfunction()
 
 runtime_test(runtime sm_90)
-runtime_test(runtime_sm_120 sm_120 limit_of_shared load query context_is)
+runtime_test(runtime_sm_120 sm_120 limit_of_shared load query context_is launch_mends)
 runtime_test(runtime_threads sm_90 threads context_of_a_new_thread)
 set_property(TEST runtime_threads PROPERTY LABELS threads)
 

@@ -57,8 +57,6 @@ TEST(arguments_with_bad_memory)
     use_gpu(0);
     float *in = device_ramp(0, 200), *out = device_ramp(0, 200), *freed = device_ramp(0, 1 << 20);
     static float host[200];
-    void *pinned;
-    OK(driver.cuMemHostAlloc(&pinned, sizeof host, 0));
     TileArg x = tile_array_2d(in, TILE_F32, 2, 100), y = tile_array_2d(out, TILE_F32, 2, 100);
     TileModule *module = open_text(rows_source);
     TileKernel *kernel = only_kernel(module);
@@ -68,7 +66,6 @@ TEST(arguments_with_bad_memory)
 
     REFUSED(ARGS(x, strided(NULL, 2, 100, 100, 1)), "`y`", "null");
     REFUSED(ARGS(strided(host, 2, 100, 100, 1), y), "`x`", "host memory");
-    REFUSED(ARGS(strided(pinned, 2, 100, 100, 1), y), "`x`", "pinned host memory");
     REFUSED(ARGS(x, strided(freed, 2, 100, 100, 1)), "`y`", "freed");
     REFUSED(ARGS(x, strided(out + 1, 2, 100, 100, 1)), "`y` spans 800 bytes", "too short", "796");
     REFUSED(ARGS(strided(in, 2, 100, 101, 1), y), "`x` spans 804 bytes");
@@ -176,4 +173,60 @@ TEST(arguments_of_a_grid_that_is_too_large)
         EXPECT(read_float(y, 0) == 3);
         tile_module_close(module);
     }
+}
+
+TEST(arguments_in_pinned_host_memory)
+{
+    enum { COUNT = 200 };
+    use_gpu(0);
+    void *memory;
+    OK(driver.cuMemHostAlloc(&memory, sizeof(float) * 2 * COUNT, 0));
+    float *pinned = memory, *ramp = device_ramp(0, COUNT);
+    TileArg first = tile_array_1d(pinned, TILE_F32, COUNT);
+    TileModule *module = open_text(scale_source);
+    TileKernel *kernel = only_kernel(module);
+    OK(tile_launch(kernel, ARGS(tile_array_1d(ramp, TILE_F32, COUNT), first), NULL, &error));
+    OK(more.set_context(NULL));
+    OK(tile_launch(kernel, ARGS(first, tile_array_1d(pinned + COUNT, TILE_F32, COUNT)), NULL,
+                   &error));
+    OK(tile_synchronize(module, NULL, &error));
+    for (int i = 0; i < COUNT; i++)
+        EXPECT(pinned[i] == 2.0F * (float)i && pinned[COUNT + i] == 4.0F * (float)i);
+    TileArg too_long = tile_array_1d(pinned, TILE_F32, 1 << 24);
+    REFUSED(ARGS(too_long, too_long), "`x`", "too short");
+    FAILS(tile_device_free(pinned, &error), TILE_ERROR_ARGUMENT, "pinned host memory");
+    tile_module_close(module);
+}
+
+/* The extent that `y` is given when x and z have these, or -1 if they are refused. */
+static int64_t inferred(const char *extents, int64_t x, int64_t z)
+{
+    char source[200];
+    snprintf(source, sizeof source, "kernel k(%s) grid(1) {}", extents);
+    TileModule *module = open_text(source);
+    TileArg args[] = {tile_array_1d(NULL, TILE_F32, x), tile_array_1d(NULL, TILE_F32, z),
+                      tile_none()};
+    TileStatus status = tile_kernel_infer(only_kernel(module), args, 3, &error);
+    tile_module_close(module);
+    return status ? -1 : args[2].extents[0];
+}
+
+TEST(arguments_settle_an_output_through_a_sum)
+{
+    EXPECT(inferred("x: f32[a + b], z: f32[b], y: out f32[a]", 10, 3) == 7);
+    EXPECT(inferred("x: f32[b * a + 2], z: f32[b], y: out f32[2 * a]", 14, 3) == 8);
+    EXPECT(inferred("x: f32[b - a], z: f32[b], y: out f32[a]", 1, 3) == 2);
+    EXPECT(inferred("x: f32[a + b], z: f32[b], y: out f32[a]", 2, 3) == -1);
+    EXPECT(strstr(error.message, "for a whole `a` that is 0 or more"));
+    static const char *const unsettled[] = {"x: f32[cdiv(a, 4) + b], z: f32[b], y: out f32[a]",
+                                            "x: f32[a * a], z: f32[b], y: out f32[a]",
+                                            "x: f32[c], z: f32[b], y: out f32[a]"};
+    for (int i = 0; i < COUNT_OF(unsettled); i++) {
+        EXPECT(inferred(unsettled[i], 4, 3) == -1 && !strstr(error.message, "overflow"));
+        EXPECT(strstr(error.message, "`y` is none, but its extent `a` does not follow"));
+    }
+    EXPECT(inferred("x: f32[a], z: f32[b], y: out f32[a - b]", 2, 3) == -1);
+    EXPECT(strstr(error.message, "`a - b` would be -1"));
+    EXPECT(inferred("x: f32[a], z: f32[b], y: out f32[a * b]", 1LL << 40, 1LL << 40) == -1);
+    EXPECT(strstr(error.message, "`a * b` overflows"));
 }

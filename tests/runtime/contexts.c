@@ -191,3 +191,30 @@ TEST(context_is_not_needed_to_wait)
     FAILS(tile_synchronize(module, NULL, &error), TILE_ERROR_ASSERT, "too far out");
     tile_module_close(module);
 }
+
+TEST(context_that_is_green_counts_its_own_sms)
+{
+    enum { ASKED = 16, DEFAULT_STREAM = 1 };
+    if (simulator())
+        simulator()->machine->sms = 4 * ASKED;
+    use_gpu(0);
+    TileModule *module = open_text("kernel k(y: out f32[1]) grid(1) { store(y[0], num_sms); }");
+    float *y = device_ramp(0, 1);
+    CUdevResource all = {0}, part = {0};
+    unsigned parts = 1;
+    void *descriptor, *green;
+    CUcontext context;
+    OK(more.device_resource(0, &all, CU_DEV_RESOURCE_TYPE_SM));
+    OK(tile_launch(only_kernel(module), ARGS(tile_array_1d(y, TILE_F32, 1)), NULL, &error));
+    EXPECT(read_float(y, 0) == (float)all.sm.smCount);
+
+    OK(more.split_sms(&part, &parts, &all, NULL, 0, ASKED));
+    OK(more.describe_resources(&descriptor, &part, 1));
+    OK(more.create_green(&green, descriptor, 0, DEFAULT_STREAM));
+    OK(more.context_of_green(&context, green));
+    OK(more.set_context(context));
+    OK(tile_launch(only_kernel(module), ARGS(tile_array_1d(y, TILE_F32, 1)), NULL, &error));
+    OK(tile_synchronize(module, NULL, &error));
+    EXPECT(read_float(y, 0) == (float)part.sm.smCount && part.sm.smCount < all.sm.smCount);
+    tile_module_close(module);
+}

@@ -73,8 +73,13 @@ TEST(limit_of_one_entry_falls_to_the_next)
     KernelVariant *variant = first_variant(module);
     for (int i = 0; i < variant->entry_count - 1; i++)
         variant->entries[i].shared_bytes = 1 << 20;
+    EXPECT(!tile_module_note(module, 0) && !tile_module_note(NULL, 0));
     expect_scale_works(module, 0, NULL);
-    EXPECT(atomic_load(&variant->loaded)->entry == &variant->entries[variant->entry_count - 1]);
+    expect_scale_works(module, 0, NULL);
+    EXPECT(last_loaded(module)->entry == &variant->entries[variant->entry_count - 1]);
+    const char *note = tile_module_note(module, 0);
+    EXPECT(note && strstr(note, "pass over entry scale_0") && strstr(note, "1048576 bytes"));
+    EXPECT(tile_module_note(module, 1) && !tile_module_note(module, 2));
     tile_module_close(module);
 }
 
@@ -326,4 +331,87 @@ TEST(query_that_fails_gives_no_value)
     FAILS(tile_function_query(&value, TILE_FUNCTION_REGISTERS, &value, &error), TILE_ERROR_DRIVER,
           "CUDA_ERROR_INVALID_HANDLE", "the driver says: The handle is not a valid CUkernel");
     EXPECT(value == -1);
+}
+
+TEST(driver_errors_that_would_recur_have_their_own_remedies)
+{
+    static const struct {
+        const char *call;
+        int result;
+        TileStatus code;
+        const char *remedy;
+    } cases[] = {
+        {"cuModuleLoad", 221, TILE_ERROR_DRIVER, "libnvidia-ptxjitcompiler"},
+        {"cuModuleLoad", 223, TILE_ERROR_DRIVER, "CUDA_DISABLE_PTX_JIT"},
+        {"cuLaunchKernel", 226, TILE_ERROR_EARLIER_FAULT, "must restart"},
+        {"cuLaunchKernel", 901, TILE_ERROR_DRIVER, "end the capture"},
+    };
+    const Simcuda *sim = need_simulator();
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        TileModule *module = open_text(scale_source);
+        sim->fail_named(cases[i].call, cases[i].result);
+        FAILS(try_scale(module), cases[i].code, cases[i].remedy);
+        EXPECT(!strstr(error.message, "again"));
+        tile_module_close(module);
+    }
+}
+
+TEST(target_of_a_family_reaches_its_later_members)
+{
+    static const struct {
+        const char *line;
+        bool runs_on[3];
+    } cases[] = {{".target sm_100f", {true, true, false}},
+                 {".target sm_100a", {true, false, false}},
+                 {".target sm_100", {true, true, true}},
+                 {".target sm_103f", {false, true, false}}};
+    static const int capabilities[] = {100, 103, 120};
+    char *ptx = compile_to_ptx(scale_source, "sm_90");
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        char *text = replaced(ptx, ".target sm_90", cases[i].line);
+        TileModule *module = open_text(text);
+        EXPECT(strcmp(module->image.arch.name, cases[i].line + strlen(".target ")) == 0);
+        for (int j = 0; j < COUNT_OF(capabilities); j++)
+            EXPECT(arch_runs_on(&module->image.arch, capabilities[j]) == cases[i].runs_on[j]);
+        tile_module_close(module);
+        free(text);
+    }
+    free(ptx);
+}
+
+static bool stop_at_the_third(void *polls)
+{
+    return ++*(int *)polls < 3;
+}
+
+TEST(interpreter_stops_when_asked)
+{
+    static const char *const endless[] = {
+        "kernel k(y: inout i32[1]) grid(1) { while load(y[0]) >= 0 { store(y[0], 1); } }",
+        "kernel k(y: inout i32[1]) grid(2000000000) { store(y[0], 1); }",
+        "kernel k(y: inout i32[1]) grid(1) { store(y[0], 1); for i in range(1 << 60) {} }",
+    };
+    for (int i = 0; i < COUNT_OF(endless); i++) {
+        int32_t y = 0;
+        int polls = 0;
+        TileModule *module = open_text(endless[i]);
+        FAILS(tile_interpret_while(only_kernel(module), ARGS(tile_array_1d(&y, TILE_I32, 1)), NULL,
+                                   stop_at_the_third, &polls, &error),
+              TILE_ERROR_CANCELLED, "k: the interpreter was stopped");
+        EXPECT(polls == 3 && y == 1);
+        tile_module_close(module);
+    }
+}
+
+TEST(call_that_has_no_entry_is_told_why)
+{
+    enum { COUNT = 152064 };
+    TileModule *module = open_as(FROM_PTX, "kernel k(x: f32[n], y: out f32[n]) grid(1)\n"
+                                           "{ store(y[:152064], cumsum(load(x[:152064]))); }");
+    TileArg x = tile_array_1d(device_ramp(0, COUNT), TILE_F32, COUNT);
+    FAILS(tile_launch(only_kernel(module), ARGS(x, x), NULL, &error), TILE_ERROR_ARGUMENT,
+          "no entry for these arguments", "`x` overlaps another array", "did not fit sm_90");
+    FAILS_NULL(tile_kernel_explain(only_kernel(module), ARGS(x, x), TILE_NO_DEVICE, &error),
+               TILE_ERROR_ARGUMENT, "`x` overlaps another array");
+    tile_module_close(module);
 }

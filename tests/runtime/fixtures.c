@@ -46,6 +46,19 @@ TileKernel *only_kernel(TileModule *module)
     return kernel;
 }
 
+const Loaded *last_loaded(const TileModule *module)
+{
+    return atomic_load(&module->states)->all;
+}
+
+int count_loaded(const TileModule *module)
+{
+    int count = 0;
+    for (const Loaded *at = last_loaded(module); at; at = at->next_of_context)
+        count++;
+    return count;
+}
+
 char *read_whole(const char *path, size_t *size)
 {
     enum { MOST = 1 << 20 };

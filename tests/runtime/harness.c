@@ -124,9 +124,18 @@ void need_two_gpus(void)
 
 void start_cuda(void)
 {
-    static const char *const names[] = {"cuCtxCreate_v2",    "cuCtxDestroy_v2",
-                                        "cuCtxSetCurrent",   "cuDevicePrimaryCtxReset_v2",
-                                        "cuLibraryLoadData", "cuLibraryGetKernel"};
+    static const char *const names[] = {"cuCtxCreate_v2",
+                                        "cuCtxDestroy_v2",
+                                        "cuCtxSetCurrent",
+                                        "cuDevicePrimaryCtxReset_v2",
+                                        "cuLibraryLoadData",
+                                        "cuLibraryGetKernel",
+                                        "cuMemAllocAsync",
+                                        "cuDeviceGetDevResource",
+                                        "cuDevSmResourceSplitByCount",
+                                        "cuDevResourceGenerateDesc",
+                                        "cuGreenCtxCreate",
+                                        "cuCtxFromGreenCtx"};
     void *functions[COUNT_OF(names)];
     CUcontext current;
     for (int i = 0; i < COUNT_OF(names); i++) {

@@ -63,6 +63,13 @@ extern struct MoreCalls {
     CUresult (*load_library)(void **, const void *, void *, void *, unsigned, void *, void *,
                              unsigned);
     CUresult (*get_kernel)(CUkernel *, void *, const char *);
+    CUresult (*allocate_async)(CUdeviceptr *, size_t, CUstream);
+    CUresult (*device_resource)(CUdevice, CUdevResource *, unsigned);
+    CUresult (*split_sms)(CUdevResource *, unsigned *, const CUdevResource *, CUdevResource *,
+                          unsigned, unsigned);
+    CUresult (*describe_resources)(void **, CUdevResource *, unsigned);
+    CUresult (*create_green)(void **, void *, CUdevice, unsigned);
+    CUresult (*context_of_green)(CUcontext *, void *);
 } more;
 
 void start_cuda(void);
@@ -88,6 +95,10 @@ char *compile_to_ptx(const char *source, const char *arch);
 TileModule *open_text(const char *text);
 TileModule *open_as(Form form, const char *source);
 TileKernel *only_kernel(TileModule *module);
+/* Entries of the module in the context where it last began to run. */
+int count_loaded(const TileModule *module);
+/* The one of them that came last. */
+const Loaded *last_loaded(const TileModule *module);
 /* A file of the project, with a NUL after it; `size` may be NULL. The caller frees it. */
 char *read_whole(const char *path, size_t *size);
 /* `text` with each `from` changed to `to`. The caller frees it. */

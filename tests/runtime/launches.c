@@ -1,14 +1,6 @@
 /* Remembering calls never picks the wrong code, and costs no compiling and no allocation. */
 #include "tests/runtime/harness.h"
 
-static int count_loaded(const TileModule *module)
-{
-    int count = 0;
-    for (const Loaded *at = atomic_load(&module->states)->all; at; at = at->next_of_context)
-        count++;
-    return count;
-}
-
 static const char copy_source[] =
     "kernel copy(x: f32[b, s], y: out f32[b, s]) require(s <= 64)\n"
     "    grid(b) { store(y[bid(0), :64], load(x[bid(0), :64]) + 1); }";
@@ -65,10 +57,10 @@ TEST(launch_notices_arrays_that_come_to_overlap)
     TileArg in = tile_array_1d(x, TILE_F32, 128);
     OK(tile_launch(only_kernel(module), ARGS(in, tile_array_1d(x + 128, TILE_F32, 128)), NULL,
                    &error));
-    EXPECT(atomic_load(&module->states)->all->entry->facts.arrays[1].noalias);
+    EXPECT(last_loaded(module)->entry->facts.arrays[1].noalias);
     OK(tile_launch(only_kernel(module), ARGS(in, tile_array_1d(x + 96, TILE_F32, 128)), NULL,
                    &error));
-    EXPECT(!atomic_load(&module->states)->all->entry->facts.arrays[1].noalias);
+    EXPECT(!last_loaded(module)->entry->facts.arrays[1].noalias);
     EXPECT(read_float(x, 96 + 127) == 2 * 127);
     tile_module_close(module);
 }
@@ -151,11 +143,55 @@ TEST(launch_makes_tensor_maps)
                        NULL, &error));
         EXPECT(read_float(c, 0) == DEPTH && read_float(c, groups * rows * WIDTH - 1) == DEPTH);
     }
-    const Entry *entry = atomic_load(&module->states)->all->entry;
+    const Entry *entry = last_loaded(module)->entry;
     bool mapped = false;
     for (int i = 0; i < entry->recipe_count; i++)
         mapped |= entry->recipes[i].kind == RECIPE_TENSOR_MAP;
     EXPECT(mapped && count_loaded(module) == 1);
+    tile_module_close(module);
+}
+
+static Driver real_driver;
+static const TileModule *watched;
+static bool launched_with_bit;
+
+/* The simulator sets bit 85 of every map, as a real driver may. */
+static CUresult look_at_map(CUfunction function, unsigned x, unsigned y, unsigned z,
+                            unsigned threads, unsigned rows, unsigned planes, unsigned shared,
+                            CUstream stream, void **params, void **extra)
+{
+    const Entry *entry = last_loaded(watched)->entry;
+    for (int i = 0; i < entry->recipe_count; i++)
+        if (entry->recipes[i].kind == RECIPE_TENSOR_MAP)
+            launched_with_bit = ((const CUtensorMap *)params[i])->opaque[1] >> 21 & 1;
+    return real_driver.cuLaunchKernel(function, x, y, z, threads, rows, planes, shared, stream,
+                                      params, extra);
+}
+
+TEST(launch_mends_small_tensor_maps_on_blackwell)
+{
+    static const char source[] = "kernel k(a: bf16[m, 64], c: out f32[64, 64]) grid(1) {\n"
+                                 "    var acc = zeros([64, 64]);\n"
+                                 "    for i in range(0, m, 64) {\n"
+                                 "        let t = load(a[i +: 64]);\n"
+                                 "        acc = mma(t, transpose(t), acc);\n"
+                                 "    }\n"
+                                 "    store(c, acc);\n"
+                                 "}\n";
+    need_simulator();
+    DeviceInfo info;
+    OK(device_info(0, &info, &error));
+    real_driver = driver;
+    driver.cuLaunchKernel = look_at_map;
+    TileModule *module = open_text(source);
+    watched = module;
+    void *a = tile_device_alloc(0, 128 << 10, &error);
+    TileArg c = tile_array_2d(device_ramp(0, (size_t)64 * 64), TILE_F32, 64, 64);
+    for (int rows = 1023; rows <= 1024; rows++) { /* the latter are 128 KB */
+        OK(tile_launch(only_kernel(module), ARGS(tile_array_2d(a, TILE_BF16, rows, 64), c), NULL,
+                       &error));
+        EXPECT(launched_with_bit == (info.capability < 100 || rows == 1024));
+    }
     tile_module_close(module);
 }
 

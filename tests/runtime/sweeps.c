@@ -29,6 +29,9 @@ static TileStatus use(TileModule *module, Life *life, bool timed)
     args[1].value.data = life->y;
     TRY(tile_launch(kernel, args, 2, NULL, &error));
     TRY(tile_synchronize(module, NULL, &error));
+    TileExplanation *explanation = tile_kernel_explain(kernel, args, 2, 0, &error);
+    NEED(explanation);
+    free(explanation);
     if (!timed)
         return TILE_OK;
     NEED(kernel = tile_kernel_tune(kernel, args, 2, NULL, NULL, NULL, &error));

@@ -1,6 +1,7 @@
 /* Many threads on one module, and a small stack. ThreadSanitizer runs these too. */
 #include "tests/runtime/harness.h"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { THREADS = 16 };
@@ -215,4 +216,52 @@ static void *compile_deep_programs(void *data)
 TEST(stack_of_512_kb_is_enough)
 {
     run_workers(1, compile_deep_programs, NULL);
+}
+
+static void *hold_the_locks(void *data)
+{
+    const Worker *worker = data;
+    TileModule *module = (TileModule *)worker->shared;
+    lock_acquire(&module->lock);
+    lock_acquire(&driver_lock);
+    pthread_barrier_wait(worker->start);
+    pthread_barrier_wait(worker->start);
+    lock_release(&driver_lock);
+    lock_release(&module->lock);
+    return NULL;
+}
+
+static bool can_copy(TileModule *module, int count)
+{
+    float x[] = {1, 2, 3}, y[3] = {0};
+    return !tile_interpret(
+               only_kernel(module),
+               ARGS(tile_array_1d(x, TILE_F32, count), tile_array_1d(y, TILE_F32, count)), NULL,
+               NULL, &error) &&
+           y[count - 1] == x[count - 1];
+}
+
+TEST(fork_while_another_thread_compiles)
+{
+    TileModule *module =
+        open_text("kernel k[D](x: f32[D], y: out f32[D]) grid(1) { store(y, load(x)); }");
+    pthread_t thread;
+    pthread_barrier_t step;
+    Worker worker = {0, module, &step};
+    int status;
+    EXPECT(can_copy(module, 2));
+    OK(pthread_barrier_init(&step, NULL, 2));
+    OK(pthread_create(&thread, NULL, hold_the_locks, &worker));
+    pthread_barrier_wait(&step);
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(10);
+        bool works = can_copy(module, 3) && can_copy(module, 2) && !driver_open(&error);
+        tile_module_close(module);
+        _exit(!works);
+    }
+    pthread_barrier_wait(&step);
+    OK(pthread_join(thread, NULL));
+    EXPECT(waitpid(child, &status, 0) == child && status == 0 && can_copy(module, 3));
+    tile_module_close(module);
 }

@@ -17,6 +17,8 @@
     X(INVALID_PTX, 218, "a PTX JIT compilation failed")                                           \
     X(JIT_COMPILER_NOT_FOUND, 221, "PTX JIT compiler library not found")                          \
     X(UNSUPPORTED_PTX_VERSION, 222, "the PTX was compiled with an unsupported toolchain")         \
+    X(JIT_COMPILATION_DISABLED, 223, "PTX JIT compilation was disabled")                          \
+    X(CONTAINED, 226, "invalid access of peer GPU memory, or a hardware error")                   \
     X(INVALID_HANDLE, 400, "invalid resource handle")                                             \
     X(ILLEGAL_STATE, 401, "the operation cannot be performed in the present state")               \
     X(NOT_FOUND, 500, "named symbol not found")                                                   \

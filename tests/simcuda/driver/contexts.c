@@ -149,6 +149,7 @@ static Context *context_for(int device, bool primary)
         contexts = context;
     }
     context->device = device;
+    context->sms = 0;
     return context;
 }
 
@@ -278,4 +279,73 @@ EXPORT Result cuCtxSynchronize(void)
 {
     ENTER(CONTEXT | HEALTHY);
     return check_no_capture(current_context());
+}
+
+/* ---- Green contexts. A descriptor is its count of SMs, and a green context is its context. ----
+ */
+
+typedef struct {
+    unsigned type;
+    uint8_t opaque[92];
+    unsigned sms;
+    uint8_t rest[44];
+} Resource;
+
+enum { SM_RESOURCE = 1 };
+
+static Result describe_sms(Resource *resource, unsigned type, int sms)
+{
+    if (type != SM_RESOURCE)
+        return INVALID_VALUE;
+    *resource = (Resource){.type = type, .sms = (unsigned)sms};
+    return SUCCESS;
+}
+
+EXPORT Result cuDeviceGetDevResource(int device, Resource *resource, unsigned type)
+{
+    ENTER(INITIALIZED);
+    TRY(require_device(device));
+    return describe_sms(resource, type, state.machine.sms);
+}
+
+EXPORT Result cuCtxGetDevResource(Context *context, Resource *resource, unsigned type)
+{
+    ENTER(INITIALIZED);
+    TRY(check_context(context));
+    return describe_sms(resource, type, context->sms ? context->sms : state.machine.sms);
+}
+
+EXPORT Result cuDevSmResourceSplitByCount(Resource *parts, unsigned *count, const Resource *whole,
+                                          Resource *rest, unsigned flags, unsigned sms)
+{
+    ENTER(INITIALIZED);
+    if (*count != 1 || rest || flags)
+        return refuse(NOT_SUPPORTED, "Only a split into one group is simulated");
+    return sms && sms <= whole->sms ? describe_sms(parts, whole->type, (int)sms) : INVALID_VALUE;
+}
+
+EXPORT Result cuDevResourceGenerateDesc(uintptr_t *descriptor, Resource *resources, unsigned count)
+{
+    ENTER(INITIALIZED);
+    *descriptor = 0;
+    for (unsigned i = 0; i < count; i++)
+        *descriptor += resources[i].sms;
+    return SUCCESS;
+}
+
+EXPORT Result cuGreenCtxCreate(Context **green, uintptr_t descriptor, int device, unsigned flags)
+{
+    (void)flags;
+    ENTER(HEALTHY);
+    TRY(require_device(device));
+    *green = activate(context_for(device, false));
+    (*green)->sms = (int)descriptor;
+    return SUCCESS;
+}
+
+EXPORT Result cuCtxFromGreenCtx(Context **context, Context *green)
+{
+    ENTER(INITIALIZED);
+    *context = green;
+    return check_context(green);
 }

@@ -37,6 +37,7 @@ struct Context {
     Context *next;
     uint64_t id;
     int device;
+    int sms; /* of a green context; else 0 */
     bool live, primary;
     long retains;
 };
@@ -130,6 +131,7 @@ struct Command {
 };
 
 typedef struct Stream Stream;
+bool is_capturing(const Stream *stream);
 Result stream_context(Stream *stream, const Context **context);
 /* Performs the command, or adds a copy of it to the graph being captured. */
 Result submit(Stream *stream, const Command *command);
@@ -140,5 +142,7 @@ Result check_no_capture(const Context *context);
 
 /* memory.c */
 Result perform_transfer(const Command *command);
+/* Makes the memory that graphs allocate known to questions about pointers. */
+void map_graph_memory(void);
 
 #endif

@@ -21,6 +21,7 @@ enum {
 typedef struct {
     Object object;
     Region region;
+    bool awaits_graph; /* it was allocated in a capture, and no graph has run since */
 } Allocation;
 
 static void clean_up_allocation(Object *object)
@@ -75,6 +76,20 @@ EXPORT Result cuMemAlloc_v2(uint64_t *address, size_t size)
 {
     ENTER(CONTEXT | HEALTHY | UNCAPTURED);
     return allocate(address, size, false);
+}
+
+EXPORT Result cuMemAllocAsync(uint64_t *address, size_t size, Stream *stream)
+{
+    ENTER(CONTEXT | HEALTHY);
+    TRY(allocate(address, size, false));
+    allocation_at(*address)->awaits_graph = is_capturing(stream);
+    return SUCCESS;
+}
+
+void map_graph_memory(void)
+{
+    for (Object *object = objects_of(ALLOCATION); object; object = object->next)
+        ((Allocation *)object)->awaits_graph = false;
 }
 
 EXPORT Result cuMemFree_v2(uint64_t address)
@@ -189,10 +204,16 @@ EXPORT Result cuMemsetD8Async(uint64_t target, unsigned char byte, size_t size, 
     return submit(stream, &(Command){.target = target, .size = size, .fills = true, .byte = byte});
 }
 
+static const Allocation *known_allocation_at(uint64_t address)
+{
+    const Allocation *allocation = allocation_at(address);
+    return allocation && !allocation->awaits_graph ? allocation : NULL;
+}
+
 /* Of a pointer that it does not know, the driver leaves the range unwritten. */
 static Result answer(void *value, int attribute, uint64_t address)
 {
-    const Allocation *allocation = allocation_at(address);
+    const Allocation *allocation = known_allocation_at(address);
     const Context *context = allocation ? allocation->object.owner : NULL;
     switch (attribute) {
     case POINTER_CONTEXT:
@@ -227,7 +248,7 @@ static Result answer(void *value, int attribute, uint64_t address)
 EXPORT Result cuPointerGetAttribute(void *value, int attribute, uint64_t address)
 {
     ENTER(INITIALIZED);
-    return allocation_at(address) ? answer(value, attribute, address) : INVALID_VALUE;
+    return known_allocation_at(address) ? answer(value, attribute, address) : INVALID_VALUE;
 }
 
 EXPORT Result cuPointerGetAttributes(unsigned count, const int *attributes, void **values,
@@ -255,6 +276,7 @@ EXPORT Result cuTensorMapEncodeTiled(void *result, unsigned type, uint32_t rank,
                      .rank = (uint8_t)rank,
                      .element_bytes = type_bytes[type],
                      .swizzle = swizzle ? (uint16_t)(16 << swizzle) : 0,
+                     .flags = 1 << 21,
                      .address = (uintptr_t)address};
     uint32_t row_bytes = box[0] * map.element_bytes;
     if (row_bytes % 16 || (swizzle && row_bytes > map.swizzle))

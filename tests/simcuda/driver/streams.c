@@ -33,7 +33,7 @@ static bool is_default(const Stream *stream)
     return (uintptr_t)stream <= LAST_SPECIAL_STREAM;
 }
 
-static bool is_capturing(const Stream *stream)
+bool is_capturing(const Stream *stream)
 {
     return !is_default(stream) && stream->capture;
 }
@@ -304,6 +304,9 @@ EXPORT Result cuStreamIsCapturing(Stream *stream, int *status)
     ENTER(INITIALIZED);
     const Context *context = NULL;
     TRY(stream_context(stream, &context));
+    for (Object *other = objects_of(STREAM); other && is_default(stream); other = other->next)
+        if (is_capturing((Stream *)other) && blocks_legacy_stream((Stream *)other, context))
+            return STREAM_CAPTURE_IMPLICIT; /* but the capture is not spoilt */
     *status = is_capturing(stream) ? 1 + stream->invalidated : 0;
     return SUCCESS;
 }
@@ -340,6 +343,7 @@ EXPORT Result cuGraphLaunch(Graph *executable, Stream *stream)
     ENTER(HEALTHY);
     if (!is_object(executable, GRAPH_EXEC))
         return INVALID_VALUE;
+    map_graph_memory();
     for (const Command *command = executable->first; command; command = command->next)
         TRY(submit(stream, command));
     return SUCCESS;

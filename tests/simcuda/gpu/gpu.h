@@ -30,6 +30,7 @@ typedef struct {
     uint32_t magic;
     uint8_t rank, element_bytes;
     uint16_t swizzle; /* the span in bytes, or 0 */
+    uint64_t flags;   /* set as a driver may set them, and never read */
     uint64_t address;
     uint64_t extents[MAX_RANK], strides[MAX_RANK];
     uint16_t box[MAX_RANK];

@@ -1,0 +1,50 @@
+/* The steps from a variant to PTX, which a launch, an explanation and a compiled module share. */
+#include "runtime/module.h"
+
+#include "ir/passes.h"
+
+BackendOptions backend_options(const TileModule *module, const Limits *limits)
+{
+    const Target *best = limits ? target_for_gpu(limits->capability) : &targets[0];
+    BackendOptions options = {.target = module->target ? *module->target : *best,
+                              .lineinfo = module->flags & TILE_LINEINFO,
+                              .strict_fp = module->flags & TILE_STRICT_FP};
+    Target *target = &options.target;
+    if (limits) {
+        target->shared_per_block = MIN(target->shared_per_block, limits->shared_per_block);
+        target->max_cluster = limits->has_clusters ? target->max_cluster : 1;
+    }
+    return options;
+}
+
+Function *optimized_function(Context *c, const Variant *variant)
+{
+    Function *f = elaborate(c, variant);
+    optimize(f);
+    return f;
+}
+
+Entry *compile_numbered(Context *c, const Function *f, const Facts *facts, int number,
+                        const BackendOptions *options)
+{
+    char *name = format_string(c, "%.200s_%d", f->signature->kernel, number);
+    for (char *at = name; *at; at++)
+        if (*at & 0x80)
+            *at = '_';
+    Entry *entry = compile_entry(c, f, facts, name, options);
+    int maps = 0;
+    for (int i = 0; i < entry->recipe_count; i++)
+        maps += entry->recipes[i].kind == RECIPE_TENSOR_MAP;
+    CHECK(c, entry->recipe_count <= MAX_RECIPES && maps <= MAX_TENSOR_MAPS);
+    entry->cluster = MAX(entry->cluster, 1);
+    return entry;
+}
+
+const char *standalone_ptx(Context *c, const TileModule *module, const Entry *entry,
+                           const BackendOptions *options)
+{
+    Text text = {.c = c};
+    write_preamble(&text, options, module->program->sources, module->program->source_count);
+    text_put(&text, entry->ptx);
+    return text.data;
+}
