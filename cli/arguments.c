@@ -52,17 +52,26 @@ static void bind_stored(Command *command, Arguments *arguments, size_t index,
         bind_array(arguments, index, tensor);
 }
 
+/* The TENSOR of FILE:TENSOR, or NULL. Either part may hold colons, so FILE is the shortest that
+ * exists. */
+static const char *tensor_name_in(Context *c, const char *value)
+{
+    if (file_exists(value))
+        return NULL;
+    for (const char *colon = value; (colon = strchr(colon, ':')); colon++)
+        if (file_exists(format_string(c, "%.*s", (int)(colon - value), value)))
+            return colon + 1;
+    const char *suffix = strstr(value, format_string(c, "%s:", safetensors_suffix));
+    return suffix ? suffix + strlen(safetensors_suffix) + 1 : NULL;
+}
+
 /* FILE.npy or FILE.safetensors[:TENSOR]. With no TENSOR, it is the one of the parameter's name, or
  * the only one. */
 static void bind_file(Command *command, Arguments *arguments, size_t index, const char *value)
 {
     Context *c = command->c;
-    const char *path = value, *name = NULL;
-    const char *suffix = strstr(value, format_string(c, "%s:", safetensors_suffix));
-    if (suffix && !file_exists(value)) {
-        name = suffix + strlen(safetensors_suffix) + 1;
-        path = format_string(c, "%.*s", (int)(name - 1 - value), value);
-    }
+    const char *name = tensor_name_in(c, value);
+    const char *path = name ? format_string(c, "%.*s", (int)(name - 1 - value), value) : value;
     TensorFile file = read_tensor_file(c, path);
     const char *wanted = name ? name : arguments->params[index]->name;
     const StoredTensor *stored = tensor_file_find(&file, wanted);
@@ -147,7 +156,7 @@ static void bind_value(Command *command, Arguments *arguments, size_t index, con
     if (starts_with(value, "random:"))
         bind_array(arguments, index, random_array(command, param->name, value));
     else if (param->kind != TILE_PARAM_SCALAR || file_exists(value) ||
-             strstr(value, safetensors_suffix))
+             strstr(value, safetensors_suffix) || tensor_name_in(command->c, value))
         bind_file(command, arguments, index, value);
     else
         FAIL(command->c, "`%s` is a scalar, and `%s` is not a number", param->name, value);

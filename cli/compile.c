@@ -50,6 +50,19 @@ static void report(Context *c, const Build *build, const Assembly *assembly)
         fputs("note: with ptxas on the PATH, -v reports registers and spills too\n", stderr);
 }
 
+static void advise(const Command *command)
+{
+    const Build *build = &command->build;
+    if (build->warnings)
+        fputs(build->warnings, stderr);
+    if (build->has_products && !command->options.arch && !command->options.emit_ir)
+        fprintf(stderr,
+                "tilec: note: this is for %s, which later GPUs run too; on an H100 or H200, --arch "
+                "sm_90a makes "
+                "`mma` faster by using wgmma\n",
+                build->arch);
+}
+
 /* The launchers' types are read back from the module itself, in which every variant is known. */
 static Bytes as_header(Command *command, const char *path)
 {
@@ -94,4 +107,5 @@ void compile_file(Command *command)
                      : form == FORM_HEADER ? as_header(command, path)
                                            : (Bytes){build->text, build->size};
     write_file(c, path, &contents, 1);
+    advise(command);
 }

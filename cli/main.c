@@ -88,6 +88,8 @@ static void perform(Context *c, void *data)
     Command *command = &invocation->command;
     parse_options(command, invocation->argc, invocation->argv);
     command->options.action(command);
+    for (size_t i = 0; tile_module_note(command->module, i); i++)
+        fprintf(stderr, "tilec: note: %s\n", tile_module_note(command->module, i));
     if (fflush(stdout) != 0 || ferror(stdout))
         FAIL(c, "cannot write to standard output: %s", strerror(errno));
 }

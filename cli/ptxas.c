@@ -19,6 +19,66 @@ typedef struct {
     const char *log;     /* both its output streams */
 } Outcome;
 
+static const int interrupts[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+/* What an interrupt must remove. A signal handler can reach only globals. */
+static struct {
+    const char *folder, *input, *output;
+    volatile sig_atomic_t process; /* ptxas, while it runs */
+    struct sigaction previous[COUNT_OF(interrupts)];
+} scratch;
+
+static void remove_scratch(void)
+{
+    unlink(scratch.output);
+    unlink(scratch.input);
+    rmdir(scratch.folder);
+}
+
+/* ptxas must be gone first, or it could still write its output. */
+static void clean_up_and_die(int number)
+{
+    if (scratch.process && kill(scratch.process, SIGKILL) == 0)
+        waitpid(scratch.process, NULL, 0);
+    remove_scratch();
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static sigset_t interrupt_set(void)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    for (int i = 0; i < COUNT_OF(interrupts); i++)
+        sigaddset(&set, interrupts[i]);
+    return set;
+}
+
+/* Returns the mask to restore. */
+static sigset_t hold_interrupts(void)
+{
+    sigset_t held = interrupt_set(), before;
+    sigprocmask(SIG_BLOCK, &held, &before);
+    return before;
+}
+
+/* One that is ignored, as under nohup, stays so. */
+static void catch_interrupts(void)
+{
+    struct sigaction action = {.sa_handler = clean_up_and_die, .sa_mask = interrupt_set()};
+    for (int i = 0; i < COUNT_OF(interrupts); i++) {
+        sigaction(interrupts[i], NULL, &scratch.previous[i]);
+        if (scratch.previous[i].sa_handler != SIG_IGN)
+            sigaction(interrupts[i], &action, NULL);
+    }
+}
+
+static void release_interrupts(void)
+{
+    for (int i = 0; i < COUNT_OF(interrupts); i++)
+        sigaction(interrupts[i], &scratch.previous[i], NULL);
+}
+
 const char *ptxas_find(Context *c)
 {
     for (const char *folder = getenv("PATH"); folder && *folder;) {
@@ -62,10 +122,11 @@ static const char *signal_name(Context *c, int number)
 static Outcome run(Context *c, const char *const *argv)
 {
     int log_pipe[2], status = 0;
-    pid_t process;
+    pid_t process = 0;
     if (pipe(log_pipe) != 0)
         FAIL(c, "cannot start %s: %s", argv[0], strerror(errno));
     int error = start(&process, argv, log_pipe);
+    scratch.process = error ? 0 : process;
     close(log_pipe[1]);
     Text log = {.c = c};
     char chunk[4096];
@@ -74,6 +135,7 @@ static Outcome run(Context *c, const char *const *argv)
     close(log_pipe[0]);
     if (!error && waitpid(process, &status, 0) < 0)
         error = errno;
+    scratch.process = 0;
 
     Outcome outcome = {.log = log.data ? log.data : ""};
     if (error)
@@ -153,20 +215,30 @@ static const char *explain(Context *c, const Build *build, Outcome outcome, cons
     return text.data;
 }
 
-static const char *make_temporary_folder(Context *c)
+static void make_scratch(Context *c)
 {
     const char *parent = getenv("TMPDIR");
     char *folder = format_string(c, "%s/tilec-XXXXXX", parent && *parent ? parent : "/tmp");
+    sigset_t before = hold_interrupts();
     if (!mkdtemp(folder))
         FAIL(c, "cannot make the folder %s for ptxas: %s; set TMPDIR", folder, strerror(errno));
-    return folder;
+    scratch.folder = folder;
+    scratch.input = format_string(c, "%s/module.ptx", folder);
+    scratch.output = format_string(c, "%s/module.cubin", folder);
+    catch_interrupts();
+    sigprocmask(SIG_SETMASK, &before, NULL);
 }
 
-Assembly ptxas_assemble(Context *c, const Build *build)
+typedef struct {
+    const Build *build;
+    Assembly result;
+} Job;
+
+static void assemble(Context *c, void *data)
 {
-    const char *folder = make_temporary_folder(c), *ptxas = ptxas_find(c);
-    const char *input = format_string(c, "%s/module.ptx", folder);
-    const char *output = format_string(c, "%s/module.cubin", folder);
+    Job *job = data;
+    const Build *build = job->build;
+    const char *ptxas = ptxas_find(c), *input = scratch.input, *output = scratch.output;
     write_file(c, input, &(Bytes){build->text, build->size}, 1);
 
     Outcome outcome = {"was not found on the PATH. Add the CUDA Toolkit's bin folder (often "
@@ -181,14 +253,24 @@ Assembly ptxas_assemble(Context *c, const Build *build)
     if (!outcome.failure &&
         (assembly.cubin.size < 4 || !starts_with(assembly.cubin.data, "\177ELF")))
         outcome.failure = "reported success, but wrote no cubin";
-    unlink(output);
-    if (outcome.failure) {
+    if (outcome.failure)
         assembly.problem = explain(c, build, outcome, input);
-    } else {
-        unlink(input);
-        rmdir(folder);
-    }
-    return assembly;
+    job->result = assembly;
+}
+
+Assembly ptxas_assemble(Context *c, const Build *build)
+{
+    Job job = {.build = build};
+    make_scratch(c);
+    Failure failure = protect(c, assemble, &job);
+    if (job.result.problem)
+        unlink(scratch.output);
+    else
+        remove_scratch();
+    release_interrupts();
+    if (failure)
+        unwind(c, failure);
+    return job.result;
 }
 
 /* The number that comes before `unit`, or -1. */

@@ -93,7 +93,26 @@ static Results read_expected(Context *c, const char *path, const Results *result
     return expected;
 }
 
-static int choose_device(Command *command)
+/* The arrays get buffers of their own on a GPU, so where they lie on the host does not count. */
+static void explain(Command *command, const Arguments *arguments, int device)
+{
+    TileArg args[TILE_MAX_PARAMS];
+    for (size_t i = 0; i < arguments->count; i++) {
+        args[i] = arguments->args[i];
+        if (args[i].kind == TILE_ARG_ARRAY)
+            args[i].value.data = NULL;
+    }
+    TileExplanation *explanation =
+        tile_kernel_explain(arguments->kernel, args, arguments->count,
+                            device == DEVICE_CPU ? TILE_NO_DEVICE : device, &command->error);
+    require(command, explanation);
+    if (explanation->ptx)
+        fprintf(stderr, "%s\n", explanation->ptx);
+    fputs(explanation->plan, stderr); /* last, so that it stays on the screen */
+    free(explanation);
+}
+
+static int choose_device(Command *command, const Arguments *arguments)
 {
     if (command->options.device != DEVICE_AUTO)
         return command->options.device;
@@ -101,6 +120,8 @@ static int choose_device(Command *command)
     TileStatus status = tile_device_count(&count, &command->error);
     if (status == TILE_ERROR_NO_DRIVER || status == TILE_ERROR_NO_GPU) {
         const char *lack = status == TILE_ERROR_NO_GPU ? "GPU" : "CUDA driver";
+        if (!module_is_source(command->module) && command->options.verbose)
+            explain(command, arguments, DEVICE_CPU);
         if (!module_is_source(command->module))
             FAIL(command->c, "there is no %s, and the CPU interpreter needs the .tile source of %s",
                  lack, command->options.file);
@@ -166,7 +187,9 @@ void run_kernel(Command *command)
              options->file);
     const Arguments *reference = options->check ? copy_arguments(c, arguments) : NULL;
 
-    int device = choose_device(command);
+    int device = choose_device(command, arguments);
+    if (options->verbose)
+        explain(command, arguments, device);
     if (device == DEVICE_CPU)
         interpret(command, arguments, print_line);
     else

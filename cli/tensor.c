@@ -148,6 +148,8 @@ void tensor_file_parse(Context *c, TensorFile *file)
         const char *start, *problem;
     } mistakes[] = {
         {"PK\3\4", "is a zip archive (.npz or .pt); save the arrays as .npy or .safetensors"},
+        {"GGUF", "is a GGUF model; save the arrays as .npy or .safetensors"},
+        {"\x89HDF", "is an HDF5 file; save the arrays as .npy or .safetensors"},
         {"version https://git-lfs", "is a Git LFS pointer; run `git lfs pull` to get the data"},
     };
     if (file->size == 0)
@@ -157,6 +159,13 @@ void tensor_file_parse(Context *c, TensorFile *file)
         if (file->size >= length && memcmp(file->bytes, mistakes[i].start, length) == 0)
             FAIL(c, "%s: the file %s", file->path, mistakes[i].problem);
     }
+    /* A safetensors file may begin with a brace too, but as part of a length that has zero bytes.
+     */
+    if (file->size >= 8 && file->bytes[0] == '{' && !memchr(file->bytes, 0, 8))
+        FAIL(c,
+             "%s: the file is JSON; if it is the index of a sharded model, name the .safetensors "
+             "file that its weight_map gives for the tensor",
+             file->path);
     if (is_npy(file))
         npy_parse(c, file);
     else

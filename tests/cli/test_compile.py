@@ -4,6 +4,7 @@ import os
 import re
 import resource
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -140,6 +141,73 @@ def test_ptxas_fails(tilec, script, phrases):
     kept = Path(re.search(r"kept in (.*)", message)[1])
     assert kept.read_text() == tilec("several.tile -o -").stdout
     assert Path("old.cubin").read_text() == "old"
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_interrupting_ptxas_leaves_nothing_behind(tilec, name):
+    script = f'echo part > "$4"; echo $$ > pid; kill -{name[3:]} $PPID; exec sleep 60'
+    Path("ptxas").write_text(f"#!/bin/sh\nPATH=/usr/bin:/bin\n{script}\n")
+    Path("ptxas").chmod(0o755)
+    number = getattr(signal, name)
+    tilec(
+        "scale.tile -o scale.cubin",
+        status=-number,
+        env={"PATH": os.getcwd()},
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    )
+    assert not list(Path().glob("*tilec-*")) and not Path("scale.cubin").exists()
+    assert not Path("/proc", Path("pid").read_text().strip()).exists()
+
+
+PRODUCT = """kernel k(a: bf16[64, 64], c: out f32[64, 64]) grid(1) {
+    store(c, mma(load(a), load(a)));
+}"""
+
+
+def test_products_for_the_default_arch_get_a_note(tilec):
+    Path("k.tile").write_text(PRODUCT)
+    done = tilec("k.tile -o -")
+    assert "--arch sm_90a" in done.stderr and "note" not in done.stdout
+    for line in ["k.tile --arch sm_90", "k.tile --arch sm_90a", "k.tile --emit ir", "scale.tile"]:
+        assert tilec(line).stderr == ""
+
+
+WIDE_SCAN = """kernel k(x: f32[m, n], y: out f32[m, n]) grid(m) {
+    store(y[bid(0), :152064], cumsum(load(x[bid(0), :152064])));
+}"""
+
+LATENT_ATTENTION = """kernel k(q: bf16[16, 512], c: bf16[n, 512], z: out f32[16, 512]) grid(1) {
+    var acc = zeros([16, 512]);
+    for j in range(0, n, 64) {
+        let t = load(c[j +: 64]);
+        acc = mma(mma(load(q), transpose(t)) as bf16, t, acc);
+    }
+    store(z, acc);
+}"""
+
+
+def test_a_tile_that_fits_only_if_arrays_are_apart(simulated):
+    Path("k.tile").write_text(WIDE_SCAN)
+    warning = simulated("k.tile --arch sm_90a").stderr
+    assert "k.tile:1: warning: `k` will refuse some calls" in warning
+    assert "x: noalias; y: noalias" in warning and "bytes of shared memory" in warning
+    simulated("run k.tile x=random:1x152064:f32 --device cpu -o y.npy")
+    simulated("run k.ptx x=random:1x152064:f32 --expect y.npy --atol 0.01")
+
+
+def test_an_entry_that_does_not_fit_is_left_out(simulated):
+    Path("k.tile").write_text(LATENT_ATTENTION)
+    simulated.env["SIMCUDA_ARCH"] = "sm_120"
+    simulated("k.tile --arch sm_120")
+    arguments = "q=random:16x512:bf16 c=random:64x512:bf16"
+    simulated(f"run k.tile {arguments} -o z.npy")
+    simulated(f"run k.ptx {arguments} --expect z.npy")
+
+
+def test_a_variant_with_no_entry_is_an_error(tilec):
+    Path("k.tile").write_text(WIDE_SCAN.replace("cumsum", "sort"))
+    tilec.fails("k.tile", "does not fit")
+    assert not Path("k.ptx").exists()
 
 
 AWKWARD = """

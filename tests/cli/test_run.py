@@ -4,6 +4,8 @@ import json
 import os
 import pty
 import re
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -204,3 +206,64 @@ def test_info(simulated):
     assert "driver: none" in bare and "ptxas: none" in bare
     described = simulated("info several.tile").stdout
     assert all(word in described for word in ("count", "total", "128", "fill"))
+
+
+DOUBLE = """kernel k(x: f32[n], y: out f32[n]) grid(1) {
+    store(y[:256], 2 * load(x[:256]));
+}"""
+
+
+def test_verbose_run_needs_no_gpu(tilec):
+    Path("k.tile").write_text(DOUBLE)
+    done = tilec("run k.tile x=random:256:f32 -v")
+    assert done.stdout == tilec("run k.tile x=random:256:f32").stdout
+    assert "k [] for sm_90 with" in done.stderr and ".entry k_0" in done.stderr
+    assert ".target sm_120" in tilec("run k.tile x=random:256:f32 -v --arch sm_120").stderr
+    tilec("k.tile")
+    tilec.fails("run k.ptx x=random:255:f32 -v", "passes over k_0: `n` is 255", "no CUDA driver")
+
+
+def test_verbose_run_on_a_gpu(simulated):
+    Path("k.tile").write_text(DOUBLE)
+    assert "for sm_90a on GPU 0" in simulated("run k.tile x=random:256:f32 -v").stderr
+
+
+def test_a_fast_entry_that_is_too_large_for_the_gpu_gets_a_note(simulated):
+    Path("k.tile").write_text("""kernel k(a: bf16[n, 128], c: out f32[128, 128])
+        grid(1) hint(stages = 4) {
+        var acc = zeros([128, 128]);
+        for i in range(0, n, 128) { let t = load(a[i +: 128]); acc = mma(t, t, acc); }
+        store(c, acc);
+    }""")
+    simulated("k.tile")
+    assert "note" not in simulated("run k.ptx a=random:128x128:bf16").stderr
+    done = simulated("run k.ptx a=random:128x128:bf16", env={"SIMCUDA_ARCH": "sm_120"})
+    assert "note: k: launches pass over entry k_0" in done.stderr and "--arch sm_120" in done.stderr
+
+
+def test_ctrl_c_stops_the_interpreter(tilec):
+    Path("k.tile").write_text("kernel k(y: out i32[1]) grid(1) { while load(y[0]) == 0 {} }")
+    with subprocess.Popen(
+        [tilec.build / "tilec", "run", "k.tile"],
+        env=tilec.env,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert b"interpreter" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(10) == -signal.SIGINT
+
+
+@pytest.mark.parametrize(
+    "name, contents, phrase",
+    [
+        ("a.npz", b"PK\3\4 and more", "zip archive"),
+        ("a:b.pt", b"PK\3\4 and more", "zip archive"),
+        ("model.safetensors.index.json", b'{"weight_map": {}}', "index of a sharded model"),
+        ("model.gguf", b"GGUF\3\0\0\0", "GGUF"),
+    ],
+)
+def test_a_tensor_of_another_format_names_the_format(tilec, name, contents, phrase):
+    Path("k.tile").write_text(DOUBLE)
+    Path(name).write_bytes(contents)
+    tilec.fails(f"run k.tile x={name}:layers.0:w", f"{name}: the file is", phrase)
