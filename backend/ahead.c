@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-/* A tile is minor if the kernel loads or stores one that is this many times as large. */
+/* A single row or column is minor if the kernel loads or stores a tile this many times as large. */
 enum { MINOR_RATIO = 16 };
 enum { MAX_INDEX_OPS = 256 };
 
@@ -37,10 +37,18 @@ static int largest_access(const Block *block)
     return largest;
 }
 
+static bool is_minor(Shape shape, int largest)
+{
+    int long_axes = 0;
+    for (int axis = 0; axis < shape.rank; axis++)
+        long_axes += shape.dims[axis] > 1;
+    return long_axes <= 1 && shape_size(shape) * MINOR_RATIO <= largest;
+}
+
 static void note_access(const Op *op, int largest, ArrayUses *uses)
 {
     const Access *access = &op->access;
-    uint8_t use = shape_size(access->shape) * MINOR_RATIO <= largest ? AXIS_MINOR : AXIS_MAJOR;
+    uint8_t use = is_minor(access->shape, largest) ? AXIS_MINOR : AXIS_MAJOR;
     uint8_t *axes = uses->axes[access->param];
     for (int axis = 0; axis < access->rank; axis++) {
         int along = access->tile_axis[axis];

@@ -77,8 +77,7 @@ void write_preamble(Text *out, const BackendOptions *options, const Source *cons
 /* What an array's alignment along one of its axes can be worth. */
 typedef enum {
     AXIS_SCALAR, /* nothing: no tile lies along it */
-    AXIS_MINOR, /* only tiles that are small beside the kernel's largest do, as a scale for each row
-                 */
+    AXIS_MINOR,  /* little: only a small vector does, such as a scale for each row */
     AXIS_MAJOR,
 } AxisUse;
 

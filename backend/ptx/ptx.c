@@ -108,7 +108,7 @@ static Instruction *add(Ptx *p, const char *mnemonic, const char *suffix, int co
     if (++p->instruction_count > MAX_INSTRUCTIONS) {
         error_at(p->c, p->loc, "this kernel comes to more than %d instructions", MAX_INSTRUCTIONS);
         note_at(p->c, (Loc){0}, "use `range` in place of `static_range`, or smaller tiles");
-        unwind(p->c, FAILURE_FIT);
+        unwind(p->c, FAILURE_SOURCE); /* other facts would only take as long again */
     }
     Instruction *new = allocate(p->c, 1, sizeof *new + count * sizeof(Operand));
     new->mnemonic = mnemonic;

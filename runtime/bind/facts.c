@@ -67,11 +67,16 @@ static AxisUse use_of_unit_axis(const ArrayUses *uses, const Facts *facts, int i
     return unit_axis ? (AxisUse)uses->axes[index][unit_axis - 1] : AXIS_SCALAR;
 }
 
+static unsigned vector_elements(Elem elem)
+{
+    return (1U << MAX_ALIGN_LOG2) / (unsigned)elem_size(elem);
+}
+
 /* A vector must be aligned in every row, so only the least aligned stride counts, and only up to a
  * vector's 16 bytes. */
 static uint8_t row_alignment_log2(const Argument *array, int unit_axis)
 {
-    uint64_t strides = (1U << MAX_ALIGN_LOG2) / (unsigned)elem_size(array->elem);
+    uint64_t strides = vector_elements(array->elem);
     for (int axis = 0; axis < array->rank; axis++)
         if (axis != unit_axis)
             strides |= (uint64_t)array->strides[axis];
@@ -100,10 +105,28 @@ static void find_array_facts(const ArrayUses *uses, const Arguments *arguments, 
             facts->like = (uint8_t)(1 + other);
 }
 
+/* For the symbols in the array's contiguous extent. A minor tile is worth one more entry, for whole
+ * vectors, but not one for each width. */
+static void find_multiples(const Signature *signature, int index, AxisUse use, const Call *call,
+                           Facts *facts)
+{
+    const Param *param = &signature->params[index];
+    uint8_t whole = multiple_log2(vector_elements(param->elem));
+    uint64_t symbols = 0, scalars = 0;
+    term_inputs(signature, param->extents[facts->arrays[index].unit_axis - 1].term, &symbols,
+                &scalars);
+    for (; symbols; symbols &= symbols - 1) {
+        int i = __builtin_ctzll(symbols);
+        uint8_t multiple = multiple_log2((uint64_t)call->symbols[i]);
+        if (use == AXIS_MINOR)
+            multiple = multiple >= whole ? whole : 0;
+        facts->symbols[i].multiple_log2 = MAX(facts->symbols[i].multiple_log2, multiple);
+    }
+}
+
 void facts_of_call(const Signature *signature, const ArrayUses *uses, const Arguments *arguments,
                    const Call *call, Facts *facts)
 {
-    uint64_t inner_symbols[AXIS_MAJOR + 1] = {0}, scalars = 0;
     memset(facts, 0, sizeof *facts);
     int64_t blocks = call->grid[0] * call->grid[1] * call->grid[2];
     facts->grid = blocks * SPARSE_SMS <= call->num_sms ? GRID_SPARSE
@@ -116,17 +139,10 @@ void facts_of_call(const Signature *signature, const ArrayUses *uses, const Argu
         find_array_facts(uses, arguments, i, facts);
         AxisUse use = use_of_unit_axis(uses, facts, i);
         if (use != AXIS_SCALAR)
-            term_inputs(signature, param->extents[facts->arrays[i].unit_axis - 1].term,
-                        &inner_symbols[use], &scalars);
+            find_multiples(signature, i, use, call, facts);
     }
-    for (int i = 0; i < signature->symbol_count; i++) {
-        uint8_t multiple = multiple_log2((uint64_t)call->symbols[i]);
+    for (int i = 0; i < signature->symbol_count; i++)
         facts->symbols[i].fits_i32 = call->symbols[i] < I32_EXTENT_LIMIT;
-        /* A minor tile is worth one entry with whole vectors, but not one for each width. */
-        if (inner_symbols[AXIS_MAJOR] >> i & 1 ||
-            (inner_symbols[AXIS_MINOR] >> i & 1 && multiple == MAX_ALIGN_LOG2))
-            facts->symbols[i].multiple_log2 = multiple;
-    }
 }
 
 /* Is false, and says why if that is wanted. */

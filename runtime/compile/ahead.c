@@ -75,13 +75,21 @@ static bool assume_noalias(const Signature *signature, Facts *facts)
     return changed;
 }
 
+/* The words of the context's first diagnostic, without its place and its label. */
+static const char *reason_of_failure(Context *c)
+{
+    const char *label = strstr(c->message, "error:"), *words = label ? strchr(label, ' ') : NULL;
+    CHECK(c, words);
+    return format_string(c, "%.*s", (int)strcspn(words + 1, "\n"), words + 1);
+}
+
 static void warn_of_gap(Builder *b, const char *reason)
 {
     const BuiltEntry *widest = &b->entries.items[b->entries.count - 1];
     text_printf(&b->warnings,
                 "%s:%d: warning: `%s`%s%s will refuse some calls, as code for all does not fit %s\n"
                 "note: its most general entry assumes %s\n"
-                "note: assuming nothing gives\n%s",
+                "note: with nothing assumed, %s\n",
                 widest->file, widest->line, widest->kernel, *widest->statics ? " with " : "",
                 widest->statics, b->backend.target.name, widest->facts, reason);
 }
@@ -95,7 +103,7 @@ static void build_entries(Context *c, Builder *b)
     int count = facts_ahead_of_time(c, b->function, facts), first = b->entries.count;
     const char *reason = NULL; /* why the last entry, which takes every call, does not fit */
     for (int i = 0; i < count; i++) {
-        reason = try_entry(c, b, &facts[i]) ? NULL : format_string(c, "%s", c->message);
+        reason = try_entry(c, b, &facts[i]) ? NULL : reason_of_failure(c);
         if (reason && assume_noalias(b->function->signature, &facts[i]))
             try_entry(c, b, &facts[i]);
     }

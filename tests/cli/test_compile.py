@@ -191,6 +191,7 @@ def test_a_tile_that_fits_only_if_arrays_are_apart(simulated):
     warning = simulated("k.tile --arch sm_90a").stderr
     assert "k.tile:1: warning: `k` will refuse some calls" in warning
     assert "x: noalias; y: noalias" in warning and "bytes of shared memory" in warning
+    assert "error" not in warning
     simulated("run k.tile x=random:1x152064:f32 --device cpu -o y.npy")
     simulated("run k.ptx x=random:1x152064:f32 --expect y.npy --atol 0.01")
 
@@ -208,6 +209,16 @@ def test_a_variant_with_no_entry_is_an_error(tilec):
     Path("k.tile").write_text(WIDE_SCAN.replace("cumsum", "sort"))
     tilec.fails("k.tile", "does not fit")
     assert not Path("k.ptx").exists()
+
+
+def test_too_many_instructions_are_refused_at_the_first_entry(tilec):
+    Path("k.tile").write_text("""kernel k(x: f32[m, n], y: out f32[m, n]) grid(m) {
+        var v = zeros([1024]);
+        for i in static_range(50000) { v += load(x[i, :1024]); }
+        store(y[bid(0), :1024], v);
+    }""")
+    limit = re.search(r"more than (\d+) instructions", tilec.fails("k.tile"))[1]
+    assert f"| {int(limit):,};" in (tilec.root / "docs/language.md").read_text()
 
 
 AWKWARD = """

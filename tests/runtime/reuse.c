@@ -49,7 +49,22 @@ TEST(reuse_of_two_entries_for_a_scale_of_each_row)
         OK(tile_launch(kernel, ARGS(matrix, matrix, column, column, first, second), NULL, &error));
     }
     EXPECT(count_loaded(module) == 2 &&
-           last_loaded(module)->entry->facts.symbols[0].multiple_log2 == 4);
+           last_loaded(module)->entry->facts.symbols[0].multiple_log2 == 2);
+    tile_module_close(module);
+}
+
+/* A product's thin operand is small too, but its copies need every width that they can get. */
+TEST(reuse_does_not_narrow_a_thin_operand)
+{
+    TileModule *module =
+        open_text("kernel k(a: f32[m, k], b: f32[k, n], c: out f32[m, n]) grid(1)\n"
+                  "{ store(c[:2, :64], mma(load(a[:2, :32]), load(b[:32, :64]))); }");
+    float *x = device_ramp(0, (size_t)30 * 64);
+    OK(tile_launch(shipped(module, "k"),
+                   ARGS(tile_array_2d(x, TILE_F32, 2, 30), tile_array_2d(x, TILE_F32, 30, 64),
+                        tile_array_2d(device_ramp(0, 128), TILE_F32, 2, 64)),
+                   NULL, &error));
+    EXPECT(last_loaded(module)->entry->facts.symbols[1].multiple_log2 == 1);
     tile_module_close(module);
 }
 
