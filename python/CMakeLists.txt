@@ -4,7 +4,7 @@ if(SKBUILD)
   set(required REQUIRED)
 endif()
 find_package(Python 3.10 ${required} COMPONENTS Interpreter Development.Module)
-if(NOT TARGET tilec_static)
+if(NOT TARGET tilec_runtime)
   return()
 elseif(NOT Python_FOUND)
   message(STATUS "The Python package is left out: sudo apt-get install python3-dev")
@@ -12,10 +12,15 @@ elseif(NOT Python_FOUND)
 endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tilec)
-add_library(tilec_native MODULE native/argument.c native/call.c native/kernel.c native/module.c)
+add_library(tilec_native MODULE
+  native/argument.c native/call.c native/kernel.c native/library.c native/module.c native/streams.c
+  native/tensors.c)
 target_compile_definitions(tilec_native PRIVATE Py_LIMITED_API=0x030A0000)
-target_link_libraries(tilec_native PRIVATE Python::Module tilec_static)
-target_link_options(tilec_native PRIVATE LINKER:--exclude-libs,ALL)
+target_link_libraries(tilec_native PRIVATE
+  Python::Module tilec_runtime tilec_backend tilec_frontend tilec_ir tilec_support)
+# The extension's copy of the library is its own, whatever other copy the process has.
+target_link_options(tilec_native PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
 set_target_properties(tilec_native PROPERTIES
   OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package})
 

@@ -17,47 +17,55 @@ static const struct {
 
 enum { TYPE_COUNT = sizeof packed_types / sizeof packed_types[0] };
 
-/* For each Python type seen, its exchange capsule or None. */
-static PyObject *exchanges;
+/* What is known of the arrays of one Python type. */
+typedef struct {
+    const PackExchange *exchange; /* or NULL */
+    bool is_tensor;               /* of PyTorch */
+} ArrayClass;
+
+/* For each type seen, what tilec._arrays.classify() said. */
+static PyObject *classes;
 
 bool argument_start(void)
 {
-    exchanges = PyDict_New();
-    return exchanges != NULL;
+    classes = PyDict_New();
+    return classes != NULL;
 }
 
-static const PackExchange *find_exchange(PyObject *type)
+static bool find_class(PyObject *type, ArrayClass *found)
 {
-    PyObject *capsule = PyDict_GetItem(exchanges, type);
-    if (!capsule) {
-        PyObject *found = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
-        PyErr_Clear();
-        capsule = found && PyCapsule_IsValid(found, "dlpack_exchange_api") ? found : Py_None;
-        if (PyDict_SetItem(exchanges, type, capsule) < 0) {
-            PyErr_Clear();
-            capsule = Py_None;
-        }
-        Py_XDECREF(found);
+    PyObject *pair = Py_XNewRef(PyDict_GetItem(classes, type));
+    if (!pair)
+        pair = PyObject_CallMethod(arrays_module, "classify", "(O)", type);
+    if (!pair || PyDict_SetItem(classes, type, pair) < 0) {
+        Py_XDECREF(pair);
+        return false;
     }
-    if (capsule == Py_None)
-        return NULL;
-    const PackExchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
-    return exchange->major == PACK_MAJOR_VERSION && exchange->describe ? exchange : NULL;
+    PyObject *capsule = PyTuple_GetItem(pair, 0);
+    *found = (ArrayClass){.is_tensor = PyTuple_GetItem(pair, 1) == Py_True};
+    if (PyCapsule_IsValid(capsule, "dlpack_exchange_api")) {
+        const PackExchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+        if (exchange->major == PACK_MAJOR_VERSION && exchange->describe)
+            found->exchange = exchange;
+    }
+    Py_DECREF(pair);
+    return true;
 }
 
-/* Nearly every array is of the same type as the last. */
-static const PackExchange *exchange_of(PyObject *array)
+/* Nearly every array is of the same type as the last, which `classes` keeps alive. */
+static bool class_of(PyObject *array, ArrayClass *found)
 {
     static PyObject *last_type;
-    static const PackExchange *last;
+    static ArrayClass last;
     PyObject *type = (PyObject *)Py_TYPE(array);
-    if (type != last_type) {
-        last = find_exchange(type);
-        PyObject *previous = last_type;
-        last_type = Py_NewRef(type);
-        Py_XDECREF(previous);
-    }
-    return last;
+    *found = last;
+    if (type == last_type)
+        return true;
+    if (!find_class(type, found))
+        return false;
+    last_type = type;
+    last = *found;
+    return true;
 }
 
 static TileType type_of(const PackTensor *tensor)
@@ -156,53 +164,61 @@ PyObject *argument_unpack(PyObject *Py_UNUSED(self), PyObject *capsule)
                          PyBool_FromLong(writable));
 }
 
-/* The first array says where the kernel runs, and the others must be there too. */
-static bool place(Call *call, Py_ssize_t index, bool on_gpu)
+static void place_on_host(Call *call, Py_ssize_t index)
 {
-    if (call->first < 0) {
+    call->on_host |= param_bit(index);
+    if (call->first < 0)
         call->first = index;
-        call->on_gpu = on_gpu;
-    }
-    if (call->on_gpu == on_gpu)
-        return true;
-    const TileParam *const *params = call->kernel->params;
-    return refuse(call->kernel, "'%s' is on a GPU but '%s' is on the CPU; move one of them",
-                  params[on_gpu ? index : call->first]->name,
-                  params[on_gpu ? call->first : index]->name);
+}
+
+/* Unless the caller has given a stream, the first array on a GPU gives its own. */
+static void place_on_gpu(Call *call, Py_ssize_t index, bool stream_is_known, void *stream)
+{
+    if (stream == LEGACY_STREAM)
+        stream = NULL;
+    if (!call->on_gpu)
+        call->stream = stream;
+    if (call->first < 0 || call->on_host & param_bit(call->first))
+        call->first = index;
+    call->on_gpu = true;
+    call->streams[index] = stream;
+    if (!stream_is_known)
+        call->adrift |= param_bit(index);
+    else if (stream != call->stream)
+        call->elsewhere |= param_bit(index);
 }
 
 static bool read_view(Call *call, Py_ssize_t index)
 {
     const TileParam *param = call->kernel->params[index];
-    PyObject *stream = call->on_gpu ? PyLong_FromVoidPtr(call->stream) : Py_NewRef(Py_None);
-    PyObject *view =
-        PyObject_CallMethod(arrays_module, "view", "ssOiN", tile_kernel_name(call->kernel->handle),
-                            param->name, call->values[index], param->kind != TILE_PARAM_IN, stream);
+    PyObject *view = PyObject_CallMethod(
+        arrays_module, "view", "OsOiN", call->kernel->name, param->name, call->values[index],
+        param->kind != TILE_PARAM_IN, PyLong_FromVoidPtr(call->stream));
     if (view && !call->views)
         call->views = PyList_New(0);
     bool kept = view && call->views && PyList_Append(call->views, view) == 0;
     Py_XDECREF(view);
 
-    PyObject *address, *extents, *strides, *owner;
+    PyObject *address, *extents, *strides, *stream, *owner;
     const char *type;
+    int on_gpu;
     TileArg *arg = &call->args[index];
     if (!kept ||
-        !PyArg_ParseTuple(view, "OsOOOO", &address, &type, &extents, &strides, &stream, &owner) ||
+        !PyArg_ParseTuple(view, "OsOOpOO", &address, &type, &extents, &strides, &on_gpu, &stream,
+                          &owner) ||
         !argument_from_shape(arg, type, extents) || read_tuple(strides, arg->strides) < 0)
         return false;
     arg->value.data = PyLong_AsVoidPtr(address);
-    if (call->first < 0 && stream != Py_None)
-        call->stream = PyLong_AsVoidPtr(stream);
-    return !PyErr_Occurred() && place(call, index, stream != Py_None);
+    if (on_gpu)
+        place_on_gpu(call, index, stream != Py_None,
+                     stream == Py_None ? NULL : PyLong_AsVoidPtr(stream));
+    else
+        place_on_host(call, index);
+    return !PyErr_Occurred();
 }
 
-static bool read_array(Call *call, Py_ssize_t index)
+static bool read_exchanged(Call *call, Py_ssize_t index, const PackExchange *exchange)
 {
-    /* An array of a second framework must be exported, which orders it after its own stream. */
-    const PackExchange *exchange = exchange_of(call->values[index]);
-    if (!exchange || (call->on_gpu && exchange != call->exchange))
-        return read_view(call, index);
-
     PackTensor tensor;
     if (exchange->describe(call->values[index], &tensor) != 0) {
         PyErr_Clear();
@@ -212,12 +228,18 @@ static bool read_array(Call *call, Py_ssize_t index)
     bool on_gpu = tensor.device_type == PACK_CUDA;
     if (call->args[index].type == TILE_NO_TYPE || (!on_gpu && tensor.device_type != PACK_CPU))
         return read_view(call, index);
-    if (call->first < 0 && on_gpu) {
-        call->exchange = exchange;
-        if (exchange->current_stream(PACK_CUDA, tensor.device_id, &call->stream) != 0)
-            return false;
+    if (!on_gpu) {
+        place_on_host(call, index);
+        return true;
     }
-    return place(call, index, on_gpu);
+    void *stream = call->stream;
+    if (exchange != call->exchange &&
+        exchange->current_stream(PACK_CUDA, tensor.device_id, &stream) != 0)
+        return false;
+    place_on_gpu(call, index, true, stream);
+    if (stream == call->stream)
+        call->exchange = exchange;
+    return true;
 }
 
 bool argument_from_number(const Kernel *kernel, Py_ssize_t index, PyObject *number, TileArg *arg)
@@ -237,8 +259,8 @@ bool argument_from_number(const Kernel *kernel, Py_ssize_t index, PyObject *numb
         *arg = tile_float(PyFloat_AsDouble(number));
         return true;
     }
-    PyObject *plain = PyObject_CallMethod(arrays_module, "number", "ssO",
-                                          tile_kernel_name(kernel->handle), name, number);
+    PyObject *plain =
+        PyObject_CallMethod(arrays_module, "number", "OsO", kernel->name, name, number);
     bool read = plain && argument_from_number(kernel, index, plain, arg);
     Py_XDECREF(plain);
     return read;
@@ -251,7 +273,15 @@ bool argument_read(Call *call, Py_ssize_t index)
         call->args[index] = tile_none();
         return true;
     }
-    if (call->kernel->params[index]->kind == TILE_PARAM_SCALAR)
+    bool is_scalar = call->kernel->params[index]->kind == TILE_PARAM_SCALAR;
+    ArrayClass class = {0};
+    if (!(is_scalar && (PyLong_Check(value) || PyFloat_Check(value))) && !class_of(value, &class))
+        return false;
+    if (class.is_tensor)
+        call->tensors |= param_bit(index);
+    if (is_scalar)
         return argument_from_number(call->kernel, index, value, &call->args[index]);
-    return read_array(call, index);
+    if (class.is_tensor && !tensors_admit(call, index))
+        return false;
+    return class.exchange ? read_exchanged(call, index, class.exchange) : read_view(call, index);
 }

@@ -70,8 +70,14 @@ static bool wants_allocating(const Call *call, Py_ssize_t index)
            (!call->values[index] || call->values[index] == Py_None);
 }
 
-static bool allocate_outputs(Call *call)
+bool call_allocate(Call *call)
 {
+    bool complete = true;
+    for (Py_ssize_t i = 0; i < call->kernel->count; i++)
+        complete = complete && !wants_allocating(call, i);
+    if (complete)
+        return true;
+
     TileError error;
     size_t count = (size_t)call->kernel->count;
     PyThreadState *thread = PyEval_SaveThread();
@@ -85,13 +91,28 @@ static bool allocate_outputs(Call *call)
             continue;
         PyObject *like = call->first < 0 ? Py_None : call->values[call->first];
         Py_CLEAR(call->values[i]);
-        call->values[i] = PyObject_CallMethod(
-            arrays_module, "allocate", "ssON", tile_kernel_name(call->kernel->handle),
-            call->kernel->params[i]->name, like, argument_shape(&call->args[i]));
+        call->values[i] = PyObject_CallMethod(arrays_module, "allocate", "OsON", call->kernel->name,
+                                              call->kernel->params[i]->name, like,
+                                              argument_shape(&call->args[i]));
         if (!call->values[i] || !argument_read(call, i))
             return false;
+        call->tensors &= ~param_bit(i);
     }
     return true;
+}
+
+static bool read_stream(Call *call, PyObject *given)
+{
+    if (!given || given == Py_None)
+        return true;
+    PyObject *handle =
+        PyObject_CallMethod(arrays_module, "stream_handle", "OO", call->kernel->name, given);
+    if (!handle)
+        return false;
+    call->stream = PyLong_AsVoidPtr(handle);
+    call->on_gpu = call->stream_given = true;
+    Py_DECREF(handle);
+    return !PyErr_Occurred();
 }
 
 bool call_bind(Call *call, Kernel *kernel, PyObject *positional, PyObject *keywords)
@@ -101,30 +122,28 @@ bool call_bind(Call *call, Kernel *kernel, PyObject *positional, PyObject *keywo
     call->views = NULL;
     call->first = -1;
     call->exchange = NULL;
-    call->on_gpu = false;
+    call->on_gpu = call->stream_given = false;
+    call->tensors = call->on_host = call->adrift = call->elsewhere = 0;
     call->stream = NULL;
 
     Py_ssize_t given = PyTuple_Size(positional), count = kernel->count;
     for (Py_ssize_t i = 0; i < count; i++)
         call->values[i] = i < given ? Py_NewRef(PyTuple_GetItem(positional, i)) : NULL;
+    call->values[count] = NULL;
     if (given > count)
         return refuse(kernel, "%zd arguments are given, but it takes at most %zd: %R", given, count,
                       kernel);
-    if (keywords && !place_keywords(call, keywords))
+    if (keywords && !(place_keywords(call, keywords) && read_stream(call, call->values[count])))
         return false;
-
-    bool complete = true;
-    for (Py_ssize_t i = 0; i < count; i++) {
+    for (Py_ssize_t i = 0; i < count; i++)
         if (!argument_read(call, i))
             return false;
-        complete = complete && !wants_allocating(call, i);
-    }
-    return complete || allocate_outputs(call);
+    return true;
 }
 
 void call_release(Call *call)
 {
-    for (Py_ssize_t i = 0; i < call->kernel->count; i++)
+    for (Py_ssize_t i = 0; i <= call->kernel->count; i++)
         Py_XDECREF(call->values[i]);
     Py_XDECREF(call->views);
     Py_DECREF((PyObject *)call->kernel);

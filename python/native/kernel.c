@@ -2,60 +2,116 @@
  * The GIL is released round every library call that may compile, wait or compute. */
 #include "python/native/native.h"
 
-static PyObject *wrap(PyTypeObject *type, PyObject *module, TileKernel *handle)
+#include <stdlib.h>
+#include <structmember.h>
+
+/* (name, kind, extents, optional) */
+static PyObject *describe_param(const TileParam *param)
+{
+    static const char *const kinds[] = {"scalar", "in", "out", "inout"};
+    PyObject *extents = PyTuple_New(param->rank);
+    for (int axis = 0; extents && axis < param->rank; axis++) {
+        PyObject *extent = text_of(param->extents[axis]);
+        if (!extent || PyTuple_SetItem(extents, axis, extent) < 0)
+            Py_CLEAR(extents);
+    }
+    return Py_BuildValue("ssNN", param->name, kinds[param->kind], extents,
+                         PyBool_FromLong(param->optional));
+}
+
+/* Takes the reference to `item`, which may be NULL. */
+static bool append(PyObject *list, PyObject *item)
+{
+    bool appended = item && PyList_Append(list, item) == 0;
+    Py_XDECREF(item);
+    return appended;
+}
+
+/* ([each parameter], [(name, values or None) for each static parameter]) */
+static PyObject *describe_signature(const Kernel *kernel)
+{
+    PyObject *params = PyList_New(0), *statics = params ? PyList_New(0) : NULL;
+    bool made = statics != NULL;
+    for (Py_ssize_t i = 0; made && i < kernel->count; i++)
+        made = append(params, describe_param(kernel->params[i]));
+    for (size_t i = 0; made && tile_kernel_static(kernel->handle, i); i++) {
+        const TileStatic *entry = tile_kernel_static(kernel->handle, i);
+        made = append(statics, Py_BuildValue("sz", entry->name, entry->values));
+    }
+    PyObject *signature = made ? PyTuple_Pack(2, params, statics) : NULL;
+    Py_XDECREF(params);
+    Py_XDECREF(statics);
+    return signature;
+}
+
+static PyObject *wrap(PyTypeObject *type, Library *library, TileKernel *handle)
 {
     Kernel *kernel = (Kernel *)PyType_GenericAlloc(type, 0);
     if (!kernel)
         return NULL;
-    kernel->module = Py_NewRef(module);
+    kernel->library = (Library *)Py_NewRef((PyObject *)library);
     kernel->handle = handle;
-    kernel->positions = PyDict_New();
-    kernel->fixed = PyDict_New();
-    bool made = kernel->positions && kernel->fixed;
-    for (size_t i = 0; made && i < TILE_MAX_PARAMS && tile_kernel_param(handle, i); i++) {
+    for (size_t i = 0; i < TILE_MAX_PARAMS && tile_kernel_param(handle, i); i++)
         kernel->params[kernel->count++] = tile_kernel_param(handle, i);
-        PyObject *position = PyLong_FromSize_t(i);
-        made = position &&
-               PyDict_SetItemString(kernel->positions, kernel->params[i]->name, position) == 0;
-        Py_XDECREF(position);
-    }
-    if (!made)
+    kernel->name = text_of(tile_kernel_name(handle));
+    kernel->fixed = kernel->name ? PyDict_New() : NULL;
+    kernel->signature = kernel->fixed ? describe_signature(kernel) : NULL;
+    if (kernel->signature)
+        kernel->positions = PyObject_CallMethod((PyObject *)kernel, "_positions", NULL);
+    if (!kernel->positions)
         Py_CLEAR(kernel);
     return (PyObject *)kernel;
 }
 
 static PyObject *kernel_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-    PyObject *capsule;
+    Library *library;
     const char *name;
-    if (!PyArg_ParseTuple(args, "Os", &capsule, &name))
-        return NULL;
-    TileModule *module = PyCapsule_GetPointer(capsule, MODULE_CAPSULE);
-    if (!module)
+    if (!PyArg_ParseTuple(args, "O!s", library_type, &library, &name) || !library_enter(library))
         return NULL;
     TileError error;
-    TileKernel *handle = tile_module_kernel(module, name, &error);
-    return handle ? wrap(type, capsule, handle) : raise_error(&error);
+    TileKernel *handle = tile_module_kernel(library->handle, name, &error);
+    PyObject *kernel = handle ? wrap(type, library, handle) : raise_error(&error);
+    library_leave(library);
+    return kernel;
 }
 
 static void kernel_free(PyObject *self)
 {
     Kernel *kernel = (Kernel *)self;
     PyTypeObject *type = Py_TYPE(self);
+    Py_XDECREF(kernel->name);
+    Py_XDECREF(kernel->signature);
     Py_XDECREF(kernel->positions);
     Py_XDECREF(kernel->fixed);
-    Py_XDECREF(kernel->module);
+    Py_XDECREF((PyObject *)kernel->library);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
     Py_DECREF(type);
 }
 
-/* A module that has run on a GPU is never closed. A CUDA graph may hold its code unknown to us,
- * and the garbage collector could otherwise wait for the GPU in the middle of a capture. */
-static void keep_loaded(Kernel *kernel)
+/* Runs `body` with the module held open. */
+static PyObject *while_open(PyObject *self, PyObject *(*body)(Kernel *, PyObject *), PyObject *data)
 {
-    if (!kernel->launched)
-        Py_INCREF(kernel->module);
-    kernel->launched = true;
+    Kernel *kernel = (Kernel *)self;
+    if (!library_enter(kernel->library))
+        return NULL;
+    PyObject *result = body(kernel, data);
+    library_leave(kernel->library);
+    return result;
+}
+
+/* The same for a `body` that takes a call's arguments. */
+static PyObject *with_call(PyObject *self, PyObject *positional, PyObject *keywords,
+                           PyObject *(*body)(Call *, PyObject *), PyObject *data)
+{
+    Kernel *kernel = (Kernel *)self;
+    if (!library_enter(kernel->library))
+        return NULL;
+    Call call;
+    PyObject *result = call_bind(&call, kernel, positional, keywords) ? body(&call, data) : NULL;
+    call_release(&call);
+    library_leave(kernel->library);
+    return result;
 }
 
 static void print_line(void *Py_UNUSED(user), const char *line)
@@ -65,27 +121,100 @@ static void print_line(void *Py_UNUSED(user), const char *line)
     PyGILState_Release(state);
 }
 
-static PyObject *run(Call *call)
+/* Runs the handlers of signals. An exception, Ctrl-C included, stops the kernel. */
+static bool keep_going(void *Py_UNUSED(user))
 {
-    TileKernel *handle = call->kernel->handle;
-    size_t count = (size_t)call->kernel->count;
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool go_on = PyErr_CheckSignals() == 0;
+    PyGILState_Release(state);
+    return go_on;
+}
+
+static bool interpret(const Call *call)
+{
     TileError error;
-    if (call->on_gpu)
-        keep_loaded(call->kernel);
     PyThreadState *thread = PyEval_SaveThread();
-    TileStatus status = call->on_gpu
-                            ? tile_launch(handle, call->args, count, call->stream, &error)
-                            : tile_interpret(handle, call->args, count, print_line, NULL, &error);
+    TileStatus status =
+        tile_interpret_while(call->kernel->handle, call->args, (size_t)call->kernel->count,
+                             print_line, keep_going, NULL, &error);
     PyEval_RestoreThread(thread);
-    return status == TILE_OK ? call_results(call) : raise_error(&error);
+    if (status == TILE_OK)
+        return tensors_mark_written(call);
+    if (!PyErr_Occurred())
+        raise_error(&error);
+    if (status == TILE_ERROR_ASSERT || status == TILE_ERROR_CANCELLED) { /* it stopped halfway */
+        PyObject *type, *value, *traceback;
+        PyErr_Fetch(&type, &value, &traceback);
+        tensors_mark_written(call);
+        PyErr_Restore(type, value, traceback);
+    }
+    return false;
+}
+
+/* Warns, once, of each faster entry that a launch has had to pass over. */
+static bool tell_notes(Library *library)
+{
+    for (;;) {
+        const char *note = tile_module_note(library->handle, library->notes_told);
+        if (!note)
+            return true;
+        library->notes_told++;
+        if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s", note) < 0)
+            return false;
+    }
+}
+
+static bool launch(const Call *call)
+{
+    const Kernel *kernel = call->kernel;
+    if (!streams_before_launch(call))
+        return false;
+    library_keep_loaded(kernel->library);
+    TileError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    TileStatus status =
+        tile_launch(kernel->handle, call->args, (size_t)kernel->count, call->stream, &error);
+    PyEval_RestoreThread(thread);
+    if (status != TILE_OK)
+        return raise_error(&error);
+    return streams_after_launch(call) && tensors_mark_written(call) && tell_notes(kernel->library);
+}
+
+static PyObject *run(Call *call, PyObject *Py_UNUSED(nothing))
+{
+    bool ran = call_allocate(call) && tensors_check_gradients(call) &&
+               (call->on_gpu ? launch(call) : interpret(call));
+    return ran ? call_results(call) : NULL;
 }
 
 static PyObject *kernel_call(PyObject *self, PyObject *positional, PyObject *keywords)
 {
-    Call call;
-    PyObject *results = call_bind(&call, (Kernel *)self, positional, keywords) ? run(&call) : NULL;
-    call_release(&call);
-    return results;
+    return with_call(self, positional, keywords, run, NULL);
+}
+
+/* (plan, PTX or None) */
+static PyObject *explain(Call *call, PyObject *Py_UNUSED(nothing))
+{
+    int device = TILE_NO_DEVICE;
+    if (call->on_gpu && !streams_device(call, &device))
+        return NULL;
+    if (call->on_gpu && device < 0) /* the arrays are empty */
+        device = 0;
+    TileError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    TileExplanation *found = tile_kernel_explain(call->kernel->handle, call->args,
+                                                 (size_t)call->kernel->count, device, &error);
+    PyEval_RestoreThread(thread);
+    if (!found)
+        return raise_error(&error);
+    PyObject *texts = Py_BuildValue("NN", text_of(found->plan), text_of(found->ptx));
+    free(found);
+    return texts;
+}
+
+static PyObject *kernel_explain(PyObject *self, PyObject *positional, PyObject *keywords)
+{
+    return with_call(self, positional, keywords, explain, NULL);
 }
 
 /* Hands a trial to a Python function. An exception, Ctrl-C included, stops the tuning. */
@@ -105,7 +234,9 @@ static PyObject *tune(Call *call, PyObject *observer)
     Kernel *kernel = call->kernel;
     if (!call->on_gpu)
         return refuse(kernel, "tuning times the GPU, but these arrays are on the CPU");
-    keep_loaded(kernel);
+    if (!call_allocate(call) || !streams_before_launch(call))
+        return NULL;
+    library_keep_loaded(kernel->library);
     TileError error;
     PyThreadState *thread = PyEval_SaveThread();
     TileKernel *best = tile_kernel_tune(kernel->handle, call->args, (size_t)kernel->count,
@@ -113,7 +244,7 @@ static PyObject *tune(Call *call, PyObject *observer)
     PyEval_RestoreThread(thread);
     if (PyErr_Occurred())
         return NULL;
-    return best ? wrap(Py_TYPE((PyObject *)kernel), kernel->module, best) : raise_error(&error);
+    return best ? wrap(Py_TYPE((PyObject *)kernel), kernel->library, best) : raise_error(&error);
 }
 
 static PyObject *kernel_tune(PyObject *self, PyObject *args)
@@ -122,33 +253,33 @@ static PyObject *kernel_tune(PyObject *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "O!O!O", &PyTuple_Type, &positional, &PyDict_Type, &keywords,
                           &observer))
         return NULL;
-    Call call;
-    bool bound = call_bind(&call, (Kernel *)self, positional, keywords);
-    PyObject *best = bound ? tune(&call, observer) : NULL;
-    call_release(&call);
-    return best;
+    return with_call(self, positional, keywords, tune, observer);
 }
 
-static PyObject *kernel_fix(PyObject *self, PyObject *defines)
+static PyObject *fix(Kernel *kernel, PyObject *defines)
 {
-    Kernel *kernel = (Kernel *)self;
     const char **texts;
     PyObject *fixed = NULL;
     if (borrow_texts(defines, &texts)) {
         TileError error;
         size_t count = (size_t)PyTuple_Size(defines);
         TileKernel *handle = tile_kernel_fix(kernel->handle, texts, count, &error);
-        fixed = handle ? wrap(Py_TYPE(self), kernel->module, handle) : raise_error(&error);
+        fixed = handle ? wrap(Py_TYPE((PyObject *)kernel), kernel->library, handle)
+                       : raise_error(&error);
     }
     PyMem_Free((void *)texts);
     return fixed;
 }
 
+static PyObject *kernel_fix(PyObject *self, PyObject *defines)
+{
+    return while_open(self, fix, defines);
+}
+
 /* Takes a tuple with None, a number or (type, extents) for each parameter, and gives a list with
  * (type, extents) for each array and None for the rest. */
-static PyObject *kernel_infer(PyObject *self, PyObject *given)
+static PyObject *infer(Kernel *kernel, PyObject *given)
 {
-    Kernel *kernel = (Kernel *)self;
     TileArg args[TILE_MAX_PARAMS];
     for (Py_ssize_t i = 0; i < kernel->count; i++) {
         PyObject *value = PyTuple_GetItem(given, i), *extents;
@@ -177,70 +308,49 @@ static PyObject *kernel_infer(PyObject *self, PyObject *given)
     return shapes;
 }
 
-static PyObject *kernel_synchronize(PyObject *self, PyObject *address)
+static PyObject *kernel_infer(PyObject *self, PyObject *given)
+{
+    return while_open(self, infer, given);
+}
+
+static PyObject *synchronize(Kernel *kernel, PyObject *address)
 {
     void *stream = PyLong_AsVoidPtr(address);
-    TileModule *module = PyCapsule_GetPointer(((Kernel *)self)->module, MODULE_CAPSULE);
     if (PyErr_Occurred())
         return NULL;
     TileError error;
     PyThreadState *thread = PyEval_SaveThread();
-    TileStatus status = tile_synchronize(module, stream, &error);
+    TileStatus status = tile_synchronize(kernel->library->handle, stream, &error);
     PyEval_RestoreThread(thread);
+    streams_release(true);
     return status == TILE_OK ? Py_NewRef(Py_None) : raise_error(&error);
 }
 
-/* (name, kind, extents, optional), or None past the last. */
-static PyObject *kernel_param(PyObject *self, PyObject *index)
+static PyObject *kernel_synchronize(PyObject *self, PyObject *address)
 {
-    static const char *const kinds[] = {"scalar", "in", "out", "inout"};
-    const TileParam *param = tile_kernel_param(((Kernel *)self)->handle, PyLong_AsSize_t(index));
-    if (!param)
-        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
-    PyObject *extents = PyTuple_New(param->rank);
-    for (int axis = 0; extents && axis < param->rank; axis++) {
-        const char *text = param->extents[axis];
-        PyObject *extent = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
-        if (!extent || PyTuple_SetItem(extents, axis, extent) < 0)
-            Py_CLEAR(extents);
-    }
-    return Py_BuildValue("ssNN", param->name, kinds[param->kind], extents,
-                         PyBool_FromLong(param->optional));
-}
-
-/* (name, values or None), or None past the last. */
-static PyObject *kernel_static(PyObject *self, PyObject *index)
-{
-    const TileStatic *entry = tile_kernel_static(((Kernel *)self)->handle, PyLong_AsSize_t(index));
-    if (!entry)
-        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
-    return Py_BuildValue("sz", entry->name, entry->values);
-}
-
-static PyObject *kernel_name(PyObject *self, void *Py_UNUSED(closure))
-{
-    return PyUnicode_FromString(tile_kernel_name(((Kernel *)self)->handle));
+    return while_open(self, synchronize, address);
 }
 
 static PyMethodDef methods[] = {
+    {"_explain", (PyCFunction)(void (*)(void))kernel_explain, METH_VARARGS | METH_KEYWORDS, NULL},
     {"_tune", kernel_tune, METH_VARARGS, NULL},
     {"_fix", kernel_fix, METH_O, NULL},
     {"_infer", kernel_infer, METH_O, NULL},
     {"_synchronize", kernel_synchronize, METH_O, NULL},
-    {"_param", kernel_param, METH_O, NULL},
-    {"_static", kernel_static, METH_O, NULL},
     {0},
 };
 
-static PyGetSetDef attributes[] = {
-    {"name", kernel_name, NULL, "The kernel's name in its source.", NULL},
+static PyMemberDef members[] = {
+    {"name", T_OBJECT_EX, offsetof(Kernel, name), READONLY, "The kernel's name in its source."},
+    {"_signature", T_OBJECT_EX, offsetof(Kernel, signature), READONLY, NULL},
+    {"_library", T_OBJECT_EX, offsetof(Kernel, library), READONLY, NULL},
     {0},
 };
 
 static PyType_Slot slots[] = {
     {Py_tp_new, (void *)kernel_new},   {Py_tp_dealloc, (void *)kernel_free},
     {Py_tp_call, (void *)kernel_call}, {Py_tp_methods, methods},
-    {Py_tp_getset, attributes},        {0},
+    {Py_tp_members, members},          {0},
 };
 
 PyType_Spec kernel_spec = {

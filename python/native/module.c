@@ -1,4 +1,4 @@
-/* The extension module: opening tile modules, and turning the library's errors into exceptions. */
+/* The extension module, and how the library's errors become exceptions. */
 #include "python/native/native.h"
 
 #include <stdarg.h>
@@ -6,8 +6,7 @@
 PyObject *arrays_module;
 static PyObject *errors_module;
 
-/* Takes the reference to `message`, which may be NULL. */
-static PyObject *raise_status(TileStatus status, PyObject *message)
+PyObject *raise_status(TileStatus status, PyObject *message)
 {
     PyObject *exception =
         PyObject_CallMethod(errors_module, "from_status", "sN", tile_status_name(status), message);
@@ -18,10 +17,15 @@ static PyObject *raise_status(TileStatus status, PyObject *message)
     return NULL;
 }
 
+PyObject *text_of(const char *text)
+{
+    return text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace")
+                : Py_NewRef(Py_None);
+}
+
 PyObject *raise_error(const TileError *error)
 {
-    Py_ssize_t length = (Py_ssize_t)strlen(error->message);
-    return raise_status(error->code, PyUnicode_DecodeUTF8(error->message, length, "replace"));
+    return raise_status(error->code, text_of(error->message));
 }
 
 PyObject *refuse(const Kernel *kernel, const char *format, ...)
@@ -31,8 +35,7 @@ PyObject *refuse(const Kernel *kernel, const char *format, ...)
     PyObject *reason = PyUnicode_FromFormatV(format, values);
     va_end(values);
     if (reason) {
-        const char *name = tile_kernel_name(kernel->handle);
-        raise_status(TILE_ERROR_ARGUMENT, PyUnicode_FromFormat("%s: %U", name, reason));
+        raise_status(TILE_ERROR_ARGUMENT, PyUnicode_FromFormat("%U: %U", kernel->name, reason));
         Py_DECREF(reason);
     }
     return NULL;
@@ -50,55 +53,8 @@ bool borrow_texts(PyObject *tuple, const char ***texts)
     return *texts != NULL;
 }
 
-static void close_module(PyObject *capsule)
-{
-    tile_module_close(PyCapsule_GetPointer(capsule, MODULE_CAPSULE));
-}
-
-/* open(name, data, defines, lineinfo): with None for `data`, `name` is a path. */
-static PyObject *open_module(PyObject *Py_UNUSED(self), PyObject *args)
-{
-    const char *name, *data, **texts;
-    Py_ssize_t size;
-    PyObject *defines;
-    int lineinfo;
-    if (!PyArg_ParseTuple(args, "yz#Op", &name, &data, &size, &defines, &lineinfo))
-        return NULL;
-    if (!borrow_texts(defines, &texts)) {
-        PyMem_Free((void *)texts);
-        return NULL;
-    }
-    TileOptions options = {.size = sizeof options,
-                           .defines = texts,
-                           .define_count = (size_t)PyTuple_Size(defines),
-                           .flags = lineinfo ? TILE_LINEINFO : 0};
-    TileError error;
-    PyThreadState *thread = PyEval_SaveThread();
-    TileModule *module = data ? tile_module_open_memory(data, (size_t)size, name, &options, &error)
-                              : tile_module_open(name, &options, &error);
-    PyEval_RestoreThread(thread);
-    PyMem_Free((void *)texts);
-    if (!module)
-        return raise_error(&error);
-    PyObject *capsule = PyCapsule_New(module, MODULE_CAPSULE, close_module);
-    if (!capsule)
-        tile_module_close(module);
-    return capsule;
-}
-
-static PyObject *kernel_name(PyObject *Py_UNUSED(self), PyObject *args)
-{
-    PyObject *capsule;
-    Py_ssize_t index;
-    if (!PyArg_ParseTuple(args, "On", &capsule, &index))
-        return NULL;
-    TileModule *module = PyCapsule_GetPointer(capsule, MODULE_CAPSULE);
-    return module ? Py_BuildValue("z", tile_module_kernel_name(module, (size_t)index)) : NULL;
-}
-
 static PyMethodDef functions[] = {
-    {"open", open_module, METH_VARARGS, NULL},
-    {"kernel_name", kernel_name, METH_VARARGS, NULL},
+    {"trust", tensors_trust, METH_VARARGS, NULL},
     {"unpack", argument_unpack, METH_O, NULL},
     {0},
 };
@@ -116,7 +72,9 @@ PyMODINIT_FUNC PyInit__native(void)
     arrays_module = errors_module ? PyImport_ImportModule("tilec._arrays") : NULL;
     PyObject *module = arrays_module && argument_start() ? PyModule_Create(&definition) : NULL;
     PyObject *type = module ? PyType_FromSpec(&kernel_spec) : NULL;
-    if (!type || PyModule_AddObjectRef(module, "Kernel", type) < 0 ||
+    library_type = type ? (PyTypeObject *)PyType_FromSpec(&library_spec) : NULL;
+    if (!library_type || PyModule_AddObjectRef(module, "Kernel", type) < 0 ||
+        PyModule_AddType(module, library_type) < 0 ||
         PyModule_AddStringConstant(module, "version", tile_version()) < 0)
         Py_CLEAR(module);
     Py_XDECREF(type);

@@ -1,4 +1,4 @@
-/* tilec._native wraps tilec.h, on CPython's stable ABI.
+/* tilec._native wraps the library, on CPython's stable ABI.
  *
  * A call on PyTorch tensors with its outputs given runs no Python code: it costs about as much as
  * the launch. Whatever is rare or depends on a framework is asked of tilec._arrays.
@@ -10,30 +10,59 @@
 #include <Python.h>
 
 #include "python/native/dlpack.h"
-#include "runtime/tilec.h"
+#include "runtime/internal.h"
 
-#define MODULE_CAPSULE "tilec.module"
+/* An open TileModule, shared by a tilec.Module and its kernels. */
+typedef struct {
+    PyObject ob_base;
+    TileModule *handle;
+    Py_ssize_t users; /* calls that are under way; the last one to end finishes a close */
+    bool closed;
+    bool launched;
+    size_t notes_told;
+} Library;
 
 typedef struct {
     PyObject ob_base;
-    PyObject *module; /* the capsule that owns `handle` */
-    TileKernel *handle;
-    PyObject *positions; /* each parameter's index, by name */
-    PyObject *fixed;     /* kernels with static values fixed, by the keywords that ask for them */
-    bool launched;
+    Library *library;
+    PyObject *name, *signature; /* copies, which outlast a close */
+    PyObject *positions;        /* each parameter's index, by name; then the stream keyword's */
+    PyObject *fixed; /* kernels with static values fixed, by the keywords that ask for them */
     Py_ssize_t count;
+    /* The rest may be used only between library_enter() and library_leave(). */
+    TileKernel *handle;
     const TileParam *params[TILE_MAX_PARAMS];
 } Kernel;
 
+/* CU_STREAM_LEGACY. A Call spells that stream NULL. */
+#define LEGACY_STREAM ((void *)1)
+
+/* A set of a kernel's parameters, by index. */
+typedef uint64_t ParamSet;
+
+static inline ParamSet param_bit(Py_ssize_t index)
+{
+    return (ParamSet)1 << index;
+}
+
+#define EACH_PARAM(index, set)                                                     \
+    for (Py_ssize_t index = 0; index < TILE_MAX_PARAMS && (set) >> index; index++) \
+        if ((set)&param_bit(index))
+
 /* One call's arguments, as the library wants them. */
 typedef struct {
-    Kernel *kernel;                    /* with the call's static values fixed */
-    PyObject *values[TILE_MAX_PARAMS]; /* NULL if not given */
-    PyObject *views;                   /* a list that keeps exported arrays alive, or NULL */
-    Py_ssize_t first;             /* the first array, which says where the kernel runs; or -1 */
-    const PackExchange *exchange; /* of that array's framework, or NULL */
-    bool on_gpu;
+    Kernel *kernel;                        /* with the call's static values fixed */
+    PyObject *values[TILE_MAX_PARAMS + 1]; /* NULL if not given; then the stream */
+    PyObject *views;                       /* a list that keeps exported arrays alive, or NULL */
+    Py_ssize_t first; /* the first array on a GPU, or else the first array; or -1 */
+    bool on_gpu, stream_given;
     void *stream;
+    const PackExchange *exchange; /* of a framework whose current stream is `stream`, or NULL */
+    ParamSet tensors;             /* PyTorch's, less those that the call allocates */
+    ParamSet on_host;
+    ParamSet adrift;    /* on a GPU, and on a stream that we do not know */
+    ParamSet elsewhere; /* on their entry of `streams`, which is not `stream` */
+    void *streams[TILE_MAX_PARAMS];
     TileArg args[TILE_MAX_PARAMS];
 } Call;
 
@@ -41,16 +70,30 @@ typedef struct {
 extern PyObject *arrays_module;
 /* These raise, and return NULL. */
 PyObject *raise_error(const TileError *error);
+PyObject *raise_status(TileStatus status, PyObject *message); /* takes `message`, or NULL */
 PyObject *refuse(const Kernel *kernel, const char *format, ...);
+/* Text from the library, which need not be UTF-8; None for NULL. */
+PyObject *text_of(const char *text);
 /* Points `texts`, to be freed with PyMem_Free, at the strings of a tuple. */
 bool borrow_texts(PyObject *tuple, const char ***texts);
+
+/* library.c */
+extern PyType_Spec library_spec;
+extern PyTypeObject *library_type;
+/* Keeps the module open until library_leave(). It fails if the module is closed. */
+bool library_enter(Library *library);
+void library_leave(Library *library);
+/* To be called before work goes to a GPU. */
+void library_keep_loaded(Library *library);
 
 /* kernel.c */
 extern PyType_Spec kernel_spec;
 
-/* call.c: binds positional and keyword arguments, and allocates the `out` arrays that are missing.
- * Whatever the result, `call_release` must follow. */
+/* call.c: binds positional and keyword arguments. Whatever the result, `call_release` must follow.
+ */
 bool call_bind(Call *call, Kernel *kernel, PyObject *positional, PyObject *keywords);
+/* Allocates the `out` arrays that are missing. */
+bool call_allocate(Call *call);
 void call_release(Call *call);
 /* None, the one `out` array, or a tuple of them. */
 PyObject *call_results(const Call *call);
@@ -65,5 +108,22 @@ PyObject *argument_shape(const TileArg *arg);
 bool argument_from_number(const Kernel *kernel, Py_ssize_t index, PyObject *number, TileArg *arg);
 /* _native.unpack(capsule) */
 PyObject *argument_unpack(PyObject *self, PyObject *capsule);
+
+/* streams.c, for a call that runs on a GPU */
+/* Sets `device` to the GPU of the call's arrays, or to -1 if none has any memory. */
+bool streams_device(const Call *call, int *device);
+bool streams_before_launch(const Call *call);
+bool streams_after_launch(const Call *call);
+/* Lets go of the arrays of kernels that have ended: of all, or only as far as one that has not. */
+void streams_release(bool all);
+
+/* tensors.c, for the call's PyTorch tensors */
+/* Refuses a tensor whose memory is not its value, and a call that a trace would miss. */
+bool tensors_admit(const Call *call, Py_ssize_t index);
+bool tensors_check_gradients(const Call *call);
+/* Tells autograd of the tensors that the kernel writes. */
+bool tensors_mark_written(const Call *call);
+/* _native.trust(tensor, layout) */
+PyObject *tensors_trust(PyObject *self, PyObject *args);
 
 #endif

@@ -14,7 +14,7 @@ from tilec._errors import (
     KernelAssertionError,
     NotFoundError,
 )
-from tilec._kernel import Kernel, Param, Trial
+from tilec._kernel import Explanation, Kernel, Param, Trial
 from tilec._module import Module, compile, load
 from tilec._native import version as __version__
 
@@ -23,6 +23,7 @@ __all__ = [
     "CompileError",
     "DeviceError",
     "Error",
+    "Explanation",
     "FileError",
     "Kernel",
     "KernelAssertionError",

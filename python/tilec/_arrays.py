@@ -2,6 +2,9 @@
 is current, and how to allocate. A framework is looked up, never imported: whoever holds one of its
 arrays has imported it already."""
 
+import functools
+import importlib
+import math
 import numbers
 import sys
 from typing import Any, NamedTuple
@@ -26,11 +29,12 @@ DTYPE_NAMES = {
     "e5m2": "float8_e5m2",
 }
 _TYPES = {name: type_ for type_, name in DTYPE_NAMES.items()}
+_KINDS = {"b": "bool", "i": "int", "u": "uint", "f": "float"}  # of __cuda_array_interface__
 _FROM_ML_DTYPES = ("bf16", "e4m3", "e5m2")
 
-# DLPack's numbers.
+# DLPack's numbers. Those of streams are CUDA's too.
 _GPU_DEVICES = (2, 13)
-_DEFAULT_STREAM = 1
+_DEFAULT_STREAM, _PER_THREAD_STREAM = 1, 2
 
 
 class View(NamedTuple):
@@ -38,12 +42,31 @@ class View(NamedTuple):
     type: str
     extents: tuple[int, ...]
     strides: tuple[int, ...]  # in elements
-    stream: int | None  # on which the array is ready; None on the CPU
+    on_gpu: bool
+    stream: int | None  # that has the array's other work; None if we do not know it
     owner: object  # keeps the memory alive
 
 
 def _is(array: object, framework: str, class_name: str = "ndarray") -> bool:
     return isinstance(array, getattr(sys.modules.get(framework), class_name, ()))
+
+
+def classify(class_: type) -> tuple[object, bool]:
+    """A class's DLPack exchange capsule, if it has one, and whether it is a PyTorch tensor's."""
+    is_tensor = issubclass(class_, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return getattr(class_, "__dlpack_c_exchange_api__", None), is_tensor
+
+
+@functools.cache
+def _tensor_function(name: str, shielded: bool) -> Any:
+    function = getattr(importlib.import_module("tilec._tensors"), name)
+    return sys.modules["torch"].compiler.disable(function) if shielded else function
+
+
+def tensor_function(name: str) -> Any:
+    """A function of tilec._tensors. Where a plain call has broken its graph, torch.compile would
+    trace that too, and ask its questions of fake tensors."""
+    return _tensor_function(name, "torch._dynamo" in sys.modules)
 
 
 def type_of(dtype: Any) -> str | None:
@@ -52,36 +75,71 @@ def type_of(dtype: Any) -> str | None:
     return _TYPES.get("bool" if name == "bool_" else name)
 
 
-def current_stream(array: Any) -> int | None:
-    """The current stream of the array's framework on its GPU, or None if it is not on one."""
-    if _is(array, "torch", "Tensor"):
-        cuda = sys.modules["torch"].cuda
-        return cuda.current_stream(array.device).cuda_stream if array.is_cuda else None
-    if _is(array, "cupy"):
-        return sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr
-    return 0 if array.__dlpack_device__()[0] in _GPU_DEVICES else None
+def _is_on_gpu(array: Any) -> bool:
+    if hasattr(array, "__dlpack__"):
+        return array.__dlpack_device__()[0] in _GPU_DEVICES
+    return hasattr(array, "__cuda_array_interface__")
 
 
-def _unknown_type(array: Any) -> BufferError:
-    name = getattr(array, "dtype", "unknown")
+def stream_handle(kernel: str, stream: Any) -> int:
+    """The driver's handle for a stream of any framework; 0 for the default stream."""
+    if hasattr(stream, "__cuda_stream__"):
+        protocol = stream.__cuda_stream__
+        handle = (protocol() if callable(protocol) else protocol)[1]
+    else:
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    is_integer = isinstance(handle, numbers.Integral) and not isinstance(handle, bool)
+    # Any but a default stream is an address, which the driver follows.
+    if not is_integer or not (0 <= handle <= _PER_THREAD_STREAM or 4096 <= handle < 2**63):
+        raise ArgumentError(f"{kernel}: expected a CUDA stream or its handle, not {stream!r}")
+    return 0 if handle == _DEFAULT_STREAM else int(handle)
+
+
+def _unknown_type(name: object) -> BufferError:
     return BufferError(f"its type is {name}; convert it to one of {', '.join(_TYPES)}")
 
 
-def _element_strides(array: Any) -> tuple[int, ...]:
-    if any(n > 1 and step % array.itemsize for n, step in zip(array.shape, array.strides)):
+def _element_strides(extents: Any, byte_strides: Any, size: int) -> tuple[int, ...]:
+    if any(n > 1 and step % size for n, step in zip(extents, byte_strides, strict=True)):
         raise BufferError("its strides are not whole elements; pass a copy")
-    return tuple(step // array.itemsize for step in array.strides)
+    return tuple(step // size for step in byte_strides)
 
 
 def _view_numpy(array: Any) -> tuple[View, bool]:
     """NumPy's own DLPack export takes neither ml_dtypes nor, before 2.1, a read-only array."""
     if not array.dtype.isnative:
         raise BufferError("its bytes are swapped; use x.astype(x.dtype.newbyteorder('='))")
+    if _is(array, "numpy.ma", "MaskedArray") and sys.modules["numpy.ma"].is_masked(array):
+        raise BufferError("a kernel cannot see its mask; pass x.filled(value), or x.data")
     type_ = type_of(array.dtype)
     if type_ is None:
-        raise _unknown_type(array)
+        raise _unknown_type(array.dtype)
     address, read_only = array.__array_interface__["data"]
-    return View(address, type_, array.shape, _element_strides(array), None, array), not read_only
+    strides = _element_strides(array.shape, array.strides, array.itemsize)
+    return View(address, type_, array.shape, strides, False, None, array), not read_only
+
+
+def _view_interface(kernel: str, array: Any) -> tuple[View, bool]:
+    interface = array.__cuda_array_interface__
+    if missing := {"shape", "typestr", "data"} - interface.keys():
+        raise BufferError(f"its __cuda_array_interface__ has no '{min(missing)}'")
+    if interface.get("mask") is not None:
+        raise BufferError("a kernel cannot see its mask; pass the data and the mask apart")
+    code, extents = interface["typestr"], tuple(map(int, interface["shape"]))
+    size = int(code[2:])
+    if code[0] == ">" and size > 1:
+        raise BufferError("its bytes are swapped; pass a little-endian copy")
+    # The interface has no code for bf16 or fp8, which go as opaque bytes.
+    name = "bool" if code[1:] == "b1" else f"{_KINDS.get(code[1])}{8 * size}"
+    type_ = type_of(getattr(array, "dtype", None)) or _TYPES.get(name)
+    if type_ is None:
+        raise _unknown_type(getattr(array, "dtype", code))
+    dense = [size * math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
+    strides = _element_strides(extents, interface.get("strides") or dense, size)
+    address, read_only = interface["data"]
+    stream = interface.get("stream")
+    stream = None if stream is None else stream_handle(kernel, stream)
+    return View(int(address or 0), type_, extents, strides, True, stream, array), not read_only
 
 
 def _export(array: Any, stream: int | None) -> object:
@@ -92,41 +150,54 @@ def _export(array: Any, stream: int | None) -> object:
         return array.__dlpack__(**options)
 
 
-def _view_dlpack(array: Any, launch_stream: int | None) -> tuple[View, bool]:
+def _view_dlpack(array: Any, launch_stream: int) -> tuple[View, bool]:
+    """Exporting an array makes a stream wait for it. One whose stream we know is exported to that,
+    and native/streams.c does the rest."""
     from tilec._native import unpack
 
-    stream = current_stream(array)
-    if stream is not None and launch_stream is not None:
-        stream = launch_stream
+    stream = None
     named_type = type_of(getattr(array, "dtype", None))
     if _is(array, "torch", "Tensor"):
-        device = sys.modules["torch"].cuda.device(array.device if array.is_cuda else -1)
-        with device:
+        cuda, on_gpu = sys.modules["torch"].cuda, array.is_cuda
+        with cuda.device(array.device if on_gpu else -1):
+            stream = cuda.current_stream().cuda_stream if on_gpu else None
             capsule = _export(array.detach(), stream)
     elif _is(array, "cupy"):
         with array.device:
+            on_gpu, stream = True, sys.modules["cupy"].cuda.get_current_stream().ptr
             is_narrow = named_type in _FROM_ML_DTYPES  # which not every CuPy can export
             capsule = _export(array.view(f"u{array.itemsize}") if is_narrow else array, stream)
     else:
-        capsule = _export(array, stream)
+        on_gpu = _is_on_gpu(array)
+        capsule = _export(array, launch_stream if on_gpu else None)
     address, packed_type, extents, strides, writable = unpack(capsule)
     if _is(array, "cupy"):  # its export divides a negative stride as if it were unsigned
-        strides = _element_strides(array)
+        strides = _element_strides(extents, array.strides, array.itemsize)
     type_ = named_type or packed_type
     if type_ is None:
-        raise _unknown_type(array)
-    return View(address, type_, extents, strides, stream, capsule), writable
+        raise _unknown_type(getattr(array, "dtype", "unknown"))
+    return View(address, type_, extents, strides, on_gpu, stream, capsule), writable
 
 
-def view(kernel: str, name: str, array: Any, written: bool, launch_stream: int | None) -> View:
-    """The memory of an array argument, made ready on `launch_stream` if that is chosen yet."""
+def view(kernel: str, name: str, array: Any, written: bool, launch_stream: int) -> View:
+    """The memory of an array argument."""
     try:
         if _is(array, "numpy"):
             result, writable = _view_numpy(array)
+        elif _is(array, "torch.fx", "Proxy"):
+            raise BufferError(
+                "torch.fx is tracing; call the kernel through `kernel.torch_op(name)`"
+            )
+        elif _is(array, "jax.core", "Tracer"):
+            raise BufferError("JAX is tracing; call the kernel outside jit, grad and vmap")
         elif hasattr(array, "__dlpack__"):
             result, writable = _view_dlpack(array, launch_stream)
+        elif hasattr(array, "__cuda_array_interface__"):
+            result, writable = _view_interface(kernel, array)
         else:
             raise BufferError(f"it must be an array, not {type(array).__name__}")
+        if written and result.on_gpu and getattr(array, "_npy_value", None) is not None:
+            raise BufferError("JAX has a host copy of it, which would go stale; pass a new array")
         if written and not writable:
             raise BufferError("the kernel writes it, but it is read-only")
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -164,7 +235,7 @@ def allocate(kernel: str, name: str, like: Any, shape: tuple[str, tuple[int, ...
             dtype = cupy.dtype(_numpy_dtype(type_))
             with like.device:  # CuPy can view memory as fp8, but not allocate it so
                 return cupy.empty(extents, f"u{dtype.itemsize}").view(dtype)
-        if like is None or _is(like, "numpy") or current_stream(like) is None:
+        if like is None or _is(like, "numpy") or not _is_on_gpu(like):
             import numpy
 
             return numpy.zeros(extents, _numpy_dtype(type_))

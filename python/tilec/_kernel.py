@@ -1,8 +1,7 @@
 """A kernel. Calling it is the extension's work; the rest of its interface is here."""
 
-import itertools
 import numbers
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 from tilec import _arrays, _native
@@ -24,9 +23,14 @@ class Trial(NamedTuple):
     skipped: str | None
 
 
-def listed(item: Callable[[int], Any]) -> Iterator[Any]:
-    """item(0), item(1) and so on, until one is None."""
-    return itertools.takewhile(lambda value: value is not None, map(item, itertools.count()))
+class Explanation(NamedTuple):
+    """What a call would run. Printing it gives the plan."""
+
+    plan: str
+    ptx: str | None  # None for a cubin
+
+    def __str__(self) -> str:
+        return self.plan
 
 
 def _spell(name: str, value: Any) -> str:
@@ -59,7 +63,8 @@ class Kernel(_native.Kernel):
     """Call it with arguments by position or name, and static parameters by name.
 
     It returns its `out` arrays, allocating those that are not given: one alone, several as a
-    tuple. GPU arrays are queued on their framework's current stream; CPU arrays are interpreted.
+    tuple. GPU arrays are queued on their framework's current stream, or on `stream=` if that is
+    given; CPU arrays are interpreted.
     """
 
     trials: tuple[Trial, ...] = ()
@@ -67,12 +72,12 @@ class Kernel(_native.Kernel):
 
     @property
     def params(self) -> tuple[Param, ...]:
-        return tuple(Param(*fields) for fields in listed(self._param))
+        return tuple(Param(*fields) for fields in self._signature[0])
 
     @property
     def statics(self) -> dict[str, str | None]:
         """Each static parameter, with the values that it has been fixed to, or None."""
-        return dict(listed(self._static))
+        return dict(self._signature[1])
 
     def fix(self, /, **statics: Any) -> "Kernel":
         """The same kernel with these static values. A list gives a variant for each item."""
@@ -93,11 +98,17 @@ class Kernel(_native.Kernel):
         best.trials = tuple(trials)
         return best
 
-    def synchronize(self, array: Any) -> None:
-        """Waits for the stream that a call on `array` uses, and raises any failed `assert`."""
-        stream = _arrays.view(self.name, "array", array, False, None).stream
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """The plan and the PTX of the entry that a call with these arguments gets. Nothing runs."""
+        return Explanation(*self._explain(*args, **kwargs))
+
+    def synchronize(self, array: Any = None, *, stream: Any = None) -> None:
+        """Waits for `stream`, or for the one that a call on `array` uses, and raises any failed
+        `assert`."""
         if stream is not None:
-            self._synchronize(stream)
+            self._synchronize(_arrays.stream_handle(self.name, stream))
+        elif (view := _arrays.view(self.name, "array", array, False, 0)).on_gpu:
+            self._synchronize(view.stream or 0)
 
     def torch_op(self, name: str, *, given: Collection[str] = ()) -> Any:
         """Registers the kernel as the PyTorch operator `name`, such as "mylib::softmax".
@@ -110,6 +121,14 @@ class Kernel(_native.Kernel):
 
         return register(self, name, given)
 
+    def _positions(self) -> dict[str, int]:
+        """The place of each keyword. The stream's is last, and gives way to the kernel's names."""
+        params, statics = ([fields[0] for fields in part] for part in self._signature)
+        stream = "stream"
+        while stream in params + statics:
+            stream += "_"
+        return {name: index for index, name in enumerate([*params, stream])}
+
     def _defines(self, statics: Mapping[str, Any]) -> tuple[str, ...]:
         for name in statics.keys() - self.statics.keys():
             raise ArgumentError(f"{self.name}: it has no parameter named '{name}': {self!r}")
@@ -120,7 +139,16 @@ class Kernel(_native.Kernel):
         brackets = f"[{', '.join(statics)}]" if statics else ""
         return f"<kernel {self.name}{brackets}({', '.join(param.name for param in self.params)})>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        fixed = tuple(f"{name}={values}" for name, values in self.statics.items() if values)
+        return restore, (self._library, self.name, fixed), vars(self)
+
     def __deepcopy__(self, memo: object = None) -> "Kernel":
         return self
 
     __copy__ = __deepcopy__
+
+
+def restore(library: _native.Library, name: str, defines: tuple[str, ...]) -> Kernel:
+    """Pickles name this function."""
+    return Kernel(library, name)._fix(defines)

@@ -1,20 +1,57 @@
 """A module: the kernels of one source text or compiled file."""
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tilec import _native
 from tilec._errors import ArgumentError, NotFoundError
-from tilec._kernel import Kernel, defines_of, listed
+from tilec._kernel import Kernel, defines_of
+
+
+class Library(_native.Library):
+    """Pickles hold the bytes that it was opened from, and those of its imports."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.options = arguments[:-2]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Library, (*self.options, *self.contents())
 
 
 class Module:
     """Each kernel is an attribute, and an item; iterating gives their names."""
 
-    def __init__(self, handle: object) -> None:
-        names = listed(lambda index: _native.kernel_name(handle, index))
-        vars(self).update({name: Kernel(handle, name) for name in names})
+    __slots__ = ("__dict__", "__library", "__weakref__")  # the dictionary holds only kernels
+
+    def __init__(self, library: Library) -> None:
+        self.__library = library
+        for index in itertools.count():
+            if (name := library.kernel_name(index)) is None:
+                break
+            vars(self)[name] = Kernel(library, name)
+
+    def close(self) -> None:
+        """Waits for the module's launches, and frees its code. Its kernels can no longer be called.
+
+        CUDA graphs that hold its launches must not be replayed afterwards.
+        """
+        self.__library.close()
+
+    def __enter__(self) -> "Module":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.__library.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Module, (self.__library,)
+
+    def __deepcopy__(self, memo: object = None) -> "Module":
+        return self
+
+    __copy__ = __deepcopy__
 
     def __getitem__(self, name: str) -> Kernel:
         if name not in vars(self):
@@ -39,13 +76,16 @@ def load(
     *,
     defines: Mapping[str, Any] | None = None,
     lineinfo: bool = False,
+    strict_fp: bool = False,
 ) -> Module:
     """Opens a .tile file, or a .ptx or .cubin that tilec wrote.
 
     `defines` sets static parameters and top-level constants, as -D does. `lineinfo` records source
-    lines for profilers. A kernel is compiled when it is called, for the arguments of the call.
+    lines for profilers. `strict_fp` turns off every rewrite that changes a float's value. A kernel
+    is compiled when it is called, for the arguments of the call.
     """
-    return Module(_native.open(os.fsencode(path), None, defines_of(defines or {}), lineinfo))
+    options = os.fsencode(path), defines_of(defines or {}), bool(lineinfo), bool(strict_fp)
+    return Module(Library(*options, None, None))
 
 
 def compile(
@@ -54,9 +94,11 @@ def compile(
     name: str | os.PathLike[str] = "<source>",
     defines: Mapping[str, Any] | None = None,
     lineinfo: bool = False,
+    strict_fp: bool = False,
 ) -> Module:
     """Like `load`, from a file's contents. `name` stands for its path, in messages and imports."""
     if not isinstance(source, (str, bytes)):
         raise ArgumentError(f"compile takes text, not {type(source).__name__}; load takes a path")
     data = source.encode(errors="surrogatepass") if isinstance(source, str) else source
-    return Module(_native.open(os.fsencode(name), data, defines_of(defines or {}), lineinfo))
+    options = os.fsencode(name), defines_of(defines or {}), bool(lineinfo), bool(strict_fp)
+    return Module(Library(*options, data, None))

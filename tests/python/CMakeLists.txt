@@ -1,4 +1,4 @@
-# Tests that need PyTorch, CuPy, Triton or a GPU skip, and say so, where that is missing.
+# Tests that need PyTorch, CuPy, JAX, Triton or a GPU skip, and say so, where that is missing.
 if(NOT TARGET tilec_native)
   add_test(NAME python COMMAND ${CMAKE_COMMAND} -E echo "Skipped: Python's headers are missing")
   set_tests_properties(python PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
@@ -7,10 +7,11 @@ endif()
 
 set(package PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 tilec_add_pytest(python test_calls.py IN_PROCESS ENVIRONMENT ${package})
+tilec_add_pytest(python_modules test_modules.py IN_PROCESS ENVIRONMENT ${package})
 tilec_add_pytest(python_simulated test_simulated.py IN_PROCESS
   ENVIRONMENT ${package} TILE_CUDA_DRIVER=${PROJECT_BINARY_DIR}/libsimcuda.so)
 if(NOT TILEC_SANITIZE)
   tilec_add_pytest(python_frameworks . ENVIRONMENT ${package}
-    ARGS -k "not test_calls and not test_simulated and not test_wheel")
+    ARGS -k "not test_calls and not test_modules and not test_simulated and not test_wheel")
   tilec_add_pytest(python_wheel test_wheel.py)
 endif()

@@ -4,6 +4,7 @@ import copy
 import gc
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -132,6 +133,11 @@ REFUSALS = [
     (lambda: kernels.fill(value=1.5), "value"),
     (lambda: kernels.bump(np.zeros(200, np.int32)), "n <= TS"),
     (lambda: kernels.axpy.tune(X), "tuning times the GPU"),
+    (lambda: kernels.axpy(np.ma.masked_equal(X, 1)), "'x': a kernel cannot see its mask"),
+    (lambda: kernels.axpy(X, stream="main"), "expected a CUDA stream or its handle, not 'main'"),
+    (lambda: kernels.axpy(X, stream=7), "expected a CUDA stream or its handle, not 7"),
+    (lambda: kernels.axpy(X, stream=True), "expected a CUDA stream or its handle, not True"),
+    (lambda: kernels.axpy.explain(X.astype("i4")), "i32"),
     (lambda: tilec.compile(ROOT), "load takes a path"),
 ]
 
@@ -190,6 +196,8 @@ def test_calls_leak_no_references():
     x, kernel = X.copy(), kernels.axpy
     calls = [
         lambda: kernel(x, x, b=x, TS=32),
+        lambda: kernel(x, stream=None),
+        lambda: pickle.loads(pickle.dumps(kernel))(x),
         lambda: kernel(Foreign(x), NEGATE=[False]),
         lambda: pytest.raises(tilec.Error, kernel, x, x, x),
         lambda: pytest.raises(tilec.Error, kernel, x, x=x),
@@ -222,6 +230,54 @@ def test_other_threads_run_during_a_call():
     flags[1] = 1
     thread.join()
     assert flags[0] == 2
+
+
+@pytest.mark.parametrize(
+    "grid, body", [(1, "while true { store(y[0], 1); }"), (2**30, "store(y[0], 1);")]
+)
+def test_ctrl_c_stops_the_interpreter(grid, body):
+    endless = tilec.compile(f"kernel k(y: inout i32[1]) grid({grid}) {{ {body} }}").k
+    y = np.zeros(1, np.int32)
+
+    def interrupt():
+        while not y[0]:
+            time.sleep(0.001)
+        signal.raise_signal(signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        endless(y)
+    signal.signal(signal.SIGINT, previous)
+    assert_array_equal(kernels.axpy(X), 2 * X)
+
+
+def test_a_kernels_own_names_come_before_the_stream():
+    module = tilec.compile("""
+        kernel a(y: out i64[1], stream: i64) grid(1) { store(y, stream); }
+        kernel b[stream = 1](y: out i64[1], stream_: i64) grid(1) { store(y, stream + stream_); }
+    """)
+    assert module.a(stream=7, stream_=None).tolist() == [7]
+    assert module.b(stream=7, stream_=8, stream__=None).tolist() == [15]
+    with pytest.raises(tilec.ArgumentError, match="expected a CUDA stream"):
+        module.a(stream=7, stream_=7)
+
+
+def test_explain_gives_the_entry_for_these_arguments():
+    y = np.zeros_like(X)
+    narrow, wide = kernels.axpy.explain(X, y), kernels.axpy.explain(X, TS=1024)
+    assert "TS=32" in narrow.plan and "TS=1024" in str(wide) and not y.any()
+    assert ".entry" in narrow.ptx and narrow.ptx != wide.ptx
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_strict_fp_reaches_the_compiler(from_file, tmp_path):
+    source = "kernel k(x: f32[256], y: out f32[256]) grid(1) { store(y, load(x) * load(x) + 1); }"
+    (tmp_path / "k.tile").write_text(source)
+    open_, what = (tilec.load, tmp_path / "k.tile") if from_file else (tilec.compile, source)
+    x, strict = np.ones(256, np.float32), open_(what, strict_fp=True).k
+    assert strict.explain(x).ptx != open_(what).k.explain(x).ptx
+    assert strict.explain(x).ptx == pickle.loads(pickle.dumps(strict)).explain(x).ptx
 
 
 def test_importing_needs_no_framework():

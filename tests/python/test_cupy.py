@@ -1,5 +1,7 @@
 """CuPy arrays, alone and beside PyTorch's."""
 
+from types import SimpleNamespace
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -37,6 +39,24 @@ def test_the_launch_is_on_the_current_stream():
         assert not y.get().any()
         graph.launch()
         assert y.get().tolist() == [2] * 9
+
+
+def test_the_cuda_array_interface():
+    x, y = cupy.asarray(np.arange(12, dtype="f4"))[::-2], cupy.zeros(6, "f4")
+    kernels.axpy(
+        *(SimpleNamespace(__cuda_array_interface__=a.__cuda_array_interface__) for a in (x, y))
+    )
+    assert y.get().tolist() == [22, 18, 14, 10, 6, 2]
+
+
+def test_another_framework_waits_for_what_the_kernel_writes():
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    x, y = torch.ones(9, device="cuda"), cupy.zeros(9, "f4")
+    kernels.axpy(x, y, a=0)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream(non_blocking=True):
+        torch.cuda._sleep(50_000_000)
+        assert kernels.axpy(x, y).get().tolist() == [2] * 9
 
 
 def test_a_tensor_of_another_framework_is_waited_for():

@@ -42,7 +42,8 @@ def test_types_and_strides(place, name, kind):
 def test_tensors_that_require_gradients(place, kind):
     x = torch.randn(4, 1000, device=place, requires_grad=True)
     y = torch.empty_like(x)
-    assert softmax(x.as_subclass(kind), output=y, T=torch.float32, TS=2048) is y
+    with pytest.warns(UserWarning, match="softmax: 'input' requires a gradient"):
+        assert softmax(x.as_subclass(kind), output=y, T=torch.float32, TS=2048) is y
     torch.testing.assert_close(y, x.softmax(-1))
 
 
@@ -64,7 +65,7 @@ def test_tensors_that_cannot_pass(make):
 @needs_gpu
 def test_a_cpu_tensor_among_gpu_ones():
     with pytest.raises(tilec.ArgumentError, match="'x' is on a GPU but 'b' is on the CPU"):
-        kernels.axpy(torch.ones(4).cuda(), b=torch.ones(4).pin_memory())
+        kernels.axpy(torch.ones(4).cuda(), b=torch.ones(4))
 
 
 @needs_gpu
@@ -76,6 +77,47 @@ def test_the_launch_follows_the_current_stream(kind):
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(50_000_000)
         assert kernels.axpy(x.fill_(1)).tolist() == [2] * 100
+
+
+@needs_gpu
+def test_pinned_tensors_beside_gpu_ones():
+    x, y = torch.ones(100).pin_memory(), torch.zeros(100).pin_memory()
+    assert kernels.axpy(x, b=x.cuda()).is_cuda
+    b = x.cuda()
+    kernels.axpy(x, y, a=0, b=b)
+    torch.cuda._sleep(50_000_000)
+    assert kernels.axpy(x, y, b=b).tolist() == [3] * 100
+
+
+@needs_gpu
+@pytest.mark.parametrize("kind", [torch.Tensor, Plain])
+def test_a_given_stream_follows_the_current_one_and_keeps_its_arrays(kind):
+    side, y = torch.cuda.Stream(), torch.zeros(100, device="cuda")
+    kernels.axpy(torch.zeros(100, device="cuda").fill_(0), y)
+    torch.cuda._sleep(20_000_000)
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(10_000_000)
+    x = torch.full([100], 4.0, device="cuda").as_subclass(kind)
+    address = x.data_ptr()
+    kernels.axpy(x, y, stream=side)
+    del x
+    assert torch.zeros(100, device="cuda").data_ptr() != address
+    kernels.axpy.synchronize(stream=side)
+    assert y.tolist() == [8] * 100
+
+
+@needs_gpu
+def test_memory_that_a_graph_allocates(monkeypatch):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync")
+    script = """if True:
+        import tilec, torch
+        softmax = tilec.load("kernels/softmax.tile").softmax
+        x, graph = torch.randn(4, 1000, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            y = softmax(x * 2)
+        graph.replay()
+        torch.testing.assert_close(y, (x * 2).softmax(1))"""
+    run_python("-c", script)
 
 
 @needs_gpu
