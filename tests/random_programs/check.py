@@ -1,13 +1,17 @@
 """Runs one program on both sides, and shrinks it if they differ."""
 
 import copy
+import math
 import re
 import time
 
 import numpy as np
-from harness import TileError, assert_same_bits
+from harness import TileError, Unsteady, assert_same_bits
 
 from .program import Array
+
+# For each kind of device, a crowded program's blocks, and how often it is launched again.
+CROWDS = {"cpu": (1, 0), "sim": (9, 0), "gpu": (700, 50)}
 
 
 class Rejected(Exception):
@@ -19,8 +23,10 @@ class DoesNotFit(Exception):
 
 
 def outputs(program, device):
+    blocks, repeats = CROWDS[device.kind] if program.is_crowded else (1, 0)
+    arguments = program.arguments(copies=math.ceil(blocks / math.prod(program.grid)))
     try:
-        results = device.kernel(program.source())(*program.arguments())
+        results = device.kernel(program.source())(*arguments, repeats=repeats)
     finally:
         device.close()
         device.modules.clear()
@@ -39,10 +45,13 @@ def difference(program, reference, device):
         if error.code == "COMPILE" and "bytes" in str(error):
             raise DoesNotFit(str(error)) from None
         return str(error)
+    except Unsteady as error:
+        return f"UNSTEADY: {error}"
     except AssertionError as error:
         return f"STRAY: {error}"
     written = [param for param in program.params if isinstance(param, Array) and param.kind]
     for param, got, wanted in zip(written, actual, expected):
+        wanted = np.broadcast_to(wanted, got.shape)  # to each copy
         if program.loose_zeros:
             with np.errstate(invalid="ignore"):
                 got = np.where((got == 0) & (wanted == 0), wanted, got)

@@ -1,4 +1,4 @@
-"""From a seed to a program, of one of six families."""
+"""From a seed to a program, of one of several families."""
 
 import math
 import random
@@ -10,6 +10,7 @@ from .indices import indices
 from .memory import load, padding, storable
 from .operands import any_type, widened
 from .operations import ELEMENTWISE, reduction, scan, softmax
+from .pipelines import pipelines
 from .products import products
 from .program import INTEGERS, Program, Tile
 
@@ -122,14 +123,17 @@ def row_work(p, type, shape, extents, index):
 def launch_shape(p, family):
     if family == "general":
         p.grid = p.one_of((1,), (2,), (2,), (3,), (3,), (5,), (2, 2), (1, 2, 2), (2, 1, 3))
+    elif family == "pipelines":
+        p.grid = (p.one_of(1, 2, 2, 3), p.one_of(1, 1, 2))
     else:
         p.grid = (
             (p.one_of(1, 2, 3), p.one_of(1, 1, 2)) if family == "products" else (p.one_of(1, 2),)
         )
     counts = [p.scalar("i32", count) if p.chance(0.7) else str(count) for count in p.grid]
+    counts += ["copies"] * (family == "pipelines")
     p.clauses.append(f"grid({', '.join(counts)})")
     hints = [f"warps = {p.one_of(1, 2, 3, 4, 4, 8, 8, 16)}"] if p.chance(0.25) else []
-    if family == "products" and p.chance(0.2):
+    if family in ("products", "pipelines") and p.chance(0.2 if family == "products" else 0.6):
         hints.append(f"stages = {p.rng.randint(1, 4)}")
     if family in ("wide_rows", "large_tiles") and p.chance(0.15):
         hints.append(f"cluster = {p.one_of(1, 2, 4, 8)}")
@@ -143,10 +147,11 @@ def launch_shape(p, family):
 
 # How to build each, and its share of the mix.
 FAMILIES = {
-    "general": (general, 68),
+    "general": (general, 60),
     "short_rows": (short_rows, 12),
-    "products": (products, 13),
     "indices": (indices, 12),
+    "products": (products, 11),
+    "pipelines": (pipelines, 10),
     "large_tiles": (large_tiles, 3),
     "wide_rows": (wide_rows, 4),
 }

@@ -52,9 +52,11 @@ class Array:
     finite: bool = True
     twin: "Array | None" = None  # an earlier array whose memory this one shares,
     shift: int = 0  # from this position along its last axis
+    is_copied: bool = False  # it has a further first axis, with a copy for each plane of the grid
 
     def declaration(self):
-        return f"{self.name}: {self.kind} {self.type}[{', '.join(self.extents)}]".replace("  ", " ")
+        extents = ", ".join([*["copies"] * self.is_copied, *self.extents])
+        return f"{self.name}: {self.kind} {self.type}[{extents}]".replace("  ", " ")
 
     def contents(self):
         rng = np.random.default_rng(self.seed)
@@ -75,15 +77,17 @@ class Array:
         edges = rng.choice(np.array([info.min, info.max, 0], info.dtype), self.shape)
         return np.choose(rng.choice(3, self.shape, p=[0.6, 0.35, 0.05]), [values, wild, edges])
 
-    def build(self, earlier):
+    def build(self, earlier, copies):
         if self.twin:
             return earlier[self.twin.name][..., self.shift : self.shift + self.shape[-1]]
         if self.layout == "repeated":
             first = replace(self, shape=(1, *self.shape[1:]), layout="dense")
-            return np.broadcast_to(first.build(earlier), self.shape)
+            return np.broadcast_to(first.build(earlier, copies), self.shape)
         contents = np.asarray(self.contents(), TYPES[self.type])
+        if self.is_copied:
+            contents = np.broadcast_to(contents, (copies, *self.shape))
         if self.layout == "pitched":  # rows that are aligned, whatever their length
-            rows = np.zeros((*self.shape[:-1], self.shape[-1] // 16 * 16 + 16), contents.dtype)
+            rows = np.zeros((*contents.shape[:-1], self.shape[-1] // 16 * 16 + 16), contents.dtype)
             rows[..., : self.shape[-1]] = contents
             return rows[..., : self.shape[-1]]
         return place(contents, self.layout, offset=1 + self.seed % 9)
@@ -103,7 +107,7 @@ class Scalar:
     def declaration(self):
         return f"{self.name}: {self.type}"
 
-    def build(self, earlier):
+    def build(self, earlier, copies):
         return self.value
 
     def describe(self):
@@ -127,6 +131,7 @@ class Program:
     max_size: int = 1024  # of a tile
     tidy: float = 0.5  # how often an array is dense and aligned
     loose_zeros: bool = False  # a sum has been taken, so a zero may have either sign
+    is_crowded: bool = False  # it runs in more copies than the device has room for
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -195,8 +200,8 @@ class Program:
         head = f"kernel random(\n{params}) {' '.join(self.clauses)} {{"
         return "\n".join([*functions, head, body, "}\n"])
 
-    def arguments(self):
+    def arguments(self, copies=1):
         built = {}
         for param in self.params:
-            built[param.name] = param.build(built)
+            built[param.name] = param.build(built, copies)
         return list(built.values())

@@ -20,6 +20,7 @@ from .generate import generate
         ("short_rows", 60),
         ("products", 36),
         ("indices", 200),
+        ("pipelines", 36),
         ("large_tiles", 12),
         ("wide_rows", 12),
     ],
