@@ -204,8 +204,6 @@ static void fold_blocks(Lowering *l, Reduction *r, const Buffer *cluster_buffer)
     await_mbarrier(l, barrier, ptx_rem(p, ptx_div(p, use, imm(2)), imm(2)));
     ptx_move(p, counter, ptx_add(p, use, imm(1)));
     gather(l, r, buffer, blocks);
-    /* Every thread of the cluster has passed a barrier, and so has read what it was reading. */
-    l->hazards.read = 0;
 }
 
 void open_cluster_buffers(Lowering *l)

@@ -97,3 +97,17 @@ def test_a_correctly_rounded_reciprocal_leaves_its_loop(tmp_path):
         }"""
     entry = aligned_entry(source, tmp_path)
     assert entry.rindex("div.") < re.search(r"^\$L\d+:", entry, re.M).start()
+
+
+def test_a_cluster_has_loaded_what_it_overwrites_after_a_reduction(device):
+    """The blocks' exchange of their sums does not wait for a load that is no part of them."""
+    kernel = device.kernel("""
+        kernel k(x: f32[16384], y: inout f32[16388], z: out f32[16384]) grid(1) hint(cluster = 4) {
+            let old, t = load(y[:16384]), load(x);
+            store(y[4 +: 16384], t + sum(t));
+            store(z, old);
+        }""")
+    x, old = small(16384, "f32"), small(16388, "f32", seed=1)
+    y, z = kernel(x, old.copy())
+    assert_same_bits(y[4:], x + x.sum())
+    assert_same_bits(z, old[:16384])

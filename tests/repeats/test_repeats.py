@@ -99,7 +99,7 @@ def causal(size):
 
 
 def window(size):
-    h, s = size((36, 1024), (1, 384))
+    h, s = size((36, 1024), (1, 640))
     return *(noise((1, h, s, 64), seed=seed) for seed in range(3)), None, 700
 
 
@@ -151,6 +151,12 @@ def few_long_rows(size):
 def cross_entropy(size):
     (logits,) = wide_rows(size)
     return logits, np.arange(len(logits), dtype=np.int64)
+
+
+def cross_entropy_in_place(size):
+    """Every block of a cluster reads the label's logit, and one of them overwrites it."""
+    logits, labels = cross_entropy(size)
+    return logits, labels, None, logits
 
 
 def quantize_rows(size):
@@ -208,6 +214,7 @@ CASES = [
     case("softmax", few_wide_rows, TS=65536),
     case("log_softmax", wide_rows, TS=131072),
     case("cross_entropy", cross_entropy, TS=131072),
+    case("cross_entropy", cross_entropy_in_place, TS=131072),
     case("quantize_rows", quantize_rows, "quantize", T="f32", TS=32768),
     case("add_rms_norm", add_rms_norm, "rms_norm", T="f32", TS=16384),
     case("layer_norm_backward", layer_norm_backward, "layer_norm", T="f32", TS=16384),
