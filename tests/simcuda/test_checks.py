@@ -27,6 +27,7 @@ PROXY_FENCE = "fence.proxy.async.shared::cta;"
 PUBLISH = f"{PROXY_FENCE} bar.sync 0;"
 CLUSTER_SYNC = "barrier.cluster.arrive; barrier.cluster.wait;"
 PEER = "xor.b32 %r3, %rank, 1; mapa.shared::cluster.u32 %r1, %mine, %r3;"
+SEND = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32"
 WGMMA = """
     cvt.u64.u32 %d0, %sh; shr.u64 %d0, %d0, 4; or.b64 %d0, %d0, 0x1000080000;
     wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {%r4, %r5, %r6, %r7}, %d0, %d0,
@@ -42,6 +43,20 @@ def init(count):
 FILL = f"{init(1)} bar.sync 0; {ORIGIN} {EXPECT} 1024; {TENSOR_LOAD} {wait(BARRIER, 0)}"
 REFILL = f"{EXPECT} 1024; {TENSOR_LOAD} {wait(BARRIER, 1, 'again')}"
 UNFENCED_READ = "no fence.proxy.async between the read of line .* and this write"
+
+
+def remote_arrive(scope):
+    return f"mbarrier.arrive.release.{scope}.shared::cluster.b64 _, [%r2+4088];"
+
+
+def hand_over(before, signal, scope, after):
+    """From a thread of block 0 to one of block 1, whose shared memory starts at %r2."""
+    await_signal = wait(BARRIER, 0).replace(".parity", f".parity.acquire.{scope}")
+    return f"""{init(1)} {CLUSTER_SYNC} mapa.shared::cluster.u32 %r2, %sh, 1;
+        @!%first bra done; setp.eq.u32 %p0, %rank, 1; @%p0 bra receiver;
+        {before} {signal} bra done;
+        receiver: {await_signal} {after}
+        done: {CLUSTER_SYNC}"""
 
 
 def case(name, code, message, body, **launch):
@@ -134,8 +149,32 @@ CASES = [
          f"""{init(1)} fence.mbarrier_init.release.cluster;
          <<barrier.cluster.arrive.relaxed; barrier.cluster.wait;|bar.sync 0;>>
          {PEER} {EXPECT} 256; mapa.shared::cluster.u32 %r2, %sh, %r3;
-         st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%r1], %t, [%r2+4088];
+         {SEND} [%r1], %t, [%r2+4088];
          {wait(BARRIER, 0)} ld.shared.b32 %r0, [%mine];""", cluster=2),
+    case("remote arrival of a block's scope", FAILED, "race in global",
+         hand_over("st.global.b32 [%mem], 1;", remote_arrive("<<cluster|cta>>"), "cluster",
+                   "ld.global.b32 %r0, [%mem];"), cluster=2),
+    case("wait of a block's scope", FAILED, "race in global",
+         hand_over("st.global.b32 [%mem], 1;", remote_arrive("cluster"), "<<cluster|cta>>",
+                   "ld.global.b32 %r0, [%mem];"), cluster=2),
+    case("remote store and a weak arrival", FAILED, "race in shared",
+         hand_over("st.shared::cluster.b32 [%r2], 1;", remote_arrive("<<cluster|cta>>"), "cluster",
+                   "ld.shared.b32 %r0, [%sh];"), cluster=2),
+    case("st.async ahead of a global load", FAILED, "race in global",
+         hand_over("ld.global.b32 %r0, [%mem+<<4|0>>];",
+                   f"""mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%r2+4088], 4;
+                   {SEND} [%r2], %t, [%r2+4088];""", "cluster", "st.global.b32 [%mem], 1;"),
+         cluster=2),
+    case("data behind the fence for mbarriers", FAILED, "race in global",
+         """xor.b32 %r3, %rank, 1; mad.wide.u32 %d0, %rank, 4, %my; mad.wide.u32 %d1, %r3, 4, %my;
+         st.global.b32 [%d0], 1; fence.<<acq_rel|mbarrier_init.release>>.cluster;
+         barrier.cluster.arrive.relaxed; barrier.cluster.wait; ld.global.b32 %r0, [%d1];""",
+         cluster=2),
+    case("proxy fence of global memory", FAILED, UNFENCED_READ,
+         f"""{FILL} ld.shared.b32 %r0, [%mine]; fence.proxy.async<<|.global>>; bar.sync 0;
+         {REFILL}"""),
+    case("proxy fence of shared memory", FAILED, "between the write of line .* and this read",
+         f"st.global.b32 [%my], 1; fence.proxy.async.<<global|shared::cta>>; {FILL}"),
     case("wgmma with no proxy fence", FAILED, "no fence.proxy.async",
          f"{STORE} <<fence.proxy.async;|>> bar.sync 0; {FENCE} {WGMMA} {AWAIT}", threads=128),
     case("wgmma with no fence", FAILED, "no wgmma.fence",

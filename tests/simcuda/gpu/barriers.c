@@ -34,7 +34,7 @@ static NamedBarrier *arrive_named(Warp *w, const Instruction *in, Mask active)
         fault(w->machine, LAUNCH_FAILED, "barrier %u is in use with another count", (unsigned)id);
     barrier->expected = (uint32_t)count;
     barrier->arrived += WARP_SIZE;
-    release(w, active, &barrier->gathered);
+    release(w, active, &barrier->gathered, FAR);
     w->machine->progressed = true;
     return barrier;
 }
@@ -59,12 +59,12 @@ static bool named_sync(Warp *w, const Instruction *in, Mask active)
 }
 
 /* A relaxed arrival passes on only what came before the warp's last fence. */
-static void arrive(Warp *w, const Instruction *in, Mask lanes, Clock *into)
+static void arrive(Warp *w, const Instruction *in, Mask lanes, Clock *into, Reach reach)
 {
     if (in->flags & RELAXED)
-        join(w->machine, into, &w->at_fence);
+        join(w->machine, into, &w->at_fence, reach);
     else
-        release(w, lanes, into);
+        release(w, lanes, into, reach);
 }
 
 static bool cluster_arrive(Warp *w, const Instruction *in, Mask active)
@@ -72,7 +72,7 @@ static bool cluster_arrive(Warp *w, const Instruction *in, Mask active)
     if (w->cluster_arrivals != w->cluster_waits)
         fault(w->machine, LAUNCH_FAILED,
               "a second arrival at the cluster's barrier with no wait between");
-    arrive(w, in, active, &w->machine->cluster_clocks[w->cluster_arrivals++ % 2]);
+    arrive(w, in, active, &w->machine->cluster_clocks[w->cluster_arrivals++ % 2], FAR);
     return true;
 }
 
@@ -147,8 +147,9 @@ void mbarrier_update(Machine *m, Mbarrier *barrier, int32_t arrivals, int32_t by
         fault(m, LAUNCH_FAILED, "an mbarrier cannot count %d bytes", barrier->bytes);
     if (barrier->missing || barrier->bytes)
         return;
-    note_past(m, &barrier->gathered, barrier->actor, barrier->epoch++, ALL_LANES);
-    join(m, &barrier->released, &barrier->gathered);
+    note_past(m, &barrier->gathered, barrier->actor, barrier->epoch++, ALL_LANES, FAR);
+    join(m, &barrier->released, &barrier->gathered, FAR);
+    join(m, &barrier->released_afar, &barrier->gathered_afar, FAR);
     barrier->missing = barrier->expected;
     barrier->phase++;
 }
@@ -158,6 +159,16 @@ static void hasten(Machine *m, Mbarrier *barrier)
 {
     for (uint32_t phase = barrier->phase; barrier->pending.first && barrier->phase == phase;)
         finish_first(m, &barrier->pending);
+}
+
+/* Between two blocks, far accesses are ordered only if both the arrival and the wait have the
+ * cluster's scope. Neither has by default. */
+static void arrive_on(Warp *w, const Instruction *in, Mask lanes, Mbarrier *barrier)
+{
+    bool is_remote = barrier->address >> RANK_SHIFT != w->block->rank;
+    arrive(w, in, lanes, &barrier->gathered, is_remote ? NEAR : FAR);
+    if (is_remote && in->flags & CLUSTER_SCOPE)
+        arrive(w, in, lanes, &barrier->gathered_afar, FAR);
 }
 
 static bool arrive_with(Warp *w, const Instruction *in, Mask active, bool expects_bytes)
@@ -172,7 +183,7 @@ static bool arrive_with(Warp *w, const Instruction *in, Mask active, bool expect
         Mbarrier *barrier = mbarrier_at(w, in, in->space, at, first_lane(lanes));
         if (!barrier->missing)
             hasten(w->machine, barrier);
-        arrive(w, in, lanes, &barrier->gathered);
+        arrive_on(w, in, lanes, barrier);
         EACH_LANE(lane, lanes) {
             int32_t value = amount->kind == ABSENT ? 1 : (int32_t)values(w, amount)[lane];
             mbarrier_update(w->machine, barrier, expects_bytes ? 1 : value,
@@ -213,6 +224,8 @@ static bool mbarrier_wait(Warp *w, const Instruction *in, Mask active)
             passes = barrier->phase % 2 != parity;
             if (passes)
                 acquire(w, &barrier->released);
+            if (passes && in->flags & CLUSTER_SCOPE)
+                acquire(w, &barrier->released_afar);
         }
         passed |= (Mask)passes << lane;
     }
@@ -222,14 +235,20 @@ static bool mbarrier_wait(Warp *w, const Instruction *in, Mask active)
 static bool fence(Warp *w, const Instruction *in, Mask active)
 {
     (void)in;
-    release(w, active, &w->at_fence);
+    release(w, active, &w->at_fence, FAR);
+    return true;
+}
+
+static bool init_fence(Warp *w, const Instruction *in, Mask active)
+{
+    (void)in;
+    release(w, active, &w->at_fence, NEAR);
     return true;
 }
 
 static bool proxy_fence(Warp *w, const Instruction *in, Mask active)
 {
-    (void)in;
-    fence_proxy(w, active);
+    fence_proxy(w, active, in->space);
     return true;
 }
 
@@ -244,7 +263,7 @@ const Row barrier_rows[] = {
     {"mbarrier try_wait parity acquire? cta|cluster? " LOCAL_SHARED " b64", "Pmu", mbarrier_wait,
      0},
     {"fence sc|acq_rel? cta|cluster|gpu|sys", "", fence, 0},
-    {"fence mbarrier_init release cluster", "", fence, 0},
+    {"fence mbarrier_init release cluster", "", init_fence, 0},
     {"fence proxy async global|shared::cta|shared::cluster?", "", proxy_fence, 0},
     {0},
 };

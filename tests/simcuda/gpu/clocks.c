@@ -29,45 +29,52 @@ static Past past_of(uint32_t epoch, Mask lanes)
     return lanes == ALL_LANES ? (Past){.all = epoch} : (Past){.some = epoch, .lanes = lanes};
 }
 
-void join(Machine *m, Clock *into, const Clock *from)
+void join(Machine *m, Clock *into, const Clock *from, Reach reach)
 {
     cover(m, into, from->count);
-    for (uint32_t actor = 0; actor < from->count; actor++) {
-        merge(&into->of[actor].ordered, from->of[actor].ordered);
-        merge(&into->of[actor].fenced, from->of[actor].fenced);
-    }
+    for (Reach r = NEAR; r <= reach; r++)
+        for (uint32_t actor = 0; actor < from->count; actor++) {
+            merge(&into->of[actor].ordered[r], from->of[actor].ordered[r]);
+            merge(&into->of[actor].fenced[r], from->of[actor].fenced[r]);
+        }
 }
 
-void note_past(Machine *m, Clock *into, uint32_t actor, uint32_t epoch, Mask lanes)
+void note_past(Machine *m, Clock *into, uint32_t actor, uint32_t epoch, Mask lanes, Reach reach)
 {
     cover(m, into, actor + 1);
-    merge(&into->of[actor].ordered, past_of(epoch, lanes));
+    for (Reach r = NEAR; r <= reach; r++)
+        merge(&into->of[actor].ordered[r], past_of(epoch, lanes));
 }
 
-void release(Warp *w, Mask lanes, Clock *into)
+void release(Warp *w, Mask lanes, Clock *into, Reach reach)
 {
-    join(w->machine, into, &w->clock);
-    note_past(w->machine, into, w->actor, w->epoch++, lanes == w->live ? ALL_LANES : lanes);
+    join(w->machine, into, &w->clock, reach);
+    note_past(w->machine, into, w->actor, w->epoch++, lanes == w->live ? ALL_LANES : lanes, reach);
 }
 
 void acquire(Warp *w, const Clock *from)
 {
-    join(w->machine, &w->clock, from);
+    join(w->machine, &w->clock, from, FAR);
     w->snapshot = NULL;
 }
 
 void synchronize_lanes(Warp *w)
 {
-    note_past(w->machine, &w->clock, w->actor, w->epoch++, ALL_LANES);
+    note_past(w->machine, &w->clock, w->actor, w->epoch++, ALL_LANES, FAR);
     w->snapshot = NULL;
 }
 
-void fence_proxy(Warp *w, Mask lanes)
+void fence_proxy(Warp *w, Mask lanes, Space space)
 {
+    Reach first = space == GLOBAL ? FAR : NEAR;
+    Reach last = space == GLOBAL || space == GENERIC ? FAR : NEAR;
     cover(w->machine, &w->clock, w->actor + 1);
-    for (uint32_t actor = 0; actor < w->clock.count; actor++)
-        merge(&w->clock.of[actor].fenced, w->clock.of[actor].ordered);
-    merge(&w->clock.of[w->actor].fenced, past_of(w->epoch++, lanes));
+    for (Reach r = first; r <= last; r++) {
+        for (uint32_t actor = 0; actor < w->clock.count; actor++)
+            merge(&w->clock.of[actor].fenced[r], w->clock.of[actor].ordered[r]);
+        merge(&w->clock.of[w->actor].fenced[r], past_of(w->epoch, lanes));
+    }
+    w->epoch++;
     w->snapshot = NULL;
 }
 
@@ -80,7 +87,7 @@ Access access_later(Warp *w, const Instruction *in, unsigned kind)
 {
     if (!w->snapshot) {
         Clock *copy = pool_take(w->machine->pool, sizeof *copy);
-        join(w->machine, copy, &w->clock);
+        join(w->machine, copy, &w->clock, FAR);
         w->snapshot = copy;
     }
     Access access = access_now(w, in, kind);

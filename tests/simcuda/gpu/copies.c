@@ -84,12 +84,13 @@ static bool arrive_after_copies(Warp *w, const Instruction *in, Mask active)
     return true;
 }
 
-/* Its report to the mbarrier is a release, of what the thread knew when it sent the data. */
+/* Its report to the mbarrier is a release, of what the thread knew when it sent the data. The
+ * hardware sends it with the thread's far accesses still in flight. */
 static void finish_remote_store(Pending *op, Mask lanes)
 {
     Machine *m = op->warp->machine;
-    join(m, &op->barrier->gathered, op->access.clock);
-    note_past(m, &op->barrier->gathered, op->access.warp, op->access.start, lanes);
+    join(m, &op->barrier->gathered, op->access.clock, NEAR);
+    note_past(m, &op->barrier->gathered, op->access.warp, op->access.start, lanes, NEAR);
     const Instruction *in = op->access.in;
     uint32_t size = (uint32_t)type_info[in->types[0]].bits / 8, total = size * in->count;
     uint8_t *target = touch_shared(m, &op->access, op->store.target, total, total, NULL);

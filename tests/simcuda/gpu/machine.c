@@ -40,10 +40,10 @@ static void end_block(Machine *m, Block *block)
         return;
     Clock known = {0};
     for (uint32_t i = 0; i < m->warps_per_block; i++)
-        join(m, &known, &block->warps[i].clock);
+        join(m, &known, &block->warps[i].clock, NEAR);
     for (uint32_t actor = 0; actor < block->visitors.count; actor++) {
-        uint32_t visit = block->visitors.of[actor].ordered.all;
-        Past past = actor < known.count ? known.of[actor].ordered : (Past){0};
+        uint32_t visit = block->visitors.of[actor].ordered[NEAR].all;
+        Past past = actor < known.count ? known.of[actor].ordered[NEAR] : (Past){0};
         if (visit > past.all && visit > past.some)
             fault(m, LAUNCH_FAILED,
                   "the block may exit before block %u is done with its shared memory",

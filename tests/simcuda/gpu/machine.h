@@ -31,9 +31,13 @@ typedef struct {
     Mask lanes;
 } Past;
 
+/* An access is near if it is to the actor's own shared memory, and far if it leaves the SM. A weak
+ * link between two blocks orders only the near ones, since it does not wait for the others. */
+typedef enum { NEAR, FAR, REACHES } Reach;
+
 typedef struct {
-    Past ordered;
-    Past fenced; /* also with a fence.proxy.async in between */
+    Past ordered[REACHES];
+    Past fenced[REACHES]; /* also with a fence.proxy.async of shared, or global, memory between */
 } Knowledge;
 
 /* A vector clock. It knows nothing of the actors from `count` on. */
@@ -114,6 +118,7 @@ struct Mbarrier {
     uint32_t epoch, phase;
     int32_t expected, missing, bytes;
     Clock gathered, released;
+    Clock gathered_afar, released_afar; /* from other blocks, for a wait of the cluster's scope */
     Queue pending;
 };
 
@@ -197,14 +202,14 @@ struct Machine {
 _Noreturn void fault(Machine *m, Result code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* clocks.c */
-void join(Machine *m, Clock *into, const Clock *from);
-void note_past(Machine *m, Clock *into, uint32_t actor, uint32_t epoch, Mask lanes);
+/* clocks.c. Those that take a reach pass on the accesses up to it. */
+void join(Machine *m, Clock *into, const Clock *from, Reach reach);
+void note_past(Machine *m, Clock *into, uint32_t actor, uint32_t epoch, Mask lanes, Reach reach);
 /* Adds what the lanes have done and know to `into`. */
-void release(Warp *w, Mask lanes, Clock *into);
+void release(Warp *w, Mask lanes, Clock *into, Reach reach);
 void acquire(Warp *w, const Clock *from);
 void synchronize_lanes(Warp *w);
-void fence_proxy(Warp *w, Mask lanes);
+void fence_proxy(Warp *w, Mask lanes, Space space);
 Access access_now(const Warp *w, const Instruction *in, unsigned kind);
 /* For an operation that ends later; whoever ends it fills in `actor` and `end`. */
 Access access_later(Warp *w, const Instruction *in, unsigned kind);

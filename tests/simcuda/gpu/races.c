@@ -17,7 +17,7 @@ struct Record {
     uint32_t actor, epoch;
     Mask lanes;
     uint16_t bytes; /* one bit each */
-    uint8_t kind;
+    uint8_t kind, reach;
 };
 
 struct Page {
@@ -30,6 +30,7 @@ struct Page {
 typedef struct {
     const Access *access;
     Space space;
+    Reach reach;
     uint64_t address;
     uint16_t bytes;
     bool changes; /* false for a store of what is there already */
@@ -47,7 +48,7 @@ static inline Mask unordered_lanes(const Record *record, const Access *access)
 {
     Mask lanes = record->lanes;
     if (record->actor < access->clock->count)
-        lanes = lanes_outside(record, access->clock->of[record->actor].ordered);
+        lanes = lanes_outside(record, access->clock->of[record->actor].ordered[record->reach]);
     bool is_own = record->actor == access->warp && record->epoch <= access->start;
     return is_own ? lanes & ~access->lanes : lanes;
 }
@@ -85,11 +86,13 @@ static bool may_meet(const Touch *touch, const Record *record)
 
 /* An access through the async proxy can overtake a generic one that happens before it, even a read,
  * unless a proxy fence lies between them. The other way round, its completion is such a fence. */
-static inline void check_fenced(Machine *m, const Access *access, const Record *record)
+static inline void check_fenced(Machine *m, const Touch *touch, const Record *record)
 {
+    const Access *access = touch->access;
+    Reach reach = touch->space == GLOBAL ? FAR : NEAR;
     if (access->kind & ~record->kind & ASYNC_PROXY &&
         (record->actor >= access->clock->count ||
-         lanes_outside(record, access->clock->of[record->actor].fenced)))
+         lanes_outside(record, access->clock->of[record->actor].fenced[reach])))
         fault(m, LAUNCH_FAILED, "no fence.proxy.async between the %s of line %d and this %s",
               noun(record->kind), record->in->line, noun(access->kind));
 }
@@ -118,8 +121,8 @@ static inline void add_record(Machine *m, Record **list, const Touch *touch)
         m->spare_records = record->next;
     else
         record = pool_take(m->pool, sizeof *record);
-    *record = (Record){*list,         access->in,   access->actor,        access->end,
-                       access->lanes, touch->bytes, (uint8_t)access->kind};
+    *record = (Record){*list,         access->in,   access->actor,         access->end,
+                       access->lanes, touch->bytes, (uint8_t)access->kind, (uint8_t)touch->reach};
     *list = record;
 }
 
@@ -141,7 +144,7 @@ static Record *overwrite(Machine *m, Record **link, const Touch *touch)
                 report_race(m, touch, record, lanes);
             else if (absorbs(record, touch))
                 same = record;
-            check_fenced(m, touch->access, record);
+            check_fenced(m, touch, record);
         }
         if (record->bytes)
             link = &record->next;
@@ -171,7 +174,7 @@ static void check_visible(Machine *m, const Touch *touch, const Record *write)
     if (access->kind & NON_COHERENT)
         fault(m, LAUNCH_FAILED, "this loads as read-only (.nc) what line %d wrote",
               write->in->line);
-    check_fenced(m, access, write);
+    check_fenced(m, touch, write);
 }
 
 static inline void check_read(Machine *m, Cell *cell, const Touch *touch)
@@ -298,7 +301,8 @@ uint8_t *touch_global(Machine *m, const Access *access, uint64_t address, uint32
         enter_region(m, access, address, size);
     uint8_t *bytes = region->bytes + (address - region->address);
     check_order(m, global_cell(m, address),
-                (Touch){.access = access, .space = GLOBAL, .address = address}, size, bytes, data);
+                (Touch){.access = access, .space = GLOBAL, .reach = FAR, .address = address}, size,
+                bytes, data);
     return bytes;
 }
 
@@ -322,16 +326,20 @@ uint8_t *touch_shared(Machine *m, const Access *access, uint32_t address, uint32
               "lane %u is out of bounds: %u bytes at offset %" PRId64
               " of %u bytes of shared memory",
               first_lane(access->lanes), size, offset, m->launch->shared_bytes);
+    Reach reach = NEAR; /* also for a copy that reports to an mbarrier, which is in that block */
     if (m->launch->cluster > 1 && block != m->warps[access->warp].block) {
         if (!block->live_warps)
             fault(m, LAUNCH_FAILED, "block %u has exited, and its shared memory is gone",
                   block->index);
-        if (access->actor < m->warp_count && !(access->kind & UNRECORDED))
-            note_past(m, &block->visitors, access->actor, access->end, ALL_LANES);
+        if (access->actor < m->warp_count && !(access->kind & UNRECORDED)) {
+            note_past(m, &block->visitors, access->actor, access->end, ALL_LANES, NEAR);
+            reach = FAR;
+        }
     }
     uint8_t *bytes = block->shared + offset;
-    check_order(m, &block->cells[offset / CELL_BYTES],
-                (Touch){.access = access, .space = SHARED, .address = (uint64_t)offset}, size,
-                bytes, data);
+    check_order(
+        m, &block->cells[offset / CELL_BYTES],
+        (Touch){.access = access, .space = SHARED, .reach = reach, .address = (uint64_t)offset},
+        size, bytes, data);
     return bytes;
 }

@@ -23,6 +23,7 @@ static const struct {
     {"volatile", .flags = STRONG},
     {"acquire", .flags = STRONG},
     {"release", .flags = STRONG},
+    {"cluster", .flags = CLUSTER_SCOPE},
     {"nc", .flags = READ_ONLY},
     {"cg", .flags = SKIP_L1},
     {"global", .space = GLOBAL},

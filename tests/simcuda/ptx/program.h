@@ -60,6 +60,7 @@ typedef enum {
     STRONG = 1 << 6, /* a load or store that may meet others, as atomics do */
     READ_ONLY = 1 << 7,
     USES_WGMMA_REGISTER = 1 << 8,
+    CLUSTER_SCOPE = 1 << 9,
 } Flag;
 
 /* What a mnemonic's suffix selects. A comparison is the set of outcomes that make it true. */
