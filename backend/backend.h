@@ -84,6 +84,7 @@ typedef enum {
 typedef struct {
     uint8_t axes[MAX_PARAMS][MAX_RANK]; /* each an AxisUse */
     bool has_products;
+    bool uses_tensor_cores; /* as a product of f32 tiles does not */
 } ArrayUses;
 
 ArrayUses *find_array_uses(Context *c, const Function *f);

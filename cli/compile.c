@@ -55,7 +55,7 @@ static void advise(const Command *command)
     const Build *build = &command->build;
     if (build->warnings)
         fputs(build->warnings, stderr);
-    if (build->has_products && !command->options.arch && !command->options.emit_ir)
+    if (build->uses_tensor_cores && !command->options.arch && !command->options.emit_ir)
         fprintf(stderr,
                 "tilec: note: this is for %s, which later GPUs run too; on an H100 or H200, --arch "
                 "sm_90a makes "

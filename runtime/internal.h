@@ -42,7 +42,7 @@ typedef struct {
     char *text; /* ends in NUL */
     size_t size;
     const char *warnings; /* whole lines, about calls that have no entry; or NULL */
-    bool has_products;
+    bool uses_tensor_cores;
     int entry_count;
     BuiltEntry *entries;
     Arena arena;

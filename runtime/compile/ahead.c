@@ -15,7 +15,7 @@ typedef struct {
     Describer *describer;
     LIST(BuiltEntry) entries;
     Text warnings;
-    bool has_products;
+    bool uses_tensor_cores;
     size_t counted; /* the text up to here has `lines` */
     int lines;
     const Function *function; /* and what is being compiled now */
@@ -121,7 +121,7 @@ static void build_variant(Context *c, Builder *b, const Variant *variant)
         text_printf(&b->text, "%s%s", b->text.length ? "\n" : "", ir_print(f));
         return;
     }
-    b->has_products |= find_array_uses(c, f)->has_products;
+    b->uses_tensor_cores |= find_array_uses(c, f)->uses_tensor_cores;
     describe_variant(b->describer, f->signature);
     build_entries(c, b);
 }
@@ -192,7 +192,7 @@ TileStatus module_build(TileModule *module, const BuildOptions *options, Build *
     build->text = builder.text.data;
     build->size = builder.text.length;
     build->warnings = builder.warnings.data;
-    build->has_products = builder.has_products;
+    build->uses_tensor_cores = builder.uses_tensor_cores;
     build->entries = builder.entries.items;
     build->entry_count = builder.entries.count;
     return error_clear(error);

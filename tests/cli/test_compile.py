@@ -170,6 +170,8 @@ def test_products_for_the_default_arch_get_a_note(tilec):
     assert "--arch sm_90a" in done.stderr and "note" not in done.stdout
     for line in ["k.tile --arch sm_90", "k.tile --arch sm_90a", "k.tile --emit ir", "scale.tile"]:
         assert tilec(line).stderr == ""
+    Path("k.tile").write_text(PRODUCT.replace("bf16", "f32"))
+    assert tilec("k.tile").stderr == ""
 
 
 WIDE_SCAN = """kernel k(x: f32[m, n], y: out f32[m, n]) grid(m) {
