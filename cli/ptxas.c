@@ -92,6 +92,24 @@ const char *ptxas_find(Context *c)
     return NULL;
 }
 
+/* An interrupt must not come between the start of the process and our record of it. The process
+ * itself gets the usual mask. Returns 0 or an errno. */
+static int spawn(pid_t *process, const char *const *argv, const posix_spawn_file_actions_t *actions)
+{
+    posix_spawnattr_t attributes;
+    int error = posix_spawnattr_init(&attributes);
+    if (error)
+        return error;
+    sigset_t before = hold_interrupts();
+    posix_spawnattr_setsigmask(&attributes, &before);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    error = posix_spawn(process, argv[0], actions, &attributes, (char *const *)argv, environ);
+    scratch.process = error ? 0 : *process;
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    posix_spawnattr_destroy(&attributes);
+    return error;
+}
+
 /* Returns 0 or an errno. */
 static int start(pid_t *process, const char *const *argv, const int log_pipe[2])
 {
@@ -104,7 +122,7 @@ static int start(pid_t *process, const char *const *argv, const int log_pipe[2])
         posix_spawn_file_actions_addclose(&actions, log_pipe[0]))
         error = ENOMEM;
     else
-        error = posix_spawn(process, argv[0], &actions, NULL, (char *const *)argv, environ);
+        error = spawn(process, argv, &actions);
     posix_spawn_file_actions_destroy(&actions);
     return error;
 }
@@ -126,7 +144,6 @@ static Outcome run(Context *c, const char *const *argv)
     if (pipe(log_pipe) != 0)
         FAIL(c, "cannot start %s: %s", argv[0], strerror(errno));
     int error = start(&process, argv, log_pipe);
-    scratch.process = error ? 0 : process;
     close(log_pipe[1]);
     Text log = {.c = c};
     char chunk[4096];
