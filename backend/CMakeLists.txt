@@ -2,7 +2,9 @@ add_library(
   tilec_backend OBJECT
   ahead.c
   entry.c
+  layout/index_map.c
   layout/layout.c
+  layout/route.c
   layout/spread.c
   lower/address.c
   lower/atomic.c
@@ -26,6 +28,7 @@ add_library(
   lower/scan.c
   lower/shapes.c
   lower/shared.c
+  lower/shuffles.c
   lower/slots.c
   lower/sync.c
   lower/vectors.c
@@ -36,6 +39,7 @@ add_library(
   plan/assign.c
   plan/choose.c
   plan/classify.c
+  plan/conversions.c
   plan/lifetimes.c
   plan/operands.c
   plan/pace.c
@@ -44,6 +48,7 @@ add_library(
   plan/producer.c
   plan/products.c
   plan/reconcile.c
+  plan/relations.c
   plan/report.c
   plan/schedule.c
   plan/scratch.c

@@ -88,6 +88,22 @@ int layout_span(const Layout *layout, Level level, int axis)
     return size;
 }
 
+int layout_slots(const Layout *layout)
+{
+    int slots = 1;
+    EACH_DIGIT(digit, layout)
+        slots *= digit->axis == COPY ? 1 : digit->size;
+    return slots;
+}
+
+const Digit *layout_digit_at(const Layout *layout, int axis, int stride)
+{
+    EACH_DIGIT(digit, layout)
+        if (digit->axis == axis && digit->stride == stride)
+            return digit;
+    return NULL;
+}
+
 int layout_words(const Layout *layout, Elem elem)
 {
     return layout_size(layout, LEVEL_REG) * elem_size(elem) / 4;
@@ -101,6 +117,11 @@ bool layout_is_rolled(const Layout *layout)
 bool layout_is_split(const Layout *layout)
 {
     return layout_size(layout, LEVEL_BLOCK) > layout_span(layout, LEVEL_BLOCK, COPY);
+}
+
+bool layout_is_plain(const Layout *layout)
+{
+    return !layout->peel && !layout_is_rolled(layout) && !layout_is_split(layout);
 }
 
 bool layout_has_copies(const Layout *layout)
@@ -174,6 +195,54 @@ const Layout *layout_drop_units(Context *c, const Layout *layout, Shape shape)
     return layout_map(c, layout, to);
 }
 
+/* A finished layout, from a draft that may have digits of size 1. */
+static const Layout *tidy(Context *c, const Layout *draft)
+{
+    Layout kept = {0};
+    EACH_DIGIT(digit, draft)
+        layout_add(&kept, digit->level, digit->axis, digit->size, digit->stride);
+    return layout_finish(c, &kept);
+}
+
+const Layout *layout_resize(Context *c, const Layout *layout, int axis, int extent)
+{
+    if (extent == 1)
+        return layout_drop(c, layout, axis);
+    Layout draft = *layout;
+    int covered = 1;
+    for (const Digit *old = layout_digit_at(layout, axis, 1); old;
+         old = layout_digit_at(layout, axis, old->stride * old->size)) {
+        Digit *digit = &draft.digits[old - layout->digits];
+        if (digit->level == LEVEL_REG)
+            digit->size = MIN(digit->size, ceil_div(extent, covered));
+        digit->stride = covered;
+        covered *= digit->size;
+    }
+    layout_add(&draft, LEVEL_REG, axis, ceil_div(extent, covered), covered);
+    return tidy(c, &draft);
+}
+
+const Layout *layout_thin(Context *c, const Layout *layout, int axis, int step)
+{
+    const Digit *lowest = layout_digit_at(layout, axis, 1);
+    if (!lowest || lowest->level != LEVEL_REG || lowest->size % step)
+        return NULL;
+    Layout draft = *layout;
+    for (Digit *digit = draft.digits; digit < draft.digits + draft.count; digit++)
+        if (digit->axis == axis)
+            *(digit->stride == 1 ? &digit->size : &digit->stride) /= step;
+    return tidy(c, &draft);
+}
+
+const Layout *layout_interleave(Context *c, const Layout *layout, int axis, int step)
+{
+    Layout draft = *layout;
+    for (Digit *digit = draft.digits; digit < draft.digits + draft.count; digit++)
+        digit->stride *= digit->axis == axis ? step : 1;
+    layout_add(&draft, LEVEL_REG, axis, step, 1);
+    return layout_finish(c, &draft);
+}
+
 bool match_axes(Shape from, Shape to, int map[MAX_RANK])
 {
     int next = 0;
@@ -214,11 +283,7 @@ const Layout *layout_reshape(Context *c, const Layout *layout, Shape from, Shape
     if (match_axes(from, to, map))
         return layout_map(c, layout, map);
 
-    int slots = 1;
-    EACH_DIGIT(digit, layout)
-        slots *= digit->axis == COPY ? 1 : digit->size;
-    if (slots != shape_size(from) || layout->peel || layout_is_rolled(layout) ||
-        layout_is_split(layout))
+    if (layout_slots(layout) != shape_size(from) || !layout_is_plain(layout))
         return NULL;
 
     Layout draft = {0};

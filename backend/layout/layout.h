@@ -53,11 +53,17 @@ const char *layout_string(Context *c, const Layout *layout);
 /* The product of the sizes of a level's digits: all of them, or those on one axis. */
 int layout_size(const Layout *layout, Level level);
 int layout_span(const Layout *layout, Level level, int axis);
+/* The elements that it has room for, without their copies. */
+int layout_slots(const Layout *layout);
+/* The digit of an axis that has this stride, or NULL. */
+const Digit *layout_digit_at(const Layout *layout, int axis, int stride);
 /* The words that a thread's elements fill when they are packed. */
 int layout_words(const Layout *layout, Elem elem);
 bool layout_is_rolled(const Layout *layout);
 /* Whether the blocks of a cluster hold different elements. */
 bool layout_is_split(const Layout *layout);
+/* Whether it is in one block's registers, and is not peeled. */
+bool layout_is_plain(const Layout *layout);
 /* Whether two threads of a block hold the same elements. */
 bool layout_has_copies(const Layout *layout);
 /* The axis along which neighbouring lanes lie, or COPY. */
@@ -72,6 +78,12 @@ int layout_register(const Layout *layout, const int offsets[MAX_RANK]);
 const Layout *layout_map(Context *c, const Layout *layout, const int to[MAX_RANK]);
 const Layout *layout_drop(Context *c, const Layout *layout, int axis);
 const Layout *layout_drop_units(Context *c, const Layout *layout, Shape shape);
+/* The same threads at the same positions, with as many registers as cover another extent. */
+const Layout *layout_resize(Context *c, const Layout *layout, int axis, int extent);
+/* The layout of every `step`th element along an axis, if those in between are in the same thread;
+ * else NULL. layout_interleave() undoes it. */
+const Layout *layout_thin(Context *c, const Layout *layout, int axis, int step);
+const Layout *layout_interleave(Context *c, const Layout *layout, int axis, int step);
 /* The layout in which a reshaped tile needs no element moved, or NULL. */
 const Layout *layout_reshape(Context *c, const Layout *layout, Shape from, Shape to);
 /* If the shapes differ only in axes of extent 1, where each axis of `from` goes; COPY for those. */

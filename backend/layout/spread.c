@@ -15,6 +15,7 @@ enum {
     ELEMENT_COST = 8,
     VECTOR_COST = 6,
     SHUFFLE_COST = 3,
+    SHARED_COST = 5, /* an element, there and back */
     BARRIER_COST = 20,
     COALESCED_BYTES = 64,
 };
@@ -44,7 +45,19 @@ static int longest_axis(Shape shape)
     return longest;
 }
 
-static Shares share_out(const Spread *spread, int lanes, int warps)
+/* What it costs that elements a period apart along an axis are in different threads. */
+static int64_t moving_cost(const Spread *spread, const Shares *s, int axis)
+{
+    int threads = s->lanes[axis] * s->warps[axis];
+    int covered = threads * (axis == spread->axis ? spread->width : 1);
+    if (threads == 1 || spread->periods[axis] % covered == 0)
+        return 0;
+    return s->warps[axis] > 1 ? (int64_t)s->slots * SHARED_COST + 2L * BARRIER_COST
+                              : (int64_t)s->slots * SHUFFLE_COST;
+}
+
+/* With `within_periods`, the threads across the contiguous axis reach no further than those. */
+static Shares share_out(const Spread *spread, int lanes, int warps, bool within_periods)
 {
     Shares s = {.spare_lanes = WARP_SIZE, .spare_warps = spread->warps};
     int64_t slots = spread->width;
@@ -52,8 +65,9 @@ static Shares share_out(const Spread *spread, int lanes, int warps)
         int a = nth_axis(spread, n);
         s.blocks[a] = a == longest_axis(spread->shape) ? spread->blocks : 1;
         int left = ceil_div(spread->shape.dims[a], (n ? 1 : spread->width) * s.blocks[a]);
-        s.lanes[a] = n ? take_share(s.spare_lanes, left) : lanes;
-        s.warps[a] = n ? take_share(s.spare_warps, ceil_div(left, s.lanes[a])) : warps;
+        int reach = within_periods && spread->periods[a] ? MIN(left, spread->periods[a]) : left;
+        s.lanes[a] = n ? take_share(s.spare_lanes, reach) : lanes;
+        s.warps[a] = n ? take_share(s.spare_warps, ceil_div(reach, s.lanes[a])) : warps;
         s.repeats[a] = ceil_div(left, s.lanes[a] * s.warps[a]);
         s.spare_lanes /= s.lanes[a];
         s.spare_warps /= s.warps[a];
@@ -69,6 +83,7 @@ static Shares share_out(const Spread *spread, int lanes, int warps)
         s.cost += s.cost * COALESCED_BYTES / bytes;
     for (int a = 0; a < spread->shape.rank; a++) {
         int64_t results = slots / s.repeats[a] / (a == spread->axis ? spread->width : 1);
+        s.cost += moving_cost(spread, &s, a);
         if (spread->reduced >> a & 1)
             s.cost += results * (__builtin_ctz(s.lanes[a]) * SHUFFLE_COST + 2 * (s.warps[a] - 1)) +
                       (s.warps[a] > 1 ? BARRIER_COST : 0);
@@ -80,14 +95,17 @@ static Shares cheapest_shares(const Spread *spread)
 {
     int vectors = ceil_div(spread->shape.dims[spread->axis], spread->width);
     Shares best = {.cost = INT64_MAX};
+    bool has_periods = false;
+    for (int a = 0; a < spread->shape.rank; a++)
+        has_periods |= a != spread->axis && spread->periods[a];
     int along = spread->across ? 1 : take_share(WARP_SIZE, vectors);
     for (int lanes = along; lanes > 0; lanes /= 2)
         for (int warps = take_share(spread->warps, ceil_div(vectors, lanes)); warps > 0; warps--) {
-            if (spread->warps % warps)
-                continue;
-            Shares shares = share_out(spread, lanes, warps);
-            if (shares.cost < best.cost)
-                best = shares;
+            for (int within = 0; spread->warps % warps == 0 && within <= has_periods; within++) {
+                Shares shares = share_out(spread, lanes, warps, within);
+                if (shares.cost < best.cost)
+                    best = shares;
+            }
         }
     return best;
 }
@@ -117,12 +135,15 @@ const Layout *spread_vectors(Context *c, const Spread *spread)
     for (int n = 0; n < spread->shape.rank; n++) {
         int a = nth_axis(spread, n), unrolled = divisor_up_to(s.repeats[a], room), stride = 1;
         room /= unrolled;
+        /* Where elements meet their neighbours, a warp takes one stretch of the axis. */
+        int near = spread->periods[a] == 1 && unrolled == s.repeats[a] ? unrolled : 1;
         const Digit digits[] = {
             {.level = LEVEL_REG, .size = n ? 1 : spread->width},
             {.level = LEVEL_LANE, .size = s.lanes[a]},
+            {.level = LEVEL_REG, .size = near},
             {.level = LEVEL_WARP, .size = s.warps[a]},
             {.level = LEVEL_BLOCK, .size = s.blocks[a]},
-            {.level = LEVEL_REG, .size = unrolled},
+            {.level = LEVEL_REG, .size = unrolled / near},
             {.level = LEVEL_LOOP, .size = s.repeats[a] / unrolled},
         };
         for (int i = 0; i < COUNT_OF(digits); stride *= digits[i++].size)
@@ -166,6 +187,13 @@ const Layout *spread_right_fragments(Context *c, Shape shape, int warps)
     layout_add(&draft, LEVEL_REG, 1, pieces, 8);
     layout_add(&draft, LEVEL_WARP, 1, warps, 8 * pieces);
     return layout_finish(c, &draft);
+}
+
+bool has_fragment_lanes(const Layout *layout, int rank)
+{
+    const Digit *down = rank >= 2 ? layout_digit_at(layout, rank - 2, 1) : NULL;
+    return down && down->level == LEVEL_LANE && down->size == 8 &&
+           layout_lane_axis(layout) == rank - 1 && layout_run(layout, rank - 1) <= 2;
 }
 
 int fragment_pieces(const Layout *layout, int rank)

@@ -11,6 +11,7 @@ typedef struct {
     int width;                /* elements in a vector along it */
     int elem_size, narrowest; /* of the widest and narrowest elements in that memory */
     unsigned reduced;         /* bit a: elements along axis a are combined, or broadcast from one */
+    int periods[MAX_RANK];    /* if not 0, elements so far apart should be in one thread */
     bool across;              /* lanes should lie across the vectors, not along them */
     bool one_row;             /* a thread should hold elements of one row only */
     int max_registers;        /* a thread; with more, the layout is rolled */
@@ -34,6 +35,8 @@ typedef struct {
 const Layout *spread_fragments(Context *c, Shape shape, int run, WarpGrid grid, int warps);
 /* A 16-bit right operand of rank 2, for warps that each multiply their own columns. */
 const Layout *spread_right_fragments(Context *c, Shape shape, int warps);
+/* Whether the lanes are 8 rows of 4 short runs, as in an accumulator or some of its columns. */
+bool has_fragment_lanes(const Layout *layout, int rank);
 /* How many pieces of an accumulator a warp holds side by side; 0 for any other layout. */
 int fragment_pieces(const Layout *layout, int rank);
 

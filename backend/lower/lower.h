@@ -229,6 +229,11 @@ Operand lower_shape_op(Lowering *l, const Op *op, const Slot *slot);
 /* Moves `slot` from a view's result to its operand. */
 void follow_view(const Op *view, Slot *slot);
 
+/* shuffles.c: the route by which an operand reaches the op's result, or NULL. */
+const Route *route_from(const Lowering *l, const Op *op, int operand);
+/* Has no kind if no thread takes that slot from the operand. `index` is for an indexed route. */
+Operand follow_route(Lowering *l, const Op *op, int operand, const Slot *slot, Operand index);
+
 /* vectors.c: elements of `size` bytes, packed as they are in memory. A narrow element is a part of
  * a B32 whose other bits mean nothing, and a bool is a predicate. */
 Operand constant_element(Elem elem, Bits bits);

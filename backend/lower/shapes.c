@@ -1,4 +1,5 @@
-/* Shape ops move no data here: each maps a slot of its result to a slot of its operand. */
+/* A shape op follows a route from its operand's registers if it has one. Any other moves no data:
+ * it maps a slot of its result to a slot of its operand. */
 #include "backend/lower/lower.h"
 
 void follow_view(const Op *view, Slot *slot)
@@ -17,17 +18,6 @@ void follow_view(const Op *view, Slot *slot)
 static Coord moved(Coord coord, Operand base, int offset, int multiple)
 {
     return (Coord){base, offset, multiple, coord.live, imm(0), NULL, 0};
-}
-
-/* The layouts correspond register for register, so only the constants matter. */
-static void follow_renaming(Shape from, Shape to, Slot *slot)
-{
-    int flat = 0;
-    for (int axis = 0; axis < to.rank; axis++)
-        flat = flat * to.dims[axis] + slot->at[axis].offset;
-    *slot = first_slot;
-    for (int axis = from.rank - 1; axis >= 0; flat /= from.dims[axis--])
-        slot->at[axis].offset = flat % from.dims[axis];
 }
 
 static void follow_reshape(Lowering *l, Shape from, Shape to, Slot *slot)
@@ -64,56 +54,78 @@ static void follow_slice(Lowering *l, const Op *op, Slot *slot)
     }
 }
 
-static Operand lower_cat(Lowering *l, const Op *op, Slot *slot)
+static Operand zero_of(Lowering *l, const Op *op)
 {
-    Ptx *p = l->p;
+    return fit(l, op->results[0], constant_element(op->results[0]->type.elem, 0));
+}
+
+static Operand routed_element(Lowering *l, const Op *op, const Slot *slot, Operand index)
+{
+    Operand x = follow_route(l, op, 0, slot, index);
+    return x.kind ? x : zero_of(l, op);
+}
+
+/* The element of one of a `cat`'s operands; it has no kind if no thread takes it. */
+static Operand cat_side(Lowering *l, const Op *op, int side, Slot slot, Operand taken, int run)
+{
+    if (route_from(l, op, side))
+        return follow_route(l, op, side, &slot, imm(0));
+    if (is_value(taken, false))
+        return (Operand){0};
+    Coord at = slot.at[op->axis], *within = &slot.at[op->axis];
+    int start = side * op->args[0]->type.shape.dims[op->axis];
+    /* Addresses divide a base, so one that is in use must not be negative. */
+    *within = is_imm(at.base) ? moved(at, imm(0), (int)at.base.value + at.offset - start, run)
+                              : moved(at, ptx_sub(l->p, at.base, imm(start)), at.offset, run);
+    within->live = ptx_and(l->p, at.live, taken);
+    return emit(l, op->args[side], &slot);
+}
+
+static Operand lower_cat(Lowering *l, const Op *op, const Slot *slot)
+{
     Coord at = slot->at[op->axis];
     int cut = op->args[0]->type.shape.dims[op->axis], run = power_dividing(cut, at.multiple);
-    Operand in_first = ptx_less(p, at.base, imm(cut - round_down(at.offset, run))), sides[2];
-    for (int side = 0; side < 2; side++) {
-        Coord *within = &slot->at[op->axis];
-        Operand taken = side ? ptx_not(p, in_first) : in_first;
-        /* Addresses divide a base, so one that is in use must not be negative. */
-        *within = is_imm(at.base)
-                      ? moved(at, imm(0), (int)at.base.value + at.offset - side * cut, run)
-                      : moved(at, ptx_sub(p, at.base, imm(side * cut)), at.offset, run);
-        within->live = ptx_and(p, at.live, taken);
-        sides[side] = is_value(taken, false) ? constant_element(op->args[0]->type.elem, 0)
-                                             : emit(l, op->args[side], slot);
-    }
-    return select_element(p, op->args[0]->type.elem, in_first, sides[0], sides[1]);
+    Operand in_first = ptx_less(l->p, at.base, imm(cut - round_down(at.offset, run)));
+    Operand first = cat_side(l, op, 0, *slot, in_first, run);
+    Operand second = cat_side(l, op, 1, *slot, ptx_not(l->p, in_first), run);
+    if (first.kind && second.kind)
+        return select_element(l->p, op->args[0]->type.elem, in_first, first, second);
+    return first.kind ? first : second.kind ? second : zero_of(l, op);
 }
 
 static Operand lower_take(Lowering *l, const Op *op, Slot *slot)
 {
     Type from = op->args[0]->type;
+    const Route *route = route_from(l, op, 0);
+    if (route && route->move.indexed_axis == COPY && !route->has_gaps)
+        return routed_element(l, op, slot, imm(0));
     Operand index = emit(l, op->args[1], slot);
     Operand inside = ptx_within(l->p, index, imm(from.shape.dims[op->axis]));
-    slot->at[op->axis] = (Coord){ptx_resize(l->p, index, B32), 0, 1, inside, imm(0), NULL, 0};
-    return select_element(l->p, from.elem, inside, emit(l, op->args[0], slot),
-                          fit(l, op->results[0], constant_element(from.elem, 0)));
+    index = ptx_resize(l->p, index, B32);
+    if (!route)
+        slot->at[op->axis] = (Coord){index, 0, 1, inside, imm(0), NULL, 0};
+    Operand x = route ? routed_element(l, op, slot, index) : emit(l, op->args[0], slot);
+    return select_element(l->p, from.elem, inside, x, zero_of(l, op));
 }
 
 Operand lower_shape_op(Lowering *l, const Op *op, const Slot *slot)
 {
     const Value *operand = op->args[0];
-    if (op->code == OP_CONVERT_LAYOUT || op->code == OP_TO_SHARED)
-        return emit(l, operand, slot);
+    Slot at = *slot;
+    if (op->code == OP_CAT)
+        return lower_cat(l, op, slot);
+    if (op->code == OP_TAKE)
+        return lower_take(l, op, &at);
+    if (route_from(l, op, 0))
+        return routed_element(l, op, slot, imm(0));
     if (op->code == OP_BROADCAST && is_uniform(operand))
         return scalar(l, operand);
 
-    Slot at = *slot;
-    if (op->code == OP_CAT)
-        return lower_cat(l, op, &at);
-    if (op->code == OP_TAKE)
-        return lower_take(l, op, &at);
     if (op->code == OP_SLICE)
         follow_slice(l, op, &at);
     else if (is_view(op))
         follow_view(op, &at);
-    else if (is_distributed(l->plan, operand) && !l->producing)
-        follow_renaming(operand->type.shape, op->results[0]->type.shape, &at);
-    else
+    else if (op->code == OP_RESHAPE)
         follow_reshape(l, operand->type.shape, op->results[0]->type.shape, &at);
     return emit(l, operand, &at);
 }

@@ -2,10 +2,16 @@
  *
  * Values that must agree (through elementwise ops, or round a loop) form a group. Groups with a
  * matrix product choose first, then the largest. A choice spreads through reductions, broadcasts,
- * permutations and reshapes to the groups that have none, so `x - max(x)` moves nothing. */
+ * slices and other rearrangements to the groups that have none, so `x - max(x)` moves nothing. */
 #include "backend/plan/plan.h"
 
 #include <stdlib.h>
+
+/* An op that relates the layout of one of its operands to that of its result. */
+typedef struct {
+    const Op *op;
+    int operand;
+} Relation;
 
 typedef struct Group Group;
 struct Group {
@@ -13,7 +19,7 @@ struct Group {
     int order; /* of first appearance */
     Constraints constraints;
     Op *product;
-    LIST(const Op *) relations; /* the ops that relate its layout to another group's */
+    LIST(Relation) relations;
     const Layout *layout;
 };
 
@@ -86,17 +92,73 @@ static void note_access(Context *c, Constraints *constraints, const Op *op)
         constraints->hottest = op;
 }
 
+/* Elements that are a multiple of `period` apart along the axis meet. */
+static void add_period(Constraints *constraints, int axis, int period)
+{
+    int *common = &constraints->periods[axis];
+    while (period) {
+        int rest = *common % period;
+        *common = period;
+        period = rest;
+    }
+}
+
+/* A slice that starts at 0 moves nothing, nor one that starts within its step, in a vector. */
+static void note_picks(Plan *plan, Group *from, const Op *op)
+{
+    int rank = from->constraints.shape.rank;
+    for (int axis = 0; axis < rank; axis++) {
+        int period = op->code == OP_TAKE                 ? axis == op->axis
+                     : op->step[axis] < 0                ? 1
+                     : op->first[axis] >= op->step[axis] ? op->first[axis]
+                                                         : 0;
+        add_period(&from->constraints, axis, period);
+        plan->by_rows |= from->product && period && axis == rank - 1;
+    }
+}
+
+/* Gives `to` the periods of `from`, which is the same tile in another shape. */
+static void reshape_periods(const Constraints *from, Constraints *to)
+{
+    enum { WITHIN_VECTOR = 8 };
+    for (int a = from->shape.rank - 1, below = 1; a >= 0; below *= from->shape.dims[a--]) {
+        int flat = below * from->shape.dims[a] > WITHIN_VECTOR ? from->periods[a] * below : 0;
+        int axis = to->shape.rank - 1;
+        while (axis > 0 && flat && flat % to->shape.dims[axis] == 0)
+            flat /= to->shape.dims[axis--];
+        add_period(to, axis, flat);
+    }
+}
+
+static void share_periods(Assigner *a, const Op *op)
+{
+    Group *from = op->code == OP_RESHAPE ? group_of(a, op->args[0]) : NULL;
+    Group *to = from ? group_of(a, op->results[0]) : NULL;
+    if (!to)
+        return;
+    Constraints before = from->constraints;
+    reshape_periods(&to->constraints, &from->constraints);
+    reshape_periods(&before, &to->constraints);
+}
+
 static void note_constraints(Assigner *a, Op *op)
 {
     Context *c = a->plan->c;
     Group *from = op->arg_count ? group_of(a, op->args[0]) : NULL;
     Group *to = op->result_count ? group_of(a, op->results[0]) : NULL;
-    if (relates_layouts(op) && from && to) {
-        PUSH(c, from->relations, op);
-        PUSH(c, to->relations, op);
-        if (op->code == OP_RESHAPE && !is_view(op))
-            from->constraints.reshaped = to->constraints.reshaped = true;
+    for (int i = 0; to && i < related_operands(op); i++) {
+        Group *operand = group_of(a, op->args[i]);
+        if (!operand)
+            continue;
+        PUSH(c, operand->relations, (Relation){op, i});
+        PUSH(c, to->relations, (Relation){op, i});
+        if (moves_elements(op))
+            operand->constraints.reshaped = to->constraints.reshaped = true;
+        if (op->code == OP_CAT)
+            add_period(&to->constraints, op->axis, op->args[0]->type.shape.dims[op->axis]);
     }
+    if (from && (op->code == OP_SLICE || op->code == OP_TAKE))
+        note_picks(a->plan, from, op);
     for (int axis = 0; op->code == OP_BROADCAST && from && axis < to->constraints.shape.rank;
          axis++)
         to->constraints.reduced |=
@@ -127,13 +189,14 @@ static void spread_choice(Assigner *a, Group *chooser)
     for (int next = 0; next < reached.count; next++) {
         const Group *group = reached.items[next];
         for (int i = 0; i < group->relations.count; i++) {
-            const Op *op = group->relations.items[i];
-            Group *from = group_of(a, op->args[0]), *to = group_of(a, op->results[0]);
+            const Op *op = group->relations.items[i].op;
+            int operand = group->relations.items[i].operand;
+            Group *from = group_of(a, op->args[operand]), *to = group_of(a, op->results[0]);
             Group *other = from == group ? to : from;
             if (other->layout)
                 continue;
-            other->layout =
-                (from == group ? layout_forward : layout_backward)(c, op, group->layout);
+            other->layout = from == group ? layout_forward(c, op, group->layout)
+                                          : layout_backward(c, op, operand, group->layout);
             if (other->layout)
                 PUSH(c, reached, other);
         }
@@ -208,6 +271,8 @@ void assign_layouts(Plan *plan)
         join_values(&a, op);
     EACH_PLANNED(op, plan)
         note_constraints(&a, op);
+    EACH_PLANNED(op, plan)
+        share_periods(&a, op);
     choose_layouts(&a);
     EACH_PLANNED(op, plan) {
         set_layouts(&a, op->results, op->result_count);

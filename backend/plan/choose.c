@@ -2,6 +2,8 @@
 #include "backend/plan/plan.h"
 #include "backend/ptx/arith.h"
 
+#include <string.h>
+
 enum {
     /* A tile that is reduced is held whole, as f32, which leaves too few bytes in flight sooner
      * than HELD_ELEMENTS; sooner still if they are 8-bit. */
@@ -98,6 +100,7 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
         .reduced = constraints->reduced,
         .max_registers = MOST_REGISTERS,
     };
+    memcpy(spread.periods, constraints->periods, sizeof spread.periods);
     int widest = !dominant && constraints->accesses.count ? 1 : VECTOR_BYTES / spread.elem_size;
     spread.width = power_dividing(constraints->shape.dims[spread.axis], widest);
     spread.narrowest = spread.elem_size;

@@ -1,11 +1,11 @@
-/* Decides which tiles need no layout, and makes the IR agree: an op that picks elements at will
- * gets a layout-free operand, and one that walks over a tile gets a distributed one. */
+/* Decides which tiles need no layout, and gives a distributed operand to each op that walks over a
+ * tile. It runs again when more tiles have gone to shared memory. */
 #include "backend/plan/plan.h"
 
 /* A formula is worked out afresh for each use, as a tree. Past this many ops it is distributed. */
 enum { MAX_FORMULA_COST = 48 };
 
-static void make_layout_free(Plan *plan, Op *op, Value **tile)
+void make_layout_free(Plan *plan, Op *op, Value **tile)
 {
     if (!is_distributed(plan, *tile))
         return;
@@ -27,12 +27,11 @@ static void make_distributed(Plan *plan, Op *op, Value **tile)
 static void prepare_operands(Plan *plan, Op *op)
 {
     switch (op->code) {
-    case OP_CAT:
-        make_layout_free(plan, op, &op->args[1]);
-        /* fall through */
-    case OP_SLICE:
-    case OP_TAKE:
-        make_layout_free(plan, op, &op->args[0]);
+    case OP_TO_SHARED:
+        if (is_layout_free(plan, op->args[0])) {
+            place(plan, op->results[0])->replacement = op->args[0];
+            ir_remove(op);
+        }
         break;
     case OP_STORE:
         make_distributed(plan, op, &op->args[ARG_VALUE]);
@@ -51,7 +50,8 @@ static void prepare_operands(Plan *plan, Op *op)
 
 static void classify_result(Plan *plan, const Op *op)
 {
-    if (op->result_count != 1 || is_uniform(op->results[0]) || !is_pointwise(op))
+    if (op->result_count != 1 || is_uniform(op->results[0]) || !is_pointwise(op) ||
+        op->code == OP_CONVERT_LAYOUT)
         return;
     int cost = 1;
     for (int i = 0; i < op->arg_count; i++) {
@@ -73,6 +73,7 @@ static void classify_result(Plan *plan, const Op *op)
 void classify_values(Plan *plan)
 {
     EACH_PLANNED(op, plan) {
+        replace_operands(plan, op);
         prepare_operands(plan, op);
         classify_result(plan, op);
     }

@@ -73,6 +73,13 @@ static Value *insert_copy(Plan *plan, Op *before, OpCode code, Value *tile)
     return copy;
 }
 
+void replace_operands(const Plan *plan, Op *op)
+{
+    for (int i = 0; i < op->arg_count; i++)
+        if (op->args[i] && place(plan, op->args[i])->replacement)
+            op->args[i] = place(plan, op->args[i])->replacement;
+}
+
 int last_long_axis(Shape shape)
 {
     int axis = MAX(shape.rank - 1, 0);
@@ -164,6 +171,12 @@ bool is_view(const Op *op)
     return op->code == OP_BROADCAST || op->code == OP_PERMUTE ||
            (op->code == OP_RESHAPE &&
             match_axes(op->args[0]->type.shape, op->results[0]->type.shape, map));
+}
+
+bool moves_elements(const Op *op)
+{
+    return op->code == OP_SLICE || op->code == OP_CAT || op->code == OP_TAKE ||
+           (op->code == OP_RESHAPE && !is_view(op));
 }
 
 const Op *ancestor_in(const Block *block, const Op *op)

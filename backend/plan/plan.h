@@ -5,11 +5,12 @@
  *
  * A tile is either *dealt*, with a layout, or *addressable*: any thread can work out any element of
  * it. Constants, `iota` and tiles in shared memory are addressable, and so are their slices and
- * other rearrangements. So there is one way to move elements between threads, deal(share(x)). */
+ * other rearrangements. Elements move between layouts by a route, or through shared memory. */
 #ifndef BACKEND_PLAN_H
 #define BACKEND_PLAN_H
 
 #include "backend/backend.h"
+#include "backend/layout/route.h"
 #include "backend/layout/spread.h"
 #include "ir/analysis/ranges.h"
 #include "ir/builder.h"
@@ -80,6 +81,14 @@ typedef struct {
     const Op *follower;   /* the last iteration's late product, which is issued behind this one */
 } Product;
 
+/* How an op moves its operands' elements to its result's layout. */
+typedef struct {
+    Grade grade;            /* the dearest of its operands'; GRADE_NONE if it has nothing to move */
+    int shuffles;           /* a thread */
+    const char *why;        /* no cheaper grade is enough */
+    const Route *routes[2]; /* of the operands that stay in registers */
+} Conversion;
+
 typedef struct {
     Storage storage;
     const Layout *layout; /* unless addressable */
@@ -89,6 +98,7 @@ typedef struct {
     Buffer *cluster_buffer; /* where a reduction's cluster sends its parts */
     Ring *ring;
     Product *product;
+    Conversion conversion;
     const Op *guide;  /* a staged load that it comes from: see walk.c */
     bool in_step;     /* all threads must walk it together, so with no guide */
     const char *note; /* why a faster way was not taken */
@@ -167,6 +177,8 @@ static inline Placement *place(const Plan *plan, const Value *value)
 }
 void number_ops(Plan *plan);
 void count_uses(Plan *plan);
+/* Makes the op read its operands' replacements. */
+void replace_operands(const Plan *plan, Op *op);
 /* With `inner` -1, rows lie along the last axis that is longer than 1. */
 Value *insert_to_shared(Plan *plan, Value *tile, int inner);
 /* The same with `inner` -1, made once for all who ask. */
@@ -189,6 +201,8 @@ bool reads_shared(const Plan *plan, const Op *op);
 bool is_pointwise(const Op *op);
 /* A broadcast, a permutation, or a reshape that only adds or drops axes of extent 1. */
 bool is_view(const Op *op);
+/* A slice, `cat` or `take`, or a reshape that is no view. */
+bool moves_elements(const Op *op);
 /* The op in `block` that is `op` or holds it; NULL if there is none. */
 const Op *ancestor_in(const Block *block, const Op *op);
 
@@ -255,11 +269,20 @@ int registers_for(const Plan *plan, int blocks);
 /* schedule.c: called by allocate_shared(), since it needs the stages and decides what repeats. */
 void schedule_blocks(Plan *plan);
 
-/* reconcile.c: an edge is an op whose operand and result have different but related layouts. */
-bool relates_layouts(const Op *op);
-/* What an edge gives its result, or asks of its operand, when the other has `layout`; or NULL. */
+/* classify.c: puts an operand of `op` in shared memory, if it is distributed. */
+void make_layout_free(Plan *plan, Op *op, Value **tile);
+
+/* relations.c: how many of an op's first operands have layouts that are related to its result's. */
+int related_operands(const Op *op);
+/* What the op suggests for its result, or for an operand, when the other has `layout`; or NULL. */
 const Layout *layout_forward(Context *c, const Op *op, const Layout *layout);
-const Layout *layout_backward(Context *c, const Op *op, const Layout *layout);
+const Layout *layout_backward(Context *c, const Op *op, int operand, const Layout *layout);
+
+/* conversions.c */
+void route_rearrangements(Plan *plan);
+/* Grades the way from a distributed operand to the result. If it is not shared memory, the op gets
+ * a route and this returns true. */
+bool convert_in_warps(Plan *plan, const Op *op, int operand);
 
 /* products.c */
 const Layout *product_layout(Plan *plan, Op *mma);
@@ -281,6 +304,7 @@ typedef struct {
     LIST(const Op *) accesses;
     const Op *hottest;      /* of those: in a loop if any is, and then of the highest rank */
     unsigned reduced;       /* as in Spread */
+    int periods[MAX_RANK];  /* likewise */
     bool reshaped, scanned; /* so it wants to be in registers */
     int carried;            /* tiles, round loops and out of branches */
 } Constraints;

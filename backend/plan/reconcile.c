@@ -1,49 +1,24 @@
 /* Layouts were chosen a group at a time. Where two choices meet and differ, or one does not suit a
- * memory op, the tile goes through shared memory. */
+ * memory op, the tile is converted. */
 #include "backend/plan/plan.h"
 
-bool relates_layouts(const Op *op)
+enum { SECTOR_BYTES = 32 };
+
+/* If shared memory is needed, the tile's rows there lie along `inner`. */
+static void grade_conversion(Plan *plan, Op *conversion, int inner)
 {
-    return op->code == OP_REDUCE || op->code == OP_RESHAPE || is_view(op);
+    if (!convert_in_warps(plan, conversion, 0))
+        conversion->args[0] = insert_to_shared(plan, conversion->args[0], inner);
 }
 
-const Layout *layout_forward(Context *c, const Op *op, const Layout *layout)
-{
-    Shape from = op->args[0]->type.shape, to = op->results[0]->type.shape;
-    if (op->code == OP_REDUCE)
-        return layout_drop(c, layout, op->axis);
-    if (op->code != OP_PERMUTE)
-        return op->code == OP_RESHAPE ? layout_reshape(c, layout, from, to) : NULL;
-    int map[MAX_RANK];
-    for (int axis = 0; axis < to.rank; axis++)
-        map[op->order[axis]] = axis;
-    return layout_map(c, layout, map);
-}
-
-const Layout *layout_backward(Context *c, const Op *op, const Layout *layout)
-{
-    Shape from = op->args[0]->type.shape, to = op->results[0]->type.shape;
-    if (op->code == OP_PERMUTE)
-        return layout_map(c, layout, op->order);
-    if (op->code != OP_BROADCAST)
-        return op->code == OP_RESHAPE ? layout_reshape(c, layout, to, from) : NULL;
-    return layout_drop_units(c, layout, from);
-}
-
-/* `value` comes out in the layout `made`, and its users go on seeing the one that it has now. */
-static void convert_result(Plan *plan, Value *value, const Layout *made, int inner)
+/* `value` comes out in the layout `made`, and its users go on seeing the one that it has now.
+ * Returns the conversion, which is still to be graded. */
+static Op *convert_result(Plan *plan, Value *value, const Layout *made)
 {
     Placement *old = place(plan, value);
-    Value *shared = insert_to_shared(plan, value, inner);
-    old->replacement = insert_conversion(plan, shared->op->next, shared, old->layout);
+    old->replacement = insert_conversion(plan, value->op->next, value, old->layout);
     old->layout = made;
-}
-
-static void replace_operands(const Plan *plan, Op *op)
-{
-    for (int i = 0; i < op->arg_count; i++)
-        if (op->args[i] && place(plan, op->args[i])->replacement)
-            op->args[i] = place(plan, op->args[i])->replacement;
+    return old->replacement->op;
 }
 
 static bool agree(const Layout *derived, const Layout *layout)
@@ -51,30 +26,47 @@ static bool agree(const Layout *derived, const Layout *layout)
     return derived && layout_equal(derived, layout);
 }
 
-static void reconcile_relation(Plan *plan, Op *op)
+static void reconcile_reduction(Plan *plan, Op *op)
 {
-    Context *c = plan->c;
-    const Layout *from = place(plan, op->args[0])->layout,
-                 *to = place(plan, op->results[0])->layout;
-    if (op->code == OP_REDUCE) {
-        const Layout *made = layout_forward(c, op, from);
-        for (int i = 0; i < op->result_count && !layout_equal(made, to); i++)
-            convert_result(plan, op->results[i], made, -1);
-    } else if (!agree(layout_backward(c, op, to), from) &&
-               !agree(layout_forward(c, op, from), to)) {
-        op->args[0] = shared_copy(plan, op->args[0]);
-    }
+    const Layout *made = layout_forward(plan->c, op, place(plan, op->args[0])->layout);
+    for (int i = 0; i < op->result_count; i++)
+        if (!layout_equal(made, place(plan, op->results[i])->layout))
+            grade_conversion(plan, convert_result(plan, op->results[i], made), -1);
 }
 
-/* Worth a trip through shared memory: lanes cross an access's rows, and could lie along them. */
+/* A view moves nothing itself, so its operand is brought into the layout that it needs. */
+static void reconcile_view(Plan *plan, Op *op)
+{
+    Value *tile = op->args[0];
+    Placement *result = place(plan, op->results[0]);
+    const Layout *from = place(plan, tile)->layout;
+    const Layout *needed = layout_backward(plan->c, op, 0, result->layout);
+    if (agree(needed, from) || agree(layout_forward(plan->c, op, from), result->layout))
+        return;
+    op->args[0] = insert_conversion(plan, op, tile, needed);
+    if (convert_in_warps(plan, op->args[0]->op, 0))
+        return;
+    result->conversion = place(plan, op->args[0])->conversion;
+    ir_remove(op->args[0]->op);
+    op->args[0] = shared_copy(plan, tile);
+}
+
+/* Worth a conversion: lanes cross an access's rows and could lie along them, or they take single
+ * elements and cover less than half a sector of each row, as every other column of an accumulator
+ * does. */
 static bool is_uncoalesced(const Plan *plan, const Op *op)
 {
     const Value *tile = access_tile(op);
     const Layout *layout = place(plan, tile)->layout;
     int axis = access_contiguous_axis(plan, op), lanes = layout_lane_axis(layout);
+    int size = elem_size(tile->type.elem);
     if (plan->config.minimal_shared || plan->config.cluster > 1 || op->code == OP_ATOMIC ||
-        axis < 0 || lanes == axis || lanes == COPY || layout_span(layout, LEVEL_LANE, axis) >= 8 ||
-        tile->type.shape.dims[axis] * elem_size(tile->type.elem) < 32)
+        axis < 0 || lanes == COPY || tile->type.shape.dims[axis] * size < SECTOR_BYTES)
+        return false;
+    int along = layout_span(layout, LEVEL_LANE, axis);
+    if (along >= 8 ||
+        (lanes == axis && (layout_run(layout, axis) > 1 || along * size >= SECTOR_BYTES / 2 ||
+                           access_width(plan, op) == 1)))
         return false;
     for (int i = 0; i < op->arg_count; i++)
         if (op->args[i] != tile && is_distributed(plan, op->args[i]))
@@ -90,15 +82,19 @@ static void reconcile_access(Plan *plan, Op *op)
         int axis = access_contiguous_axis(plan, op);
         const Layout *along = layout_along(plan, tile, axis, plan->warps);
         if (op->code == OP_LOAD) {
-            convert_result(plan, tile, along, axis);
+            grade_conversion(plan, convert_result(plan, tile, along), axis);
         } else {
-            Value *shared = insert_to_shared(plan, tile, layout_lane_axis(layout));
-            op->args[ARG_VALUE] = insert_conversion(plan, op, shared, along);
+            op->args[ARG_VALUE] = insert_conversion(plan, op, tile, along);
+            grade_conversion(plan, op->args[ARG_VALUE]->op, layout_lane_axis(layout));
         }
     } else if (op->code != OP_STORE && !access_is_stable(plan, op) && layout_has_copies(layout) &&
                place(plan, tile)->uses) {
-        /* Two reads of memory that may change could differ, so one thread tells the others. */
-        convert_result(plan, tile, layout, -1);
+        Op *conversion = convert_result(plan, tile, layout);
+        conversion->args[0] = insert_to_shared(plan, tile, -1);
+        place(plan, conversion->results[0])->conversion = (Conversion){
+            .grade = GRADE_SHARED,
+            .why = "two reads of memory that may change could differ, so one thread tells the rest",
+        };
     }
 }
 
@@ -148,10 +144,12 @@ static void check_config(Plan *plan, const Op *op, Value *const *values, int cou
 
 void reconcile_layouts(Plan *plan)
 {
+    route_rearrangements(plan);
     EACH_PLANNED(op, plan) {
         replace_operands(plan, op);
-        if (relates_layouts(op) && is_distributed(plan, op->args[0]) && !is_uniform(op->results[0]))
-            reconcile_relation(plan, op);
+        if ((op->code == OP_REDUCE || is_view(op)) && is_distributed(plan, op->args[0]) &&
+            !is_uniform(op->results[0]))
+            (op->code == OP_REDUCE ? reconcile_reduction : reconcile_view)(plan, op);
         else if (op_is(op, READS | WRITES) && op->code != OP_ASYNC_LOAD)
             reconcile_access(plan, op);
     }

@@ -16,7 +16,7 @@ typedef struct {
     const Op *user;
     const Op *sink; /* where it is worked out, if it is rematerialised */
     bool many_sinks;
-    bool renamed;   /* by a reshape, which needs it in registers */
+    bool routed;    /* a route starts from its registers */
     bool reordered; /* on the way to the sink, by anything but elementwise ops */
     int chain;
 } Demand;
@@ -113,12 +113,6 @@ static bool can_stream_scan(const Plan *plan, const Op *scan, const Demand *dema
            layout_size(layout, LEVEL_LOOP) == layout_span(layout, LEVEL_LOOP, scan->axis);
 }
 
-/* Such a reshape renames the registers of its operand. */
-static bool is_renaming(const Plan *plan, const Op *op)
-{
-    return op->code == OP_RESHAPE && !is_view(op) && is_distributed(plan, op->args[0]);
-}
-
 static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *demand)
 {
     const Value *value = op->results[0];
@@ -128,7 +122,10 @@ static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *dema
         return op->code == OP_LOAD   ? can_stream_load(plan, op, demand)
                : op->code == OP_SCAN ? can_stream_scan(plan, op, demand)
                                      : is_pointwise(op);
-    if (!is_pointwise(op) || demand->renamed || (plan->config.unrolled && reads_shared(plan, op)))
+    if (!is_pointwise(op) || demand->routed || (plan->config.unrolled && reads_shared(plan, op)))
+        return false;
+    /* A sink may ask for an element in a branch that only some lanes take. */
+    if (place(plan, value)->conversion.shuffles)
         return false;
     return is_view(op) || (place(plan, value)->uses == 1 && demand->user->parent == op->parent &&
                            !is_view(demand->user));
@@ -164,7 +161,8 @@ static void choose_storage_of(Plan *plan, const Op *op, Demand *demands)
             continue;
         Demand *demand = &demands[op->args[i]->id];
         demand->many_sinks |= passed.many_sinks || (demand->sink && demand->sink != passed.sink);
-        demand->renamed |= is_renaming(plan, op);
+        demand->routed |=
+            i < 2 && op->result_count && place(plan, op->results[0])->conversion.routes[i];
         demand->reordered |= passed.reordered;
         demand->chain = MAX(demand->chain, passed.chain);
         demand->user = op;

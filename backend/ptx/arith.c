@@ -217,9 +217,9 @@ Operand ptx_shuffle(Ptx *p, const char *mode, Operand x, Operand lane)
         Operand high = ptx_shuffle(p, mode, halves.items[1], lane);
         return PURE_PTX(p, B64, "mov.b64", ptx_list(p, OPERANDS(low, high), 2));
     }
-    Operand result = ptx_reg(p, B32);
     Operand last_lane = imm(strcmp(mode, "shfl.sync.up") == 0 ? 0 : WARP_SIZE - 1);
-    ptx_append(p, truth(true), mode, ".b32", OPERANDS(result, x, lane, last_lane, imm(ALL_LANES)));
+    Operand result =
+        ptx_compute(p, B32, 1, mode, ".b32", OPERANDS(x, lane, last_lane, imm(ALL_LANES)));
     result.part = x.part;
     return result;
 }

@@ -1,10 +1,17 @@
-/* `sort` and `argsort`, as a bitonic network in two run-time loops.
+/* `sort` and `argsort`, as a bitonic network.
  *
  * Each element becomes an unsigned key that orders as it does, and its position breaks ties, which
  * makes the sort stable. A stage merges runs into ones twice as long: its first step pairs each
  * element with its mirror image in the new run, and its other steps pair at half the distance each.
- * Every comparison ascends, so partners past the end act as infinities, and any length works. */
+ * Every comparison ascends, so partners past the end act as infinities, and any length works.
+ *
+ * The stages are a run-time loop, and so are the steps at long distances. Those at short distances
+ * are written out, each under a test of the stage: with constant partners, the back end can keep
+ * them within a thread or a warp, and the code still grows only with the length's logarithm. */
 #include "frontend/builtins/builtins.h"
+
+/* Steps within runs of up to 2^NEAR_STEPS elements are written out. A warp holds about so many. */
+enum { NEAR_STEPS = 8 };
 
 /* What is sorted: keys and positions, packed in the key if that has room. */
 typedef struct {
@@ -34,11 +41,18 @@ static Value *ordered_key(Builder *b, Value *x, bool descending)
     return descending ? ir_unary(b, OP_NOT, key) : key;
 }
 
-/* Compares each record with the one at its position xor `pattern`, and keeps the right one. */
-static Records exchange(Builder *b, Records own, Value *positions, Value *pattern, int axis)
+/* Compares each record with the one at its position xor `pattern`, whose highest bit is `top`, and
+ * keeps the right one. */
+static Records exchange(Builder *b, Records own, Value *positions, Value *pattern, Value *top,
+                        int axis)
 {
     Shape shape = positions->type.shape;
     Value *partner = ir_binary(b, OP_XOR, positions, ir_broadcast(b, pattern, shape));
+    Value *is_later = ir_binary(b, OP_AND, positions, ir_broadcast(b, top, shape));
+    /* A record with no partner is compared with itself, and stays. */
+    if (shape.dims[axis] & (shape.dims[axis] - 1))
+        partner =
+            ir_ternary(b, OP_SELECT, with(b, OP_LT, partner, shape.dims[axis]), partner, positions);
     Records other = own;
     for (int i = 0; i < own.count; i++)
         other.parts[i] = ir_take(b, own.parts[i], partner, axis);
@@ -48,11 +62,26 @@ static Records exchange(Builder *b, Records own, Value *positions, Value *patter
         Value *earlier = ir_binary(b, OP_LT, other.parts[1], own.parts[1]);
         less = ir_binary(b, OP_OR, less, ir_binary(b, OP_AND, tied, earlier));
     }
-    Value *swap = ir_binary(b, OP_XOR, less, ir_binary(b, OP_LT, partner, positions));
-    swap = ir_binary(b, OP_AND, swap, with(b, OP_LT, partner, shape.dims[axis]));
+    Value *swap = ir_binary(b, OP_XOR, less, with(b, OP_NE, is_later, 0));
     for (int i = 0; i < own.count; i++)
         own.parts[i] = ir_ternary(b, OP_SELECT, swap, other.parts[i], own.parts[i]);
     return own;
+}
+
+static Records exchange_if(Builder *b, Value *condition, Records records, Value *positions,
+                           int pattern, int axis)
+{
+    Op *branch = ir_op(b, OP_IF, &condition, 1, NULL, 0);
+    b->block = ir_add_block(b->f, branch, NULL, 0);
+    Value *top = ir_i64(b, 1 << (31 - __builtin_clz(pattern)));
+    Records exchanged = exchange(b, records, positions, ir_i64(b, pattern), top, axis);
+    ir_yield(b, exchanged.parts, records.count);
+    b->block = ir_add_block(b->f, branch, NULL, 0);
+    ir_yield(b, records.parts, records.count);
+    b->block = branch->parent;
+    for (int i = 0; i < records.count; i++)
+        records.parts[i] = ir_add_result(b->f, branch, records.parts[i]->type);
+    return records;
 }
 
 /* Opens a loop that carries `records`, which become its parameters. Returns its counter. */
@@ -76,19 +105,38 @@ static void close_loop(Builder *b, Records *records)
         records->parts[i] = ir_add_result(b->f, loop, records->parts[i]->type);
 }
 
+static Records run_far_steps(Builder *b, Records records, Value *positions, Value *stage,
+                             int stages, int axis)
+{
+    Value *one = ir_i64(b, 1);
+    Value *step = open_loop(b, stage, ir_i64(b, NEAR_STEPS - 1), -1, &records);
+    /* The mask changes nothing, but shows that the positions stay small. */
+    Value *top = with(b, OP_AND, ir_binary(b, OP_SHL, one, step), (1U << stages) - 1);
+    Value *mirror = ir_binary(b, OP_SUB, with(b, OP_MUL, top, 2), one);
+    Value *pattern = ir_ternary(b, OP_SELECT, ir_binary(b, OP_EQ, step, stage), mirror, top);
+    records =
+        exchange(b, records, positions, with(b, OP_AND, pattern, (1U << stages) - 1), top, axis);
+    close_loop(b, &records);
+    return records;
+}
+
 static Records run_network(Builder *b, Records records, Value *positions, int axis)
 {
     int stages = 0;
     while (1 << stages < positions->type.shape.dims[axis])
         stages++;
-    Value *zero = ir_i64(b, 0), *one = ir_i64(b, 1), *two = ir_i64(b, 2), *none = ir_i64(b, -1);
-    Value *stage = open_loop(b, zero, ir_i64(b, stages), 1, &records);
-    Value *mirror = ir_binary(b, OP_SUB, ir_binary(b, OP_SHL, two, stage), one);
-    Value *step = open_loop(b, stage, none, -1, &records);
-    Value *first = ir_binary(b, OP_EQ, step, stage);
-    Value *pattern = ir_ternary(b, OP_SELECT, first, mirror, ir_binary(b, OP_SHL, one, step));
-    records = exchange(b, records, positions, with(b, OP_AND, pattern, (1u << stages) - 1), axis);
-    close_loop(b, &records);
+    Value *zero = ir_i64(b, 0), *stage = open_loop(b, zero, ir_i64(b, stages), 1, &records);
+    if (stages > NEAR_STEPS)
+        records = run_far_steps(b, records, positions, stage, stages, axis);
+    for (int step = MIN(stages, NEAR_STEPS) - 1; step > 0; step--) {
+        Value *mirrors = with(b, OP_EQ, stage, step);
+        records = exchange_if(b, mirrors, records, positions, (2 << step) - 1, axis);
+        Value *follows = ir_binary(b, OP_LT, ir_i64(b, step), stage);
+        if (step + 1 < stages)
+            records = exchange_if(b, follows, records, positions, 1 << step, axis);
+    }
+    Value *one = ir_i64(b, 1);
+    records = exchange(b, records, positions, one, one, axis);
     close_loop(b, &records);
     return records;
 }

@@ -8,6 +8,7 @@ from harness import TYPES
 from .control import statements, store_unused
 from .indices import indices
 from .memory import load, padding, storable
+from .moves import moves
 from .operands import any_type, widened
 from .operations import ELEMENTWISE, reduction, scan, softmax
 from .pipelines import pipelines
@@ -152,6 +153,7 @@ FAMILIES = {
     "indices": (indices, 12),
     "products": (products, 11),
     "pipelines": (pipelines, 10),
+    "moves": (moves, 12),
     "large_tiles": (large_tiles, 3),
     "wide_rows": (wide_rows, 4),
 }

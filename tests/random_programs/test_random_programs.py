@@ -1,12 +1,14 @@
 """The quick batch. The seeds take turns on the devices."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from harness import aligned_entry
 from harness.devices import BUILD, Device, expand
 
 from .check import difference, shrink
@@ -21,6 +23,7 @@ from .generate import generate
         ("products", 36),
         ("indices", 200),
         ("pipelines", 36),
+        ("moves", 200),
         ("large_tiles", 12),
         ("wide_rows", 12),
     ],
@@ -37,6 +40,16 @@ def test_batch(request, family, count):
         command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_moves_take_every_grade_of_conversion(tmp_path):
+    grades = []
+    for seed in range(60):
+        source = generate(seed, "moves").source()
+        if not re.search(r"sum|prod|max|min|any|all|mma", source):
+            ptx = aligned_entry(source, tmp_path)
+            grades.append("shared" if "st.shared" in ptx else "shfl" if "shfl" in ptx else "none")
+    assert min(grades.count(grade) for grade in ("none", "shfl", "shared")) >= 3, grades
 
 
 def test_a_cat_that_starts_within_a_swizzle(device):
