@@ -17,8 +17,11 @@ static const struct {
 
 enum { TYPE_COUNT = sizeof packed_types / sizeof packed_types[0] };
 
+enum { RECENT_CLASSES = 4 };
+
 /* What is known of the arrays of one Python type. */
 typedef struct {
+    const PyObject *type;         /* which `classes` keeps alive */
     const PackExchange *exchange; /* or NULL */
     bool is_tensor;               /* of PyTorch */
 } ArrayClass;
@@ -42,7 +45,7 @@ static bool find_class(PyObject *type, ArrayClass *found)
         return false;
     }
     PyObject *capsule = PyTuple_GetItem(pair, 0);
-    *found = (ArrayClass){.is_tensor = PyTuple_GetItem(pair, 1) == Py_True};
+    *found = (ArrayClass){.type = type, .is_tensor = PyTuple_GetItem(pair, 1) == Py_True};
     if (PyCapsule_IsValid(capsule, "dlpack_exchange_api")) {
         const PackExchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
         if (exchange->major == PACK_MAJOR_VERSION && exchange->describe)
@@ -52,20 +55,22 @@ static bool find_class(PyObject *type, ArrayClass *found)
     return true;
 }
 
-/* Nearly every array is of the same type as the last, which `classes` keeps alive. */
-static bool class_of(PyObject *array, ArrayClass *found)
+/* A program has few types of array: tensors and parameters, say. The answer lasts until Python code
+ * runs. */
+static const ArrayClass *class_of(PyObject *array)
 {
-    static PyObject *last_type;
-    static ArrayClass last;
+    static ArrayClass recent[RECENT_CLASSES];
+    static unsigned misses;
     PyObject *type = (PyObject *)Py_TYPE(array);
-    *found = last;
-    if (type == last_type)
-        return true;
-    if (!find_class(type, found))
-        return false;
-    last_type = type;
-    last = *found;
-    return true;
+    for (size_t i = 0; i < RECENT_CLASSES; i++)
+        if (recent[i].type == type)
+            return &recent[i];
+    ArrayClass found;
+    if (!find_class(type, &found))
+        return NULL;
+    ArrayClass *oldest = &recent[misses++ % RECENT_CLASSES];
+    *oldest = found;
+    return oldest;
 }
 
 static TileType type_of(const PackTensor *tensor)
@@ -271,17 +276,21 @@ bool argument_read(Call *call, Py_ssize_t index)
     PyObject *value = call->values[index];
     if (!value || value == Py_None) {
         call->args[index] = tile_none();
+        call->missing |= param_bit(index);
         return true;
     }
     bool is_scalar = call->kernel->params[index]->kind == TILE_PARAM_SCALAR;
-    ArrayClass class = {0};
-    if (!(is_scalar && (PyLong_Check(value) || PyFloat_Check(value))) && !class_of(value, &class))
+    if (is_scalar && (PyLong_Check(value) || PyFloat_Check(value)))
+        return argument_from_number(call->kernel, index, value, &call->args[index]);
+    const ArrayClass *class = class_of(value);
+    if (!class)
         return false;
-    if (class.is_tensor)
+    if (class->is_tensor)
         call->tensors |= param_bit(index);
     if (is_scalar)
         return argument_from_number(call->kernel, index, value, &call->args[index]);
-    if (class.is_tensor && !tensors_admit(call, index))
+    const PackExchange *exchange = class->exchange;
+    if (class->is_tensor && !tensors_admit(call, index))
         return false;
-    return class.exchange ? read_exchanged(call, index, class.exchange) : read_view(call, index);
+    return exchange ? read_exchanged(call, index, exchange) : read_view(call, index);
 }

@@ -63,21 +63,11 @@ static bool place_keywords(Call *call, PyObject *keywords)
     return placed;
 }
 
-static bool wants_allocating(const Call *call, Py_ssize_t index)
-{
-    const TileParam *param = call->kernel->params[index];
-    return param->kind == TILE_PARAM_OUT && !param->optional &&
-           (!call->values[index] || call->values[index] == Py_None);
-}
-
 bool call_allocate(Call *call)
 {
-    bool complete = true;
-    for (Py_ssize_t i = 0; i < call->kernel->count; i++)
-        complete = complete && !wants_allocating(call, i);
-    if (complete)
+    ParamSet wanted = call->missing & call->kernel->allocatable;
+    if (!wanted)
         return true;
-
     TileError error;
     size_t count = (size_t)call->kernel->count;
     PyThreadState *thread = PyEval_SaveThread();
@@ -86,9 +76,7 @@ bool call_allocate(Call *call)
     if (status != TILE_OK)
         return raise_error(&error);
 
-    for (Py_ssize_t i = 0; i < call->kernel->count; i++) {
-        if (!wants_allocating(call, i))
-            continue;
+    EACH_PARAM(i, wanted) {
         PyObject *like = call->first < 0 ? Py_None : call->values[call->first];
         Py_CLEAR(call->values[i]);
         call->values[i] = PyObject_CallMethod(arrays_module, "allocate", "OsON", call->kernel->name,
@@ -96,8 +84,9 @@ bool call_allocate(Call *call)
                                               argument_shape(&call->args[i]));
         if (!call->values[i] || !argument_read(call, i))
             return false;
-        call->tensors &= ~param_bit(i);
     }
+    call->missing &= ~wanted;
+    call->tensors &= ~wanted;
     return true;
 }
 
@@ -123,7 +112,7 @@ bool call_bind(Call *call, Kernel *kernel, PyObject *positional, PyObject *keywo
     call->first = -1;
     call->exchange = NULL;
     call->on_gpu = call->stream_given = false;
-    call->tensors = call->on_host = call->adrift = call->elsewhere = 0;
+    call->missing = call->tensors = call->on_host = call->adrift = call->elsewhere = 0;
     call->stream = NULL;
 
     Py_ssize_t given = PyTuple_Size(positional), count = kernel->count;

@@ -51,8 +51,13 @@ static PyObject *wrap(PyTypeObject *type, Library *library, TileKernel *handle)
         return NULL;
     kernel->library = (Library *)Py_NewRef((PyObject *)library);
     kernel->handle = handle;
-    for (size_t i = 0; i < TILE_MAX_PARAMS && tile_kernel_param(handle, i); i++)
-        kernel->params[kernel->count++] = tile_kernel_param(handle, i);
+    for (size_t i = 0; i < TILE_MAX_PARAMS && tile_kernel_param(handle, i); i++) {
+        const TileParam *param = kernel->params[kernel->count++] = tile_kernel_param(handle, i);
+        if (param->kind == TILE_PARAM_OUT || param->kind == TILE_PARAM_INOUT)
+            kernel->written |= param_bit(i);
+        if (param->kind == TILE_PARAM_OUT && !param->optional)
+            kernel->allocatable |= param_bit(i);
+    }
     kernel->name = text_of(tile_kernel_name(handle));
     kernel->fixed = kernel->name ? PyDict_New() : NULL;
     kernel->signature = kernel->fixed ? describe_signature(kernel) : NULL;

@@ -12,6 +12,18 @@
 #include "python/native/dlpack.h"
 #include "runtime/internal.h"
 
+/* A set of a kernel's parameters, by index. */
+typedef uint64_t ParamSet;
+
+static inline ParamSet param_bit(size_t index)
+{
+    return (ParamSet)1 << index;
+}
+
+#define EACH_PARAM(index, set)                                                        \
+    for (ParamSet rest = (set), index; rest && (index = __builtin_ctzll(rest), true); \
+         rest &= rest - 1)
+
 /* An open TileModule, shared by a tilec.Module and its kernels. */
 typedef struct {
     PyObject ob_base;
@@ -29,6 +41,7 @@ typedef struct {
     PyObject *positions;        /* each parameter's index, by name; then the stream keyword's */
     PyObject *fixed; /* kernels with static values fixed, by the keywords that ask for them */
     Py_ssize_t count;
+    ParamSet written, allocatable; /* the last are the `out` arrays that are not optional */
     /* The rest may be used only between library_enter() and library_leave(). */
     TileKernel *handle;
     const TileParam *params[TILE_MAX_PARAMS];
@@ -36,18 +49,6 @@ typedef struct {
 
 /* CU_STREAM_LEGACY. A Call spells that stream NULL. */
 #define LEGACY_STREAM ((void *)1)
-
-/* A set of a kernel's parameters, by index. */
-typedef uint64_t ParamSet;
-
-static inline ParamSet param_bit(Py_ssize_t index)
-{
-    return (ParamSet)1 << index;
-}
-
-#define EACH_PARAM(index, set)                                                     \
-    for (Py_ssize_t index = 0; index < TILE_MAX_PARAMS && (set) >> index; index++) \
-        if ((set)&param_bit(index))
 
 /* One call's arguments, as the library wants them. */
 typedef struct {
@@ -59,6 +60,7 @@ typedef struct {
     void *stream;
     const PackExchange *exchange; /* of a framework whose current stream is `stream`, or NULL */
     ParamSet tensors;             /* PyTorch's, less those that the call allocates */
+    ParamSet missing;             /* not given, or None */
     ParamSet on_host;
     ParamSet adrift;    /* on a GPU, and on a stream that we do not know */
     ParamSet elsewhere; /* on their entry of `streams`, which is not `stream` */

@@ -17,9 +17,10 @@ static struct {
     Py_ssize_t version;                 /* in the counter */
     bool (*thread_has_key)(uint16_t key);
     bool (*grad_is_enabled)(void);
+    bool (*requires_grad)(const void *impl);
     uint16_t watchers[WATCHER_COUNT]; /* keys that a thread has while something traces it */
     PyObject *forward_ad;             /* the names of torch.autograd.forward_ad */
-    PyObject *level_name, *requires_grad_name;
+    PyObject *level_name, *no_level; /* while no tensor has a tangent, the first names the second */
 } layout;
 
 static uint64_t trusted[MAX_TRUSTED];
@@ -52,19 +53,20 @@ static bool is_trusted(const PyObject *tensor)
 
 static bool read_layout(PyObject *fields)
 {
-    unsigned long long has_key, grad_is_enabled;
+    unsigned long long has_key, grad_is_enabled, requires_grad;
     PyObject *forward_ad;
-    if (!PyArg_ParseTuple(fields, "nnnnnKK(HHH)O!", &layout.impl, &layout.keys, &layout.autograd,
+    if (!PyArg_ParseTuple(fields, "nnnnnKKK(HHH)O!", &layout.impl, &layout.keys, &layout.autograd,
                           &layout.counter, &layout.version, &has_key, &grad_is_enabled,
-                          &layout.watchers[0], &layout.watchers[1], &layout.watchers[2],
-                          &PyDict_Type, &forward_ad))
+                          &requires_grad, &layout.watchers[0], &layout.watchers[1],
+                          &layout.watchers[2], &PyDict_Type, &forward_ad))
         return false;
     layout.thread_has_key = (bool (*)(uint16_t))(uintptr_t)has_key;
     layout.grad_is_enabled = (bool (*)(void))(uintptr_t)grad_is_enabled;
+    layout.requires_grad = (bool (*)(const void *))(uintptr_t)requires_grad;
     layout.forward_ad = Py_NewRef(forward_ad);
     layout.level_name = PyUnicode_InternFromString("_current_level");
-    layout.requires_grad_name = PyUnicode_InternFromString("requires_grad");
-    return layout.level_name && layout.requires_grad_name;
+    layout.no_level = PyLong_FromLong(-1); /* small integers are shared */
+    return layout.level_name && layout.no_level;
 }
 
 PyObject *tensors_trust(PyObject *Py_UNUSED(self), PyObject *args)
@@ -114,44 +116,38 @@ bool tensors_admit(const Call *call, Py_ssize_t index)
     return tell("admit", call, index);
 }
 
-static bool may_have_gradient(PyObject *tensor)
+/* Those of the call's tensors that may require a gradient or have a tangent. */
+static ParamSet differentiable(const Call *call)
 {
     if (trusted_count == 0)
-        return true;
-    if (!field_of(tensor, layout.autograd))
-        return false;
-    PyObject *level = PyDict_GetItem(layout.forward_ad, layout.level_name);
-    if (!level || !PyLong_Check(level) || PyLong_AsLong(level) >= 0)
-        return true;
-    if (!layout.grad_is_enabled())
-        return false;
-    PyObject *required = PyObject_GetAttr(tensor, layout.requires_grad_name);
-    bool may = required != Py_False;
-    PyErr_Clear();
-    Py_XDECREF(required);
-    return may;
-}
-
-static bool is_written(const Call *call, Py_ssize_t index)
-{
-    TileParamKind kind = call->kernel->params[index]->kind;
-    return call->args[index].kind == TILE_ARG_ARRAY &&
-           (kind == TILE_PARAM_OUT || kind == TILE_PARAM_INOUT);
+        return call->tensors;
+    ParamSet tracked = 0, requiring = 0;
+    EACH_PARAM(i, call->tensors) {
+        if (!field_of(call->values[i], layout.autograd))
+            continue;
+        tracked |= param_bit(i);
+        if (layout.requires_grad(pointer_at(call->values[i], layout.impl)))
+            requiring |= param_bit(i);
+    }
+    if (tracked && PyDict_GetItemWithError(layout.forward_ad, layout.level_name) != layout.no_level)
+        return tracked;
+    return requiring && layout.grad_is_enabled() ? requiring : 0;
 }
 
 static bool writes_floats(const Call *call)
 {
-    for (Py_ssize_t i = 0; i < call->kernel->count; i++)
-        if (is_written(call, i) && call->args[i].type >= TILE_F32)
+    EACH_PARAM(i, call->kernel->written & ~call->missing)
+        if (call->args[i].type >= TILE_F32)
             return true;
     return false;
 }
 
 bool tensors_check_gradients(const Call *call)
 {
-    EACH_PARAM(i, call->tensors) {
-        if (!may_have_gradient(call->values[i]) || !writes_floats(call))
-            continue;
+    ParamSet suspects = differentiable(call);
+    if (!suspects || !writes_floats(call))
+        return true;
+    EACH_PARAM(i, suspects) {
         PyObject *warning = ask("gradient_warning", call, i);
         bool go_on = warning && (warning == Py_None ||
                                  PyErr_WarnFormat(PyExc_UserWarning, 1, "%U", warning) == 0);
@@ -174,8 +170,8 @@ static bool mark_written(const Call *call, Py_ssize_t index)
 
 bool tensors_mark_written(const Call *call)
 {
-    EACH_PARAM(i, call->tensors)
-        if (is_written(call, i) && !mark_written(call, i))
+    EACH_PARAM(i, call->tensors & call->kernel->written)
+        if (!mark_written(call, i))
             return false;
     return true;
 }

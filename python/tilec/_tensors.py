@@ -137,8 +137,9 @@ class Layout(NamedTuple):
     autograd: int  # of a pointer that is null unless autograd knows the tensor
     counter: int  # of the pointer to the version counter
     version: int  # in that counter
-    thread_has_key: int  # the addresses of two functions of c10
+    thread_has_key: int  # the addresses of three functions of c10
     grad_is_enabled: int
+    requires_grad: int
     watchers: tuple[int, ...]
     forward_ad: dict[str, Any]
 
@@ -189,6 +190,7 @@ def _measure_layout() -> Layout:
         version,
         _address_of("_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE"),
         _address_of("_ZN3c108GradMode10is_enabledEv"),
+        _address_of("_ZNK3c1010TensorImpl13requires_gradEv"),
         tuple(key.value for key in _WATCHERS),
         vars(forward_ad),
     )

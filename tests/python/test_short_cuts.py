@@ -45,14 +45,18 @@ def check_short_cuts():
         return ", ".join(asked)
 
     _arrays.tensor_function = tensor_function
-    x, y = Tensor(), Tensor()
+    x, y, weight = Tensor(), Tensor(), Tensor(tracked=True, requires_grad=True)
     assert questions(x, y) == (
         "admit x, admit y, gradient_warning x, gradient_warning y, mark_written y"
     )
 
     has_key = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_uint16)(lambda key: key in thread["keys"])
     grad_is_enabled = ctypes.CFUNCTYPE(ctypes.c_bool)(lambda: thread["grad"])
-    functions = (ctypes.cast(each, ctypes.c_void_p).value for each in (has_key, grad_is_enabled))
+    requires_grad = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)(
+        lambda impl: impl == id(weight._impl)
+    )
+    callbacks = has_key, grad_is_enabled, requires_grad
+    functions = (ctypes.cast(each, ctypes.c_void_p).value for each in callbacks)
     start = bytes.__basicsize__ - 1
     offsets = object.__basicsize__, start, start + 8, start + 16, 4
     _native.trust(x, (*offsets, *functions, (12, 46, TRACER), forward_ad))
@@ -60,7 +64,6 @@ def check_short_cuts():
     assert questions(x, Tensor(NEGATED)) == "admit y"
     assert questions(Tensor(tracked=True), y) == ""
 
-    weight = Tensor(tracked=True, requires_grad=True)
     with pytest.warns(UserWarning, match="dropped"):
         assert questions(weight, y) == "gradient_warning x"
     thread["grad"] = False
