@@ -83,6 +83,8 @@ static Operand picked_position(Lowering *l, const Op *op, int axis, const Slot *
     if (!index)
         return start;
     Operand picked = emit(l, index, slot);
+    if (l->producing)
+        ptx_hoist(l->p, picked);
     if (!is_value(start, 0) && !is_narrow(picked_range(l, op, axis)))
         start = ptx_resize(l->p, start, B64);
     return ptx_add(l->p, start, picked);
@@ -145,8 +147,11 @@ Operand access_address(Lowering *l, const Op *op, const Slot *slot)
     const Access *access = &op->access;
     int size = elem_size(access_elem(l->plan, op)), unit = access_unit_axis(l->plan, op);
     Operand elements = imm64(0);
-    for (int axis = 0; axis < access->rank; axis++)
-        elements = ptx_mad(p, picked_position(l, op, axis, slot), stride_of(l, op, axis), elements);
+    Operand gathered = imm64(0);
+    for (int axis = 0; axis < access->rank; axis++) {
+        Operand *sum = AXIS_ARG(op, axis, AXIS_INDEX) && axis != unit ? &gathered : &elements;
+        *sum = ptx_mad(p, picked_position(l, op, axis, slot), stride_of(l, op, axis), *sum);
+    }
     for (int axis = 0; axis < access->rank; axis++)
         if (access->tile_axis[axis] >= 0 && axis != unit)
             elements = ptx_mad(p, slot->at[access->tile_axis[axis]].base, stride_of(l, op, axis),
@@ -157,6 +162,7 @@ Operand access_address(Lowering *l, const Op *op, const Slot *slot)
     Coord along = unit >= 0 && access->tile_axis[unit] >= 0 ? slot->at[access->tile_axis[unit]]
                                                             : first_slot.at[0];
     address = ptx_mad(p, along.base, imm(size), address);
+    address = ptx_mad(p, gathered, imm(size), address);
     for (int axis = 0; axis < access->rank; axis++)
         if (access->tile_axis[axis] >= 0 && axis != unit)
             address =

@@ -26,6 +26,23 @@ Operand access_pad(Lowering *l, const Op *load)
     return pad ? scalar(l, pad) : constant_element(access_elem(l->plan, load), 0);
 }
 
+/* A producer holds no tiles, and loads an index at each use. Those loads are pure, so that they
+ * merge and leave loops. */
+static Operand read_vector(Lowering *l, const Op *op, const Slot *slot, int width, Operand active,
+                           Operand pad)
+{
+    Ptx *p = l->p;
+    Elem elem = access_elem(l->plan, op);
+    int size = elem_size(elem);
+    if (l->producing && elem != ELEM_BOOL)
+        return ptx_read(p, vector_suffix(size, 1), access_address(l, op, slot),
+                        ptx_resize(p, pad, size == 8 ? B64 : B32), active);
+    Operand vector = new_vector(p, size, width, is_value(active, true) ? (Operand){0} : pad);
+    ptx_append(p, active, access_is_stable(l->plan, op) ? "ld.global.nc" : "ld.global",
+               vector_suffix(size, width), OPERANDS(vector, access_address(l, op, slot)));
+    return vector;
+}
+
 int load_vector(Lowering *l, const Op *op, Slot *slot, Operand *elements)
 {
     Ptx *p = l->p;
@@ -40,9 +57,7 @@ int load_vector(Lowering *l, const Op *op, Slot *slot, Operand *elements)
     bool masks_after = mask_cuts(op, slot, width);
     Operand active = (masks_after ? access_inside : access_active)(l, op, slot),
             pad = access_pad(l, op);
-    Operand vector = new_vector(p, size, width, is_value(active, true) ? (Operand){0} : pad);
-    ptx_append(p, active, access_is_stable(l->plan, op) ? "ld.global.nc" : "ld.global",
-               vector_suffix(size, width), OPERANDS(vector, access_address(l, op, slot)));
+    Operand vector = read_vector(l, op, slot, width, active, pad);
     for (int i = 0; i < width; i++)
         elements[i] = vector_element(p, elem, size, vector, i);
     if (masks_after) {

@@ -19,6 +19,10 @@ Operand ptx_resize(Ptx *p, Operand x, PtxType type)
         return x;
     if (is_imm(x))
         return constant(type, x.value);
+    const Instruction *widening = ptx_definition(p, x, "cvt.s64.s32");
+    Operand narrow = widening ? widening->operands[1] : x;
+    if (widening && p->registers.items[narrow.id].definition) /* and so is never assigned again */
+        return narrow;
     return PURE_PTX(p, type, type == B64 ? "cvt.s64.s32" : "cvt.u32.u64", x);
 }
 

@@ -126,6 +126,23 @@ static void put_operands(Printer *printer, const Operand *operands, int count, b
     }
 }
 
+static void put_read(Printer *printer, const Instruction *read)
+{
+    Text *out = printer->out;
+    Operand result = read->operands[0], fill = read->operands[2], guard = read->operands[3];
+    text_put(out, "\t");
+    if (!is_imm(guard)) {
+        text_printf(out, "mov%s ", spelling[result.type].type);
+        put_operands(printer, (Operand[]){result, fill}, 2, false);
+        text_put(out, ";\n\t@");
+        put_register(printer, guard);
+        text_put(out, " ");
+    }
+    text_printf(out, "%s%s ", read->mnemonic, read->suffix);
+    put_operands(printer, read->operands, 2, false);
+    text_put(out, ";\n");
+}
+
 static void put_instruction(Printer *printer, const Instruction *instruction)
 {
     Text *out = printer->out;
@@ -164,5 +181,5 @@ void ptx_print(Ptx *p, Text *out)
                         used[type] + 1);
 
     for (const Instruction *at = p->first; at; at = at->next)
-        put_instruction(&printer, at);
+        (at->reads ? put_read : put_instruction)(&printer, at);
 }

@@ -115,6 +115,7 @@ static Instruction *add(Ptx *p, const char *mnemonic, const char *suffix, int co
     new->suffix = suffix;
     new->count = count;
     new->scope = p->scope;
+    new->branches = p->branches;
     ptx_link(p, new, NULL);
     return new;
 }
@@ -210,6 +211,18 @@ Operand ptx_compute(Ptx *p, PtxType type, int count, const char *mnemonic, const
     return result;
 }
 
+Operand ptx_read(Ptx *p, const char *suffix, Operand address, Operand fill, Operand guard)
+{
+    guard = ptx_known(p, guard);
+    if (is_value(guard, false))
+        return fill;
+    const Instruction *last = p->last;
+    Operand result =
+        ptx_compute(p, fill.type, 1, "ld.global.nc", suffix, OPERANDS(address, fill, guard));
+    p->last->reads |= p->last != last;
+    return result;
+}
+
 Operand ptx_known(const Ptx *p, Operand predicate)
 {
     if (predicate.kind != OPERAND_REG || predicate.type != PRED)
@@ -256,11 +269,13 @@ void ptx_assume(Ptx *p, Operand predicate, bool value)
 
 Branch ptx_if(Ptx *p, Operand condition)
 {
-    Branch branch = {.condition = ptx_known(p, condition), .label = new_label(p)};
+    Branch branch = {
+        .condition = ptx_known(p, condition), .label = new_label(p), .branches = p->branches};
     Operand skip = is_imm(branch.condition) ? truth(!branch.condition.value)
                                             : PURE_PTX(p, PRED, "not.pred", branch.condition);
     PTX_IF(p, skip, "bra", branch.label);
     branch.outer = open_scope(p);
+    p->branches += !is_value(branch.condition, true);
     ptx_assume(p, branch.condition, true);
     return branch;
 }
@@ -272,12 +287,14 @@ void ptx_else(Ptx *p, Branch *branch)
     ptx_end_if(p, branch);
     branch->label = end;
     open_scope(p);
+    p->branches++;
     ptx_assume(p, branch->condition, false);
 }
 
 void ptx_end_if(Ptx *p, Branch *branch)
 {
     close_scope(p, branch->outer);
+    p->branches = branch->branches;
     place(p, branch->label);
 }
 
@@ -293,6 +310,6 @@ Branch ptx_repeat(Ptx *p)
 void ptx_while(Ptx *p, Branch *loop, Operand again)
 {
     PTX_IF(p, again, "bra", loop->label);
-    hoist_divisions(p, loop->top);
+    hoist_invariants(p, loop->top);
     close_scope(p, loop->outer);
 }

@@ -52,7 +52,9 @@ struct Instruction {
     bool negated; /* the guard is */
     bool pure;    /* writes operands[0], and does nothing else */
     bool verbatim;
+    bool reads; /* see ptx_read() */
     int scope, count;
+    int branches; /* that it stands in, and that may be skipped */
     unsigned hash;
     Operand operands[];
 };
@@ -62,7 +64,8 @@ typedef struct {
     const Instruction *definition; /* if pure */
     int known_in;                  /* a scope in which this predicate is `known` */
     bool known;
-    int mark; /* see hoist.c */
+    bool is_named; /* by ptx_hoist() */
+    int mark;      /* see hoist.c */
 } Register;
 
 typedef struct {
@@ -71,7 +74,7 @@ typedef struct {
     Instruction *first, *last;
     LIST(Register) registers;
     LIST(bool) open; /* by scope; scope 0 is never open */
-    int scope, label_count, instruction_count;
+    int scope, branches, label_count, instruction_count;
     Instruction **table;
     int table_size, pure_count;
 } Ptx;
@@ -134,6 +137,9 @@ void ptx_append(Ptx *p, Operand guard, const char *mnemonic, const char *suffix,
 /* Returns the destination: a register, or a list of `count` if that is more than 1. */
 Operand ptx_compute(Ptx *p, PtxType type, int count, const char *mnemonic, const char *suffix,
                     const Operand *);
+/* One element of global memory that nothing writes, or `fill` where the guard is false. It is a
+ * pure instruction, whose operands are the result, the address, the fill and the guard. */
+Operand ptx_read(Ptx *p, const char *suffix, Operand address, Operand fill, Operand guard);
 
 #define OPERANDS(...) ((const Operand[]){__VA_ARGS__, {0}})
 #define PTX(p, mnemonic, ...) ptx_append(p, truth(true), mnemonic, "", OPERANDS(__VA_ARGS__))
@@ -160,7 +166,7 @@ static inline bool ptx_scope_is_open(const Ptx *p, int scope)
 /* Code that may be skipped or repeated is a scope: what it computed is forgotten at its end. */
 typedef struct {
     Operand condition, label;
-    int outer;
+    int outer, branches;
     Instruction *top; /* of a loop: its label */
 } Branch;
 
@@ -170,11 +176,13 @@ void ptx_end_if(Ptx *p, Branch *branch);
 /* do { ... } while (again) */
 Branch ptx_repeat(Ptx *p);
 void ptx_while(Ptx *p, Branch *loop, Operand again);
+/* As much of `x` as a loop does not change will be worked out before that loop. */
+void ptx_hoist(Ptx *p, Operand x);
 
 /* For this folder. `next` is NULL for the list's end, and a loop runs from `top` to there. */
 void ptx_link(Ptx *p, Instruction *instruction, Instruction *next);
 void ptx_unlink(Ptx *p, const Instruction *instruction);
-void hoist_divisions(Ptx *p, Instruction *top);
+void hoist_invariants(Ptx *p, Instruction *top);
 
 /* The register declarations and the instructions: a function's body, without its braces. */
 void ptx_print(Ptx *p, Text *out);
