@@ -17,8 +17,9 @@ add_library(
   interpreter/run.c
   interpreter/tiles.c
   ir.c
+  passes/bases.c
   passes/broadcasts.c
-  passes/comparisons.c
+  passes/clamps.c
   passes/dead_code.c
   passes/duplicates.c
   passes/fold_ranges.c

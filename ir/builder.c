@@ -144,6 +144,14 @@ Value *ir_leaf(Builder *b, OpCode code, Elem elem, int index)
     return op->results[0];
 }
 
+Op *ir_copy_access(Builder *b, OpCode code, const Op *access, Type type)
+{
+    Op *copy = ir_op(b, code, access->args, access->arg_count, &type, 1);
+    copy->access = access->access;
+    copy->access.shape = type.shape;
+    return copy;
+}
+
 Value *ir_iota(Builder *b, int count)
 {
     Type type = {ELEM_I64, {1, {count}}};

@@ -2,9 +2,6 @@
  * type's width, so wrapping is left open until a value is compared, divided or widened further. */
 #include "ir/analysis/indices.h"
 
-/* Past this many ops that have not been asked about before, a scalar is an atom. */
-enum { MAX_DEPTH = 48 };
-
 static const Form no_form = {.affine.unknown = true, .wraps = ELEM_I64};
 
 Indices analyze_indices(const Function *f, const Facts *facts)
@@ -96,17 +93,74 @@ static bool fits_below(Range low, Range high)
     return low.min >= 0 && low.max >> high.zeros == 0;
 }
 
-/* A remainder is its dividend, provided that is from 0 to `last`. */
-static Form remainder_form(Indices *x, Value *dividend, Value *divisor, int last)
+/* Moves to `quotient` the parts of `a` that are multiples of the divisor. */
+static void take_multiples(Affine *a, int64_t divisor, Affine *quotient)
 {
-    Form form = exact_form(x, dividend), limit = exact_form(x, divisor);
-    if (!affine_varies(&form.affine))
-        return no_form;
-    inherit(&form, &limit);
-    provide(x, &form, form.affine, dividend->type.shape);
-    provide(x, &form, affine_add(affine_plus(limit.affine, last), -1, form.affine),
-            dividend->type.shape);
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        quotient->steps[axis] = a->steps[axis] % divisor ? 0 : a->steps[axis] / divisor;
+    for (const Summand *s = a->summands; s < a->summands + a->count; s++)
+        if (s->factor % divisor == 0)
+            quotient->summands[quotient->count++] = (Summand){s->atom, s->factor / divisor};
+    quotient->constant = a->constant % divisor ? 0 : a->constant / divisor;
+    *a = affine_add(*a, -divisor, *quotient);
+}
+
+/* A dividend is a plain multiple of the divisor plus a rest, provided that the rest is the
+ * remainder: at least 0, and less than the divisor. */
+static Form divided_form(Indices *x, const Op *op, Form divisor)
+{
+    Shape shape = op->results[0]->type.shape;
+    Form form = exact_form(x, op->args[0]);
+    form.wraps = op->results[0]->type.elem;
+    Affine quotient = {0};
+    if (affine_is_constant(&divisor.affine) && divisor.affine.constant > 0)
+        take_multiples(&form.affine, divisor.affine.constant, &quotient);
+    inherit(&form, &divisor);
+    provide(x, &form, form.affine, shape);
+    provide(x, &form, affine_add(affine_plus(divisor.affine, -1), -1, form.affine), shape);
+    if (!form.affine.unknown && (op->code == OP_FLOORDIV || op->code == OP_SHR))
+        form.affine = quotient;
     return form;
+}
+
+static Form power_form(int exponent)
+{
+    return (Form){.affine.constant = (int64_t)1 << exponent};
+}
+
+static Form product_form(Indices *x, const Op *op)
+{
+    for (int side = 0; side < 2; side++) {
+        Form factor = wrapping_as(x, op->args[side], op->results[0]->type.elem);
+        if (!affine_is_constant(&factor.affine))
+            continue;
+        Form form = scaled_form(x, op->args[!side], factor.affine.constant, 0);
+        inherit(&form, &factor);
+        return form;
+    }
+    return no_form;
+}
+
+/* Adds the provisos under which a mask, or its negation, is true. */
+static Form provide_mask(Indices *x, Form form, Value *mask, bool negated)
+{
+    Conjunction all;
+    split_mask(x, mask, negated, &all);
+    for (const Conjunct *term = all.items; term < all.items + all.count; term++)
+        if (!term->is_affine || !add_conditions(&form.provisos, &term->provisos) ||
+            !add_conditions(&form.provisos, &term->tests))
+            return no_form;
+    return form;
+}
+
+/* A comparison that is used as a number, as in `i * (i < n)`, has its value for the first elements.
+ */
+static Form truth_form(Indices *x, Value *mask, Elem elem)
+{
+    Form form = provide_mask(x, (Form){.affine.constant = 1, .wraps = elem}, mask, false);
+    const Affine *test = form.provisos.count ? form.provisos.items[0] : NULL;
+    bool rises = test && affine_axis(test) >= 0 && test->steps[affine_axis(test)] > 0;
+    return rises ? provide_mask(x, (Form){.wraps = elem}, mask, true) : form;
 }
 
 /* A clamp is the operand that varies, provided that is the one chosen. */
@@ -135,12 +189,7 @@ static Form selected_form(Indices *x, const Op *op)
     Form form = *form_of(x, op->args[1 + negated]);
     if (form.affine.unknown || !affine_varies(&form.affine))
         return no_form;
-    const Conjunction *mask = split_mask(x, op->args[0], negated);
-    for (const Conjunct *term = mask->items; term < mask->items + mask->count; term++)
-        if (!term->is_affine || !add_conditions(&form.provisos, &term->provisos) ||
-            !add_conditions(&form.provisos, &term->tests))
-            return no_form;
-    return form;
+    return provide_mask(x, form, op->args[0], negated);
 }
 
 static Form rearranged_form(Indices *x, const Op *op)
@@ -157,7 +206,9 @@ static Form binary_form(Indices *x, const Op *op)
 {
     Value *left = op->args[0], *right = op->args[1];
     Range first = range_of_value(x, left), second = range_of_value(x, right);
-    bool by_constant = second.min == second.max;
+    bool by_constant = second.min == second.max && second.min >= 0;
+    bool is_shift = by_constant && second.min < 32;
+    bool is_low_bits = by_constant && second.min <= UINT32_MAX && !(second.min & (second.min + 1));
     switch (op->code) {
     case OP_ADD:
     case OP_SUB:
@@ -167,19 +218,17 @@ static Form binary_form(Indices *x, const Op *op)
         return fits_below(first, second) || fits_below(second, first) ? sum_form(x, op, 1)
                                                                       : no_form;
     case OP_MUL:
-        if (first.min == first.max)
-            return scaled_form(x, right, first.min, 0);
-        return by_constant ? scaled_form(x, left, second.min, 0) : no_form;
+        return product_form(x, op);
     case OP_SHL:
-        return by_constant && second.min >= 0 && second.min < 32
-                   ? scaled_form(x, left, (int64_t)1 << second.min, 0)
-                   : no_form;
+        return is_shift ? scaled_form(x, left, (int64_t)1 << second.min, 0) : no_form;
+    case OP_SHR:
+        return is_shift ? divided_form(x, op, power_form((int)second.min)) : no_form;
+    case OP_FLOORDIV:
     case OP_MOD:
-        return remainder_form(x, left, right, -1);
+        return divided_form(x, op, exact_form(x, right));
     case OP_AND:
-        return by_constant && second.min > 0 && !(second.min & ((uint64_t)second.min + 1))
-                   ? remainder_form(x, left, right, 0)
-                   : no_form;
+        return is_low_bits ? divided_form(x, op, power_form(__builtin_popcountll(second.min)))
+                           : no_form;
     case OP_MIN:
     case OP_MAX:
         return clamped_form(x, op);
@@ -199,6 +248,8 @@ static Form derive_form(Indices *x, const Op *op)
         return scaled_form(x, op->args[0], -1, -(op->code == OP_NOT));
     case OP_CONVERT:
     case OP_BITCAST:
+        if (op->args[0]->type.elem == ELEM_BOOL)
+            return truth_form(x, op->args[0], elem);
         return elem == ELEM_I64 && elem_size(form_of(x, op->args[0])->wraps) < 8
                    ? *form_of(x, op->args[0])
                    : wrapping_as(x, op->args[0], elem);
@@ -217,9 +268,7 @@ static Form find_form(Indices *x, Value *value)
     Range range = range_of_value(x, value);
     if (range.min == range.max)
         return (Form){.affine.constant = range.min, .wraps = type.elem};
-    x->depth++;
-    Form form = value->op && x->depth < MAX_DEPTH ? derive_form(x, value->op) : no_form;
-    x->depth--;
+    Form form = value->op ? derive_form(x, value->op) : no_form;
     if (type.shape.rank)
         return form;
     bool is_exact = !form.affine.unknown && !form.provisos.count &&
@@ -227,18 +276,47 @@ static Form find_form(Indices *x, Value *value)
     return (Form){is_exact ? form.affine : affine_atom(value), type.elem, {0}};
 }
 
+static bool is_known(Indices *x, const Value *value)
+{
+    while (x->forms.count <= value->id)
+        PUSH(x->f->c, x->forms, NULL);
+    return x->forms.items[value->id] || elem_is_float(value->type.elem);
+}
+
+/* One whose form the value's may depend on, through a mask perhaps, and is not yet known. */
+static Value *unknown_operand(Indices *x, const Value *value)
+{
+    const Op *op = value->op;
+    if (op && (op_is(op, ELEMENTWISE) || is_rearrangement(op) || op->code == OP_INSIDE))
+        for (int i = 0; i < op->arg_count; i++)
+            if (op->args[i] && !is_known(x, op->args[i]))
+                return op->args[i];
+    return NULL;
+}
+
+static void settle_form(Indices *x, Value *value)
+{
+    Form found = value->type.elem == ELEM_BOOL ? no_form : find_form(x, value);
+    Form *kept = found.affine.unknown ? NULL : NEW(x->f->c, Form);
+    if (kept)
+        *kept = found;
+    x->forms.items[value->id] = kept ? kept : &no_form;
+}
+
+/* Operands are settled first, from a stack of our own, since a chain of ops may be very long. */
 const Form *form_of(Indices *x, Value *value)
 {
     if (!elem_is_integer(value->type.elem))
         return &no_form;
-    while (x->forms.count <= value->id)
-        PUSH(x->f->c, x->forms, NULL);
-    if (!x->forms.items[value->id]) {
-        Form found = find_form(x, value);
-        Form *kept = found.affine.unknown ? NULL : NEW(x->f->c, Form);
-        if (kept)
-            *kept = found;
-        x->forms.items[value->id] = kept ? kept : &no_form;
+    int bottom = x->pending.count;
+    if (!is_known(x, value))
+        PUSH(x->f->c, x->pending, value);
+    while (x->pending.count > bottom) {
+        Value *operand = unknown_operand(x, x->pending.items[x->pending.count - 1]);
+        if (operand)
+            PUSH(x->f->c, x->pending, operand);
+        else
+            settle_form(x, x->pending.items[--x->pending.count]);
     }
     return x->forms.items[value->id];
 }

@@ -26,8 +26,9 @@ typedef struct {
     const Range *ranges;
     int range_count;
     LIST(const Form *) forms;   /* by id */
+    LIST(Value *) pending;      /* whose forms wait for those of their operands */
     const Conditions **demands; /* by id, below demand_count */
-    int demand_count, depth;
+    int demand_count;
 } Indices;
 
 /* indices.c */
@@ -76,12 +77,14 @@ typedef struct {
 Value *look_through(Context *c, Value *tile, const Path **path);
 /* Rearranges `tile` along the path. */
 Value *ir_follow(Builder *b, Value *tile, const Path *path);
-const Conjunction *split_mask(Indices *x, Value *mask, bool negated);
+void split_mask(Indices *x, Value *mask, bool negated, Conjunction *all);
 /* Adds conditions that hold wherever the mask, or its negation, is true. Tells whether they are all
  * that it says. */
 bool add_mask_conditions(Indices *x, Conditions *conditions, Value *mask, bool negated);
 /* The same for the elements of an access that are in bounds. */
 bool add_bounds_conditions(Indices *x, Conditions *conditions, const Op *op);
+/* That no extent of the array is 0, which holds if any element is in bounds. */
+Conditions array_is_not_empty(Indices *x, const Op *op);
 /* Of an element along an axis of the array; unknown if there is an index. */
 Affine access_position(Indices *x, const Op *op, int axis);
 

@@ -53,6 +53,15 @@ bool add_bounds_conditions(Indices *x, Conditions *conditions, const Op *op)
     return complete;
 }
 
+Conditions array_is_not_empty(Indices *x, const Op *op)
+{
+    Conditions conditions = {0};
+    for (int axis = 0; axis < op->access.rank; axis++)
+        add_condition(x->f->c, &conditions,
+                      affine_plus(form_of(x, AXIS_ARG(op, axis, AXIS_EXTENT))->affine, -1));
+    return conditions;
+}
+
 static bool read_comparison(Indices *x, Conjunct *term, const Op *op)
 {
     bool is_equality = op->code == OP_EQ || op->code == OP_NE;
@@ -107,10 +116,10 @@ static Value *split_term(Conjunct *term)
     return op->args[1];
 }
 
-const Conjunction *split_mask(Indices *x, Value *mask, bool negated)
+void split_mask(Indices *x, Value *mask, bool negated, Conjunction *all)
 {
-    Conjunction *all = NEW(x->f->c, Conjunction);
-    all->items[all->count++] = (Conjunct){.tile = mask, .negated = negated};
+    all->count = 1;
+    all->items[0] = (Conjunct){.tile = mask, .negated = negated};
     for (Conjunct *term = all->items; term < all->items + all->count;) {
         term->tile = look_through(x->f->c, term->tile, &term->path);
         if (defined_by(term->tile, OP_NOT)) {
@@ -125,16 +134,16 @@ const Conjunction *split_mask(Indices *x, Value *mask, bool negated)
         else
             read_term(x, term++);
     }
-    return all;
 }
 
 bool add_mask_conditions(Indices *x, Conditions *conditions, Value *mask, bool negated)
 {
     if (!mask)
         return true;
-    const Conjunction *all = split_mask(x, mask, negated);
+    Conjunction all;
+    split_mask(x, mask, negated, &all);
     bool complete = true;
-    for (const Conjunct *term = all->items; term < all->items + all->count; term++)
+    for (const Conjunct *term = all.items; term < all.items + all.count; term++)
         complete &= term->is_affine &&
                     proves_all(x, &term->provisos, mask->type.shape, conditions) &&
                     add_conditions(conditions, &term->tests);

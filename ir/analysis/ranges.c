@@ -1,13 +1,15 @@
-/* One forward walk gives every value a range. Nothing is iterated: a loop's variable is bounded by
- * its start and stop, and a carried value keeps only the divisibility of a steady step. */
+/* A forward walk gives every value a range. A loop's variable is bounded by its start and stop. A
+ * carried value keeps only its divisibility, which is guessed from its initial value and lowered
+ * until the loop's body preserves it. */
 #include "ir/analysis/ranges.h"
 
-enum { MAX_CONJUNCTS = 16, MAX_GRID_DEPTH = 4 };
+enum { MAX_CONJUNCTS = 16, MAX_GRID_DEPTH = 4, MAX_WALKS = 16 };
 
 typedef struct {
     const Function *f;
     Range *ranges;
     Range symbols[MAX_SYMBOLS], scalars[MAX_PARAMS];
+    int64_t ops_left; /* to visit before the guessing stops */
 } Analysis;
 
 static Range *range_at(const Analysis *a, const Value *value)
@@ -151,17 +153,18 @@ static Range loop_variable(Range start, Range stop, Range step)
     return range_make(ELEM_I64, min, max, MIN(start.zeros, step.zeros));
 }
 
-/* For `param += step`, where the loop does not change the step. */
-static int steady_zeros(const Analysis *a, const Value *param, const Value *next)
+/* Lowers each carried value's divisibility to that of its next value. Tells whether any fell. */
+static bool lower_guesses(Analysis *a, const Op *op, bool gives_up)
 {
-    const Op *sum = defined_by(next, OP_ADD);
-    if (!sum || sum->args[0] != param)
-        return 0;
-    const Value *step = sum->args[1];
-    Bits bits;
-    if (ir_constant(step, &bits))
-        return range_of_constant(param->type.elem, bits).zeros;
-    return step->block == param->block ? 0 : range_at(a, step)->zeros;
+    const Block *body = op->blocks[0];
+    bool fell = false;
+    for (int i = 1; i <= op->result_count; i++) {
+        Range *guess = range_at(a, body->params[body->param_count - i]);
+        int zeros = range_at(a, body->last->args[body->last->arg_count - i])->zeros;
+        fell |= zeros < guess->zeros;
+        guess->zeros = gives_up ? 0 : MIN(guess->zeros, zeros);
+    }
+    return fell;
 }
 
 static void walk_loop(Analysis *a, const Op *op)
@@ -175,10 +178,11 @@ static void walk_loop(Analysis *a, const Op *op)
     for (int i = 0; i < op->result_count; i++) {
         const Value *param = body->params[body->param_count - op->result_count + i];
         *range_at(a, param) = range_of_type(param->type.elem);
-        int zeros = steady_zeros(a, param, yielded[i]);
-        range_at(a, param)->zeros = MIN(range_at(a, initial[i])->zeros, zeros);
+        range_at(a, param)->zeros = a->ops_left > 0 ? range_at(a, initial[i])->zeros : 0;
     }
-    walk(a, body);
+    do
+        walk(a, body);
+    while (lower_guesses(a, op, a->ops_left <= 0));
     for (int i = 0; i < op->result_count; i++)
         *range_at(a, op->results[i]) =
             range_union(*range_at(a, initial[i]), *range_at(a, yielded[i]));
@@ -217,6 +221,7 @@ static void walk_if(Analysis *a, const Op *op)
 static void walk(Analysis *a, const Block *block)
 {
     EACH_OP(op, block) {
+        a->ops_left--;
         if (op->code == OP_IF)
             walk_if(a, op);
         else if (op->code == OP_FOR || op->code == OP_WHILE)
@@ -236,7 +241,9 @@ static void walk(Analysis *a, const Block *block)
 Range *analyze_ranges(const Function *f, const Facts *facts)
 {
     const Signature *signature = f->signature;
-    Analysis a = {.f = f, .ranges = NEW_ARRAY(f->c, Range, f->value_count)};
+    Analysis a = {.f = f,
+                  .ranges = NEW_ARRAY(f->c, Range, f->value_count),
+                  .ops_left = (int64_t)MAX_WALKS * f->value_count};
     for (int i = 0; i < signature->symbol_count; i++) {
         SymbolFacts known = facts->symbols[i];
         a.symbols[i] = range_make(ELEM_I64, 0, known.fits_i32 ? I32_EXTENT_LIMIT - 1 : INT64_MAX,

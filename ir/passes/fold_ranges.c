@@ -22,6 +22,55 @@ static bool exceeds(Indices *x, const Op *op, int side, int margin)
                   op->args[0]->type.shape, NULL);
 }
 
+/* Whether a tile that was wrapped or clamped is therefore never above `most`, which is uniform. */
+static bool is_kept_below(Indices *x, Value *tile, const Affine *most, const Conditions *given,
+                          int depth)
+{
+    if (!given)
+        tile = look_through(x->f->c, tile, &(const Path *){NULL});
+    const Op *op = tile->op;
+    Form form = exact_form(x, tile);
+    if (!form.affine.unknown && !form.provisos.count)
+        return proves(x, affine_add(*most, -1, form.affine), tile->type.shape, given);
+    if (!op || !depth || !op_is(op, ELEMENTWISE) ||
+        op->args[op->arg_count - 1]->type.elem == ELEM_U64)
+        return false;
+    Affine divisor = affine_plus(*most, 1);
+    Conditions chosen[2] = {0};
+    switch (op->code) {
+    case OP_CONVERT:
+        return tile->type.elem == ELEM_I64 && elem_is_integer(op->args[0]->type.elem) &&
+               is_kept_below(x, op->args[0], most, given, depth - 1);
+    case OP_MIN:
+        return is_kept_below(x, op->args[1], most, given, depth - 1) ||
+               is_kept_below(x, op->args[0], most, given, depth - 1);
+    case OP_MOD:
+        return range_of_value(x, op->args[1]).min > 0 &&
+               is_kept_below(x, op->args[1], &divisor, given, depth - 1);
+    case OP_SELECT:
+        for (int side = 0; side < 2; side++) {
+            add_mask_conditions(x, &chosen[side], op->args[0], side);
+            if (!is_kept_below(x, op->args[1 + side], most, &chosen[side], depth - 1))
+                return false;
+        }
+        return true;
+    default:
+        return false;
+    }
+}
+
+static bool always_holds(Indices *x, const Op *op)
+{
+    enum { CLAMPS_DEEP = 3 };
+    bool strict = op->code == OP_LT;
+    if (exceeds(x, op, 1, strict))
+        return true;
+    Form limit = exact_form(x, op->args[1]);
+    Affine most = affine_plus(limit.affine, -strict);
+    return form_of(x, op->args[0])->provisos.count && !most.unknown && !limit.provisos.count &&
+           !affine_varies(&most) && is_kept_below(x, op->args[0], &most, NULL, CLAMPS_DEEP);
+}
+
 static Value *fold_integers(Indices *x, Builder *b, const Op *op)
 {
     Type type = op->results[0]->type;
@@ -36,7 +85,7 @@ static Value *fold_integers(Indices *x, Builder *b, const Op *op)
         return NULL;
     case OP_LT:
     case OP_LE:
-        return exceeds(x, op, 1, strict)    ? ir_splat(b, type, true)
+        return always_holds(x, op)          ? ir_splat(b, type, true)
                : exceeds(x, op, 0, !strict) ? ir_splat(b, type, false)
                                             : NULL;
     case OP_MOD:

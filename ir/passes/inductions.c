@@ -3,6 +3,7 @@
  *     a tile that grows by scalars     becomes  its initial value plus a carried scalar
  *     a `while` that counts            becomes  a `for`
  *     a scalar that grows steadily     becomes  a multiple of the counter
+ *     a loop over cdiv(n, 64) tiles    becomes  one over every 64th position below n
  *
  * The value that was carried is then read only after the loop, and is usually dead. */
 #include "ir/passes/pass.h"
@@ -71,10 +72,33 @@ static Value *offset_tile(Function *f, Op *before, Value *tile, Value *offset)
     return ir_binary(&b, OP_ADD, tile, ir_broadcast(&b, offset, tile->type.shape));
 }
 
+/* A branch that yields a tile on one side, and that tile plus scalars on the other. */
+static bool yield_offset(Builder *b, Op *op, int i)
+{
+    Type type = op->results[i]->type;
+    for (int side = 0; side < 2 && type.shape.rank && elem_is_integer(type.elem); side++) {
+        Op *grown = op->blocks[side]->last, *same = op->blocks[!side]->last;
+        Induction v = {.param = same->args[i]};
+        if (!find_increments(&v, grown->args[i], &(int){MAX_INCREMENTS}) || !v.count)
+            continue;
+        Builder end = ir_builder_before(b->f, grown);
+        Value *zero = ir_const(b, type.elem, 0);
+        ir_add_arg(b->f, grown, add_increments(&end, &v, zero));
+        ir_add_arg(b->f, same, zero);
+        grown->args[i] = v.param;
+        Value *offset = ir_add_result(b->f, op, zero->type);
+        ir_replace(b, op->results[i], offset_tile(b->f, op->next, v.param, offset));
+        return true;
+    }
+    return false;
+}
+
 static Value *carry_offsets(Builder *b, Op *op, void *data)
 {
     Pass *pass = data;
     Induction v;
+    for (int i = 0; op->code == OP_IF && i < op->result_count; i++)
+        pass->changed |= yield_offset(b, op, i);
     for (int i = 0; (op->code == OP_FOR || op->code == OP_WHILE) && i < op->result_count; i++) {
         if (!op->results[i]->type.shape.rank || !find_induction(&v, op, i))
             continue;
@@ -221,6 +245,66 @@ static Value *close_scalars(Builder *b, Op *op, void *data)
     return NULL;
 }
 
+/* Whether the op multiplies the counter by `size`, or by a multiple of that. */
+static bool is_multiple(Indices *x, const Op *op, Value *counter, int64_t size)
+{
+    if ((op->code != OP_MUL && op->code != OP_SHL) || op->results[0]->type.shape.rank)
+        return false;
+    const Affine *value = &form_of(x, op->results[0])->affine;
+    return value->count == 1 && value->summands[0].atom == counter &&
+           value->summands[0].factor % size == 0;
+}
+
+/* If the loop counts the tiles in some length from 0, their size; else 0. */
+static int64_t counted_tiles(const Indices *x, const Op *loop)
+{
+    const Op *count = loop->code == OP_FOR ? unwidened(loop->args[1])->op : NULL;
+    Bits start, step, size;
+    if (!count || (count->code != OP_CEILDIV && count->code != OP_FLOORDIV) ||
+        !ir_constant(count->args[1], &size) || !ir_constant(loop->args[0], &start) ||
+        !ir_constant(loop->args[2], &step) || start != 0 || step != 1 || size > MAX_TILE_ELEMENTS)
+        return 0;
+    Range length = range_of_value(x, count->args[0]);
+    return length.min > INT64_MIN / 2 && length.max < INT64_MAX / 2 ? (int64_t)size : 0;
+}
+
+/* The old counter becomes a quotient of the new one, and is dead if only its multiples were used.
+ */
+static Value *scale_loop(Builder *b, Op *op, void *data)
+{
+    Pass *pass = data;
+    int64_t size = counted_tiles(pass->x, op);
+    if (size < 2)
+        return NULL;
+    Block *body = op->blocks[0];
+    Value *counter = body->params[0], *position = NULL;
+    EACH_OP(multiple, body) {
+        if (!is_multiple(pass->x, multiple, counter, size))
+            continue;
+        if (!position) {
+            position = ir_add_param(b->f, body, counter->type);
+            body->params[0] = body->params[--body->param_count];
+        }
+        Affine value = form_of(pass->x, multiple->results[0])->affine;
+        value.summands[0] = (Summand){position, value.summands[0].factor / size};
+        Builder at = ir_builder_before(b->f, multiple);
+        Value *old = multiple->results[0];
+        ir_replace(b, old, ir_convert(&at, ir_affine(&at, &value), old->type.elem));
+    }
+    if (!position)
+        return NULL;
+    const Op *count = unwidened(op->args[1])->op;
+    int zeros = MIN(range_of_value(pass->x, count->args[0]).zeros, 32);
+    bool is_exact = count->code == OP_CEILDIV || ((int64_t)1 << zeros) % size == 0;
+    op->args[2] = ir_i64(b, size);
+    op->args[1] = is_exact ? ir_convert(b, count->args[0], ELEM_I64)
+                           : ir_binary(b, OP_MUL, op->args[1], op->args[2]);
+    Builder top = ir_builder_before(b->f, body->first);
+    ir_replace(b, counter, ir_binary(&top, OP_FLOORDIV, position, op->args[2]));
+    pass->changed = true;
+    return NULL;
+}
+
 static bool run(Function *f, Indices *x, RewriteRule *rule)
 {
     Pass pass = {x, false};
@@ -228,7 +312,7 @@ static bool run(Function *f, Indices *x, RewriteRule *rule)
     return pass.changed;
 }
 
-/* An outer loop's tile grows by a scalar only once the inner loop's does. */
+/* An outer loop's tile grows by a scalar only once that of a loop or branch within it does. */
 bool carry_scalars(Function *f, Indices *x)
 {
     enum { MAX_NESTING = 4 };
@@ -246,4 +330,9 @@ bool count_loops(Function *f, Indices *x)
 bool close_inductions(Function *f, Indices *x)
 {
     return run(f, x, close_scalars);
+}
+
+bool scale_loops(Function *f, Indices *x)
+{
+    return run(f, x, scale_loop);
 }

@@ -1,14 +1,12 @@
-/* Three ways to write what lies past an edge, turned into the one that the back end is best at:
+/* Selects that choose by position, turned into what the back end is best at:
  *
  *     where(i < n, load(x[i]), c)      becomes  load(x[i], mask = i < n, pad = c)
  *     where(i < n, f(load(x[i])), c)   becomes  where(in_bounds(x[i]), f(load(x[i])), c)
- *     load(x[minimum(i, last)])        becomes  where(i <= last, load(x[i]), load(x[last]))
- *
- * The last is for clamps along rows, which would otherwise be read an element at a time. */
+ */
 #include "ir/passes/pass.h"
 
-/* How far back from a select its load may be. */
-enum { MAX_DISTANCE = 64 };
+/* How far back from a select its load may be, in ops and in loads of its shape. */
+enum { MAX_DISTANCE = 64, MAX_LOADS = 3 };
 
 typedef struct {
     Indices *x;
@@ -32,14 +30,6 @@ static bool has_one_use(const Pass *pass, const Value *value)
     return value->id < pass->value_count && pass->uses[value->id] == 1;
 }
 
-static Op *copy_access(Builder *b, OpCode code, const Op *load, Type type)
-{
-    Op *copy = ir_op(b, code, load->args, load->arg_count, &type, 1);
-    copy->access = load->access;
-    copy->access.shape = type.shape;
-    return copy;
-}
-
 /* Whether the load would read the same if it stood where `later` does. */
 static bool can_sink(const Op *load, const Op *later)
 {
@@ -60,16 +50,37 @@ static bool implies(Indices *x, const Op *select, Conditions given, const Condit
     return proves_all(x, goals, shape, &given);
 }
 
+/* Makes a load give its tile already permuted, if it is a plain window. */
+static bool permute_window(Op *load, const Op *permute)
+{
+    Access *access = &load->access;
+    Shape shape = access->shape = permute->results[0]->type.shape;
+    for (int axis = 0; axis < access->rank; axis++) {
+        if (AXIS_ARG(load, axis, AXIS_INDEX))
+            return false;
+        int along = shape.rank - 1;
+        while (along >= 0 && permute->order[along] != access->tile_axis[axis])
+            along--;
+        access->tile_axis[axis] = (int8_t)along;
+    }
+    return !load->args[ARG_MASK];
+}
+
 /* `chosen` are the conditions under which the select takes operand `side`. */
 static Value *pad_load(Pass *pass, Builder *b, const Op *select, int side, const Conditions *chosen)
 {
     Value *tile = select->args[side];
     const Op *convert = defined_by(tile, OP_CONVERT);
-    const Op *load = defined_by(convert ? convert->args[0] : tile, OP_LOAD);
+    Value *narrow = convert ? convert->args[0] : tile;
+    const Op *permute = defined_by(narrow, OP_PERMUTE);
+    const Op *original = defined_by(permute ? permute->args[0] : narrow, OP_LOAD);
     Bits wanted;
-    if (!load || !ir_constant(select->args[3 - side], &wanted))
+    if (!original || !ir_constant(select->args[3 - side], &wanted))
         return NULL;
-    Type type = load->results[0]->type;
+    Op view = *original, *load = &view;
+    if (permute && !permute_window(load, permute))
+        return NULL;
+    Type type = narrow->type;
     Bits pad = convert ? elem_convert(tile->type.elem, type.elem, wanted) : wanted;
     if (convert && elem_convert(type.elem, tile->type.elem, pad) != wanted)
         return NULL;
@@ -84,8 +95,8 @@ static Value *pad_load(Pass *pass, Builder *b, const Op *select, int side, const
     for (int i = 0; i < chosen->count; i++)
         if (affine_varies(chosen->items[i]) && affine_axis(chosen->items[i]) < 0)
             return NULL;
-    if (!has_one_use(pass, tile) || !has_one_use(pass, load->results[0]) ||
-        !can_sink(load, select) ||
+    if (!has_one_use(pass, tile) || !has_one_use(pass, narrow) ||
+        !has_one_use(pass, load->results[0]) || !can_sink(original, select) ||
         !(pads_alike || !old_pad || (is_known && implies(pass->x, select, *chosen, &read))))
         return NULL;
 
@@ -93,7 +104,7 @@ static Value *pad_load(Pass *pass, Builder *b, const Op *select, int side, const
     if (load->args[ARG_MASK])
         mask = ir_binary(b, OP_AND, mask, load->args[ARG_MASK]);
     Value *constant = ir_const(b, type.elem, pad);
-    Op *padded = copy_access(b, OP_LOAD, load, type);
+    Op *padded = ir_copy_access(b, OP_LOAD, load, type);
     padded->args[ARG_MASK] = mask;
     padded->args[ARG_VALUE] = constant;
     padded->loc = load->loc;
@@ -106,14 +117,15 @@ static Value *select_by_bounds(Indices *x, Builder *b, const Op *select, int sid
                                const Conditions *chosen)
 {
     const Op *load = select;
-    for (int i = 0; i < MAX_DISTANCE && (load = load->prev); i++) {
+    for (int i = 0, tried = 0; i < MAX_DISTANCE && tried < MAX_LOADS && (load = load->prev); i++) {
+        if (load->code != OP_LOAD || !shape_equal(load->access.shape, select->args[0]->type.shape))
+            continue;
         Conditions read = {0};
-        if (load->code != OP_LOAD ||
-            !shape_equal(load->access.shape, select->args[0]->type.shape) ||
-            !add_bounds_conditions(x, &read, load) || !implies(x, select, read, chosen) ||
+        tried++;
+        if (!add_bounds_conditions(x, &read, load) || !implies(x, select, read, chosen) ||
             !implies(x, select, *chosen, &read))
             continue;
-        Op *inside = copy_access(b, OP_INSIDE, load, select->args[0]->type);
+        Op *inside = ir_copy_access(b, OP_INSIDE, load, select->args[0]->type);
         inside->args[ARG_MASK] = inside->args[ARG_VALUE] = NULL;
         return ir_ternary(b, OP_SELECT, inside->results[0], select->args[side],
                           select->args[3 - side]);
@@ -142,82 +154,12 @@ static Value *rewrite_select(Pass *pass, Builder *b, const Op *select)
     return NULL;
 }
 
-/* The tile's operand that is one scalar everywhere, if it is a clamp or a select; or -1. */
-static int uniform_side(const Op *op)
-{
-    if (!op || (op->code != OP_MIN && op->code != OP_MAX && op->code != OP_SELECT))
-        return -1;
-    for (int side = op->arg_count - 2; side < op->arg_count; side++) {
-        const Op *spread = defined_by(op->args[side], OP_BROADCAST);
-        if (spread && !spread->args[0]->type.shape.rank)
-            return side;
-    }
-    return -1;
-}
-
-static Value *split_clamped_load(Indices *x, Builder *b, const Op *load)
-{
-    int unit = x->facts->arrays[load->access.param].unit_axis - 1;
-    Value *index = unit < 0 ? NULL : AXIS_ARG(load, unit, AXIS_INDEX);
-    if (!index || load->args[ARG_MASK])
-        return NULL;
-    for (int axis = 0; axis < load->access.rank; axis++)
-        if (axis != unit && AXIS_ARG(load, axis, AXIS_INDEX))
-            return NULL;
-    const Form *form = form_of(x, index);
-    int along = affine_axis(&form->affine);
-    const Path *path = NULL;
-    index = look_through(b->f->c, index, &path);
-    if (defined_by(index, OP_CONVERT))
-        index = look_through(b->f->c, index->op->args[0], &path);
-    const Op *clamp = index->op;
-    int side = uniform_side(clamp);
-    if (form->affine.unknown || along < 0 || form->affine.steps[along] != 1 || side < 0)
-        return NULL;
-    for (int axis = 0; axis < load->access.rank; axis++)
-        if (load->access.tile_axis[axis] == along)
-            return NULL;
-
-    Value *limit = clamp->args[side], *ramp = clamp->args[2 * clamp->arg_count - 3 - side];
-    if (form_of(x, ramp)->provisos.count)
-        return NULL;
-    Value *unclamped = clamp->code == OP_MIN   ? ir_binary(b, OP_LE, ramp, limit)
-                       : clamp->code == OP_MAX ? ir_binary(b, OP_LE, limit, ramp)
-                       : side == 2             ? clamp->args[0]
-                                               : ir_unary(b, OP_NOT, clamp->args[0]);
-    unclamped = ir_follow(b, unclamped, path);
-    ramp = ir_convert(b, ir_follow(b, ramp, path), ELEM_I64);
-    Value *last = ir_binary(b, OP_ADD, AXIS_ARG(load, unit, AXIS_START),
-                            ir_convert(b, limit->op->args[0], ELEM_I64));
-    Type type = load->results[0]->type, thin = type;
-    for (int axis = 0; axis < type.shape.rank; axis++)
-        if (access_axis_along(&load->access, axis) < 0)
-            thin.shape.dims[axis] = 1;
-    Op *window = copy_access(b, OP_LOAD, load, type), *edge = copy_access(b, OP_LOAD, load, thin);
-    AXIS_ARG(window, unit, AXIS_INDEX) = ramp;
-    window->args[ARG_MASK] = unclamped;
-    AXIS_ARG(edge, unit, AXIS_INDEX) = NULL;
-    AXIS_ARG(edge, unit, AXIS_START) = last;
-    return ir_ternary(b, OP_SELECT, unclamped, window->results[0],
-                      ir_broadcast(b, edge->results[0], type.shape));
-}
-
 static Value *rewrite_padding(Builder *b, Op *op, void *data)
 {
     Pass *pass = data;
     if (op->code == OP_SELECT && op->results[0]->type.shape.rank)
         return rewrite_select(pass, b, op);
     return NULL;
-}
-
-static Value *rewrite_clamp(Builder *b, Op *op, void *data)
-{
-    return op->code == OP_LOAD ? split_clamped_load(data, b, op) : NULL;
-}
-
-bool split_clamps(Function *f, Indices *x)
-{
-    return ir_rewrite(f, rewrite_clamp, x);
 }
 
 bool find_padding(Function *f, Indices *x)

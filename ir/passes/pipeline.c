@@ -62,15 +62,22 @@ void specialize(Function *f, const Facts *facts)
     run_analyzed(f, &x, "carrying scalars", carry_scalars);
     run_analyzed(f, &x, "counting loops", count_loops);
     run_analyzed(f, &x, "closing inductions", close_inductions);
+    run_analyzed(f, &x, "scaling loops", scale_loops);
     run_analyzed(f, &x, "folding ranges", fold_ranges);
-    bool changed = run_analyzed(f, &x, "finding windows", find_windows);
-    bool masked = run_analyzed(f, &x, "finding padding", find_padding);
-    masked |= run_analyzed(f, &x, "splitting clamps", split_clamps);
-    if (masked)
+    run_analyzed(f, &x, "masking clamps", mask_clamps);
+    bool found = run_analyzed(f, &x, "finding windows", find_windows);
+
+    /* These three work on what did not become a window, and may leave something that does. */
+    bool again = run_analyzed(f, &x, "finding padding", find_padding);
+    again |= run_analyzed(f, &x, "splitting clamps", split_clamps);
+    again |= run_analyzed(f, &x, "reducing remainders", reduce_remainders);
+    if (again)
         run_analyzed(f, &x, "finding windows", find_windows);
-    changed |= run_analyzed(f, &x, "narrowing comparisons", narrow_comparisons);
-    if (changed || masked)
+    if (found || again)
         run_analyzed(f, &x, "folding ranges", fold_ranges);
-    run_analyzed(f, &x, "hoisting loads", hoist_loads);
+
+    /* Narrowing hides divisibility, but changes no mask, so the runs are measured first. */
     measure_runs(f, &x);
+    run_analyzed(f, &x, "narrowing comparisons", narrow_comparisons);
+    run_analyzed(f, &x, "hoisting loads", hoist_loads);
 }

@@ -34,11 +34,7 @@ static bool is_multiple(const Query *q, Value *value, int offset)
 /* Only an access with some element in bounds matters, so no extent of its array is 0. */
 static bool is_positive(const Query *q, Value *value)
 {
-    Conditions given = {0};
-    for (int axis = 0; axis < q->access->access.rank; axis++)
-        add_condition(
-            q->x->f->c, &given,
-            affine_plus(form_of(q->x, AXIS_ARG(q->access, axis, AXIS_EXTENT))->affine, -1));
+    Conditions given = array_is_not_empty(q->x, q->access);
     Form form = exact_form(q->x, value);
     return range_of_value(q->x, value).min > 0 ||
            (!form.provisos.count &&

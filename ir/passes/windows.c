@@ -101,28 +101,6 @@ static bool may_lose_index(const Op *op, int axis, int along)
     return true;
 }
 
-/* Where positions repeat, a store may keep any one value. Of the elements that `minimum(i, last)`
- * sends to `last`, it keeps the first, so the rest can be skipped. */
-static bool repeats_last_position(const Rewrite *r, int axis, const Form *form, int along)
-{
-    const Op *op = r->op;
-    const Path *path = NULL;
-    Value *index = look_through(r->b->f->c, AXIS_ARG(op, axis, AXIS_INDEX), &path);
-    if (defined_by(index, OP_CONVERT) && elem_size(index->op->args[0]->type.elem) == 4)
-        index = look_through(r->b->f->c, index->op->args[0], &path);
-    if (op->code != OP_STORE || op->args[ARG_MASK] || !defined_by(index, OP_MIN) ||
-        form->provisos.count != 1 || form->provisos.items[0]->steps[along] != -1)
-        return false;
-    for (int side = 0; side < 2; side++)
-        if (exact_form(r->x, index->op->args[side]).provisos.count)
-            return false;
-    for (int other = 0; other < op->access.rank; other++)
-        if (other != axis && !is_constant_along(AXIS_ARG(op, other, AXIS_INDEX), along))
-            return false;
-    return affine_axis(form->provisos.items[0]) == along &&
-           proves(r->x, affine_base(*form->provisos.items[0]), op->access.shape, NULL);
-}
-
 static void absorb_index(Rewrite *r, int axis)
 {
     Op *op = r->op;
@@ -146,27 +124,18 @@ static void absorb_index(Rewrite *r, int axis)
     Conditions given = r->demand;
     if (form.provisos.count)
         add_mask_conditions(r->x, &given, op->args[ARG_MASK], false);
-    bool repeats = form.provisos.count && is_window && repeats_last_position(r, axis, &form, along);
-    if (form.affine.unknown || !(repeats || proves_all(r->x, &form.provisos, shape, &given)))
+    if (form.affine.unknown || !proves_all(r->x, &form.provisos, shape, &given))
         return;
 
     Value *offset = ir_affine(r->b, &form.affine), **start = &AXIS_ARG(op, axis, AXIS_START);
-    Value *old_start = *start;
     if (overflows)
         offset = ir_convert(r->b, ir_convert(r->b, offset, ELEM_I32), ELEM_I64);
     *start = ir_binary(r->b, OP_ADD, *start, offset);
     AXIS_ARG(op, axis, AXIS_INDEX) = NULL;
     op->access.tile_axis[axis] = (int8_t)along;
     /* What the index never reached is left unread. */
-    bool is_bounded = true;
     for (int i = 0; i < form.provisos.count; i++)
-        is_bounded &= narrow_bounds(r, form.provisos.items[i]);
-    if (repeats && !is_bounded) {
-        *start = old_start;
-        AXIS_ARG(op, axis, AXIS_INDEX) = index;
-        op->access.tile_axis[axis] = -1;
-        return;
-    }
+        narrow_bounds(r, form.provisos.items[i]);
     r->changed = true;
 }
 
@@ -185,15 +154,16 @@ static void absorb_mask(Rewrite *r)
     Value **mask = &r->op->args[ARG_MASK];
     if (!*mask)
         return;
-    const Conjunction *all = split_mask(r->x, *mask, false);
+    Conjunction all;
+    split_mask(r->x, *mask, false, &all);
     unsigned absorbed = 0;
-    for (int i = 0; i < all->count; i++)
-        absorbed |= (unsigned)absorb_term(r, &all->items[i]) << i;
+    for (int i = 0; i < all.count; i++)
+        absorbed |= (unsigned)absorb_term(r, &all.items[i]) << i;
     if (!absorbed)
         return;
     *mask = NULL;
-    for (int i = 0; i < all->count; i++) {
-        const Conjunct *term = &all->items[i];
+    for (int i = 0; i < all.count; i++) {
+        const Conjunct *term = &all.items[i];
         if (absorbed >> i & 1)
             continue;
         Value *tile = term->negated ? ir_unary(r->b, OP_NOT, term->tile) : term->tile;

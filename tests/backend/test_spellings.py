@@ -112,3 +112,27 @@ def test_a_mask_of_positions_is_compared_in_32_bits(tmp_path):
             store(y[i +: 4, j +: 512], where(live, load(x[i +: 4, j +: 512]), 0));
         }"""
     assert not re.findall(r"setp\.\w+\.s64", aligned_entry(source, tmp_path))
+
+
+def innermost_loop(ptx, holding):
+    """The lines of the smallest loop that has this text."""
+    labels = {found[1]: found.start() for found in re.finditer(r"^(\$L\d+):", ptx, re.M)}
+    loops = [ptx[labels[jump[1]] : jump.start()] for jump in re.finditer(r"bra (\$L\d+);", ptx)]
+    return min((loop for loop in loops if holding in loop), key=len)
+
+
+@pytest.mark.parametrize("rows", ["load(ids[i +: 128])", "(i + arange(128)) * 3 % m"])
+def test_a_gather_of_rows_finds_them_before_its_loop(rows, tmp_path):
+    source = f"""
+        kernel k(x: bf16[m, k], w: bf16[k, 64], ids: i32[m], y: out f32[m, 64])
+            grid(cdiv(m, 128))
+        {{
+            let i = bid(0) * 128;
+            var acc = zeros([128, 64]);
+            for p in range(0, k, 64) {{
+                acc = mma(load(x[{rows}, p +: 64]), load(w[p +: 64]), acc);
+            }}
+            store(y[i +: 128], acc);
+        }}"""
+    loop = innermost_loop(aligned_entry(source, tmp_path), "cp.async.cg")
+    assert not re.findall(r"ld\.global|div\.", loop)

@@ -14,6 +14,7 @@ class Axis:
     extent: int
     name: str
     start: str
+    usual: bool  # it starts at its block, and wraps or clamps at its extent
     carried: str | None = None  # an index tile that a loop keeps equal to start + arange(size)
 
 
@@ -27,12 +28,14 @@ def parameter(p, multiple):
     return name
 
 
-def new_axis(p, size, tiles):
-    extent = max(1, tiles * size - p.one_of(0, 0, 8, 16, 16, p.rng.randrange(size + 1)))
+def new_axis(p, size, tiles, usual):
+    extent = tiles * size - p.one_of(0, 8, 16, p.rng.randrange(size), size // 4) % size
     name = p.array("", "i8", [extent]).extents[0]  # an array that only gives the extent a name
     starts = ["0", *[f"block * {size}"] * 3, f"(num_blocks(0) - 1 - bid(0)) * {size}"]
-    start = p.rng.choice(starts) if p.chance(0.8) else parameter(p, p.one_of(1, 8, 8))
-    return Axis(size, extent, name, start)
+    if usual:
+        return Axis(size, extent, name, f"block * {size}" if tiles > 1 else "0", usual=True)
+    start = p.rng.choice(starts) if p.chance(0.6) else parameter(p, p.one_of(1, 8, 8))
+    return Axis(size, extent, name, start, usual=False)
 
 
 def array(p, kind, type, axes):
@@ -49,6 +52,7 @@ def coordinates(p, size, type):
     if size % 4 == 0:
         halves = f"(arange({size // 4}, {type})[:, none] << 2) | arange(4, {type})"
         forms.append(f"reshape({halves}, [{size}])")
+        forms.append(f"(reshape(arange({size * 4}, {type}), [{size}, 4]) // 4)[:, 3]")
     return p.rng.choice(forms)
 
 
@@ -62,7 +66,7 @@ def ramp(p, axis):
 
 
 def limit(p, axis):
-    if p.chance(0.75):
+    if axis.usual or p.chance(0.5):
         return p.one_of(axis.name, axis.name, f"({axis.name} as i32)")
     return p.one_of(f"({axis.name} as i64 - 8)", f"({axis.name} + 1)", "16", "5", parameter(p, 8))
 
@@ -70,13 +74,15 @@ def limit(p, axis):
 def twisted(p, axis):
     """An index that leaves the ramp somewhere."""
     i, n = ramp(p, axis), limit(p, axis)
+    if p.chance(0.9 if axis.usual else 0.3):
+        return p.one_of(f"({i} % {n})", f"minimum({i}, {n} - 1)", f"where({i} < {n}, {i}, 0)")
     return p.one_of(
-        *[f"({i} % {n})", f"minimum({i}, {n} - 1)"] * 3,
         f"clamp({i}, 0, {n} - 1)",
         f"maximum({i}, {p.one_of(0, 3, 8)})",
-        f"where({comparison(p, axis)}, {i}, {p.one_of(0, 0, 1)})",
+        f"where({comparison(p, axis)}, {i}, {p.one_of(0, 0, 1, '(-1 as i32)', n)})",
+        p.one_of(f"({i} - {i} // {n} * {n})", f"({i} * ({i} < {n}))", f"({i} // 8 * 8 + {i} % 8)"),
         f"where({i} >= {n}, {i} - {n}, {i})",
-        f"({i} & {p.one_of(7, 31, 24, 255)})",
+        f"({i} {p.one_of('& 7', '& 31', '& 24', '& 255', '% 16', '% 24')})",
         f"({i} {p.one_of('* 2', '// 8', '>> 3', '^ 8', '^ 1', '+ 1', '+ 8', '- 8')})",
         f"({i} as {p.one_of('i8', 'u8', 'i16')})",
     )
@@ -84,8 +90,9 @@ def twisted(p, axis):
 
 def comparison(p, axis):
     i, n, count = ramp(p, axis), limit(p, axis), coordinates(p, axis.size, p.one_of("i64", "i32"))
-    if p.chance(0.25):
+    if p.chance(0.1 if axis.usual else 0.4):
         left = p.one_of(i, i, f"2 * {i}", f"-3 * {count}", f"{i} % {n}", f"{count} + {n}")
+        left = twisted(p, axis) if p.chance(0.3) else left
         right = p.one_of(n, "3", "8", parameter(p, 1))
         return f"({left} {p.one_of('<', '<=', '>', '>=', '==', '!=')} {right})"
     return p.one_of(
@@ -127,12 +134,12 @@ def window(p, axis):
         (f"{i}:", f":{size}"),
         (f":{limit(p, axis)}", f"{i} +: {size}"),
         (f"{i}:min({i} + {p.one_of(size, size, size // 2)}, {limit(p, axis)})", f":{size}"),
-        (f"{p.one_of(0, 8)}:{axis.name}", f"{i} +: {size}"),
+        (f"{0 if axis.usual else p.one_of(0, 8)}:{axis.name}", f"{i} +: {size}"),
     )
 
 
 def view(p, name, axes, twists):
-    if p.chance(0.3):
+    if p.chance(0.2):
         first, second = zip(*(window(p, axis) for axis in axes))
         return f"{name}[{', '.join(first)}][{', '.join(second)}]"
     indices = [twisted(p, axis) if p.chance(twists) else ramp(p, axis) for axis in axes]
@@ -142,7 +149,7 @@ def view(p, name, axes, twists):
     else:
         indices = [along(p, index, i, len(axes)) for i, index in enumerate(indices)]
     cut = f"[{p.one_of(':', '8:', ':' + limit(p, axes[0]))}]" * p.chance(0.1)
-    return f"{name}{cut}[{', '.join(indices)}]"
+    return f"{name}{cut * (not axes[0].usual)}[{', '.join(indices)}]"
 
 
 def flat_view(p, type, axes):
@@ -159,10 +166,12 @@ def flat_view(p, type, axes):
 
 def loaded(p, type, axes):
     is_flat = len(axes) == 2 and p.chance(0.15)
-    place = flat_view(p, type, axes) if is_flat else view(p, array(p, "", type, axes), axes, 0.4)
-    options = p.one_of("", "", ", pad = 1") + f", mask = {mask(p, axes)}" * p.chance(0.4)
+    place = flat_view(p, type, axes) if is_flat else view(p, array(p, "", type, axes), axes, 0.6)
+    options = p.one_of("", "", ", pad = 1") + f", mask = {mask(p, axes)}" * p.chance(0.3)
     text = f"load({place}{options})"
-    if p.chance(0.3):
+    if len(axes) == 2 and p.chance(0.1):
+        text = f"transpose(load({view(p, array(p, '', type, axes[::-1]), axes[::-1], 0.2)}))"
+    if p.chance(0.25):
         kept = f"in_bounds({place})" if p.chance(0.2) else mask(p, axes)
         wide, other = text + " as f32" * p.chance(0.3), p.one_of(0, 0, 1, -2)
         text = p.one_of(f"where({kept}, {wide}, {other})", f"where(not {kept}, {other}, {wide})")
@@ -183,9 +192,12 @@ def stepping(p, axis):
         (f"while {start} < {end}", start),
         (f"while {end} >= {start}", start),
         (f"while {start} + 8 < {end}", start),
+        ("while true", start),
     )
     with p.block(head):
-        yield Axis(size, axis.extent, end, p.one_of(position, position, start), index)
+        if head == "while true":
+            p.emit(f"if {start} >= {end} {{ break; }}")
+        yield Axis(size, axis.extent, end, p.one_of(position, position, start), axis.usual, index)
         p.emit(p.one_of(f"{index} += {size};", f"{index} = {size + 1} + {index} - 1;"))
         p.emit(f"{start} += {size};")
     if p.chance(0.2):
@@ -194,10 +206,12 @@ def stepping(p, axis):
 
 
 def write(p, value, axes):
-    options = f", mask = {mask(p, axes)}" * p.chance(0.5)
+    options = f", mask = {mask(p, axes)}" * p.chance(0.35)
     if p.chance(0.15):
         place = view(p, array(p, "inout", "i32", axes), axes, 0.5)
         p.emit(f"atomic_add({place}, {value} as i32{options});")
+    elif p.chance(0.1):  # positions may repeat, so all the values are one
+        p.emit(f"store({view(p, array(p, 'out', 'bf16', axes), axes, 0.8)}, 7{options});")
     else:
         type = p.one_of("f32", "bf16")
         p.emit(f"store({view(p, array(p, 'out', type, axes), axes, 0)}, {value}{options});")
@@ -207,7 +221,7 @@ def rearranged(p, value, axes):
     """Work through which some of a tile's elements come to depend on others."""
     axis = p.rng.randrange(len(axes))
     return p.one_of(
-        *[value] * 4,
+        *[value] * 2,
         f"({value} + sum({value}, axis = {axis}, keepdims = true))",
         f"({value} - sum({value}, axis = {axis}, keepdims = true, mask = {mask(p, axes)}))",
         f"cumsum({value}, axis = {axis}, reverse = {p.one_of('true', 'false')})",
@@ -219,14 +233,14 @@ def rearranged(p, value, axes):
 def indices(p):
     p.tidy, p.loose_zeros = 0.85, True
     type = p.one_of("bf16", "bf16", "f32", "i8")
-    is_product = p.chance(0.25)
+    is_product, usual = p.chance(0.25), p.chance(0.5)
     sizes = [(16,), (24,), (64,), (256,), (1, 32), (4, 16), (3, 24), (16, 16), (8, 64)]
     sizes = p.rng.choice([(16, 16), (64, 32), (64, 64), (24, 48)] if is_product else sizes)
-    axes = [new_axis(p, size, p.one_of(1, p.grid[0], p.grid[0])) for size in sizes]
+    axes = [new_axis(p, size, p.one_of(1, p.grid[0], p.grid[0]), usual) for size in sizes]
     total = p.name("w")
     p.emit(f"var {total} = zeros({list(sizes)});")
     if is_product:
-        with stepping(p, new_axis(p, p.one_of(16, 32), p.one_of(1, 2, 3))) as depth:
+        with stepping(p, new_axis(p, p.one_of(16, 32), p.one_of(1, 2, 3), usual)) as depth:
             a, b = loaded(p, "bf16", [axes[0], depth]), loaded(p, "bf16", [depth, axes[1]])
             p.emit(f"{total} = mma({a}, {b}, {total});")
     elif p.chance(0.4):

@@ -114,6 +114,11 @@ static const Case specialized[] = {
     {"var i = arange(2); for j in range(2) { for l in range(0, 9, 4) { store(y[j, i], l); i += 2; } }",
      "= iota", 0},
     {"var i = s; for j in range(14, 0, -3) { store(y[j, :16], i); i -= s * 5; }", "yield", 0},
+    {"var i = arange(4); for j in range(3) { store(y[j, i], 7); if j < s { i += 4; } }", "= iota", 0},
+    {"var i = 0; for j in range(3) { store(o, i % 4); if j < s { i += 4; } }", "= mod ", 0},
+    {"var i, l = 0, 0; for j in range(3) { store(o, i % 4); i, l = l, l + 2; }", "= mod ", 1},
+    {"for t in range(cdiv(n - 3, 4)) { store(y[t * 4, :16], (t as i32) * 8 + 1); }", "= ceildiv ", 1},
+    {"for t in range((n - 3) // 3) { store(y[t * 3, :16], t); }", "= floordiv ", 2},
     /* windows */
     {"store(y[0, :16], load(x[1, s + arange(16)]));", "= iota", 0},
     {"store(y[0, :16], load(x[1, s + arange(16, i32)]));", "= iota", 0},
@@ -140,13 +145,25 @@ static const Case specialized[] = {
     {"let t = load(x[(4 + arange(16)) % m, :16]); store(y[4 +: 16, :16], mma(a, t));", "= mod ", 1},
     {"store(y[minimum(4 + arange(16), m - 1), :16], 5);", "= iota", 0},
     {"store(y[minimum(s + arange(16), m - 1), :16], 5);", "= iota", 1},
+    {"store(y[where(4 + arange(16) < m, 4 + arange(16), m - 1), :16], 5);", "= iota", 0},
+    {"store(y[where(4 + arange(16) < m, 4 + arange(16), m - 2), :16], 5);", "= iota", 1},
+    {"store(y[where(arange(16) < s, arange(16), -1), :16], a + 1);", "= iota", 0},
+    {"let i = 4 + arange(16); store(y[i, :16], load(x[i - i // m * m, :16]));", "= iota", 0},
+    {"let i = 4 + arange(16); store(y[i, :16], load(x[i * (i < m), :16]));", "= iota", 0},
+    {"let i = reshape(arange(256), [16, 16]); store(o, load(x[i % 16, i >> 4]));", "= iota", 0},
+    {"store(o, (s + arange(16)) % m < m and minimum(arange(16), n - 1) < n);", "= lt ", 0},
+    {"store(o, (s + arange(16)) % n < n and minimum(arange(16), n) < n);", "= lt ", 2},
     /* padding */
+    {"store(o, where(arange(16) < s, transpose(load(x[3 +: 16, :16])), 0));", "= select ", 0},
     {"store(o, where(arange(16) < s, load(x[:16, :16]), 7));", "= select ", 0},
     {"store(o, where(arange(16) < s, load(x[3 +: 16, :16]), 7));", "= select ", 1},
     {"let t = load(o); store(o, 1); store(o, where(arange(16) < s, t, 0));", "= select ", 1},
     {"store(o, where(arange(16) + 3 < n, abs(load(x[:16, 3 +: 16])), 7));", "= inside ", 1},
     {"store(o, load(x[:16, minimum(arange(16) + 3, 9)]));", "= load x", 2},
-    /* comparisons */
+    /* bases */
+    {"store(o, load(x[(s * 16 + arange(16, i32)) % m, :16]));", "= iota", 0},
+    {"store(o, load(x[(s * 8 + arange(16)) % m, :16]));", "= iota", 1},
+    {"store(o, load(x[((s as i64) * 8 + arange(16)) % m, :16]));", ": i64 = mod ", 1},
     {"store(o, arange(16) + 5 <= (r as i64) * s);", "i32[16, 1] = convert ", 1},
 };
 /* clang-format on */
