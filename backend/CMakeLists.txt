@@ -39,6 +39,7 @@ add_library(
   plan/assign.c
   plan/choose.c
   plan/classify.c
+  plan/code_size.c
   plan/conversions.c
   plan/lifetimes.c
   plan/operands.c

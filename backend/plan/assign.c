@@ -264,7 +264,7 @@ static void set_layouts(Assigner *a, Value *const *values, int count)
     }
 }
 
-void assign_layouts(Plan *plan)
+static void assign_once(Plan *plan)
 {
     Assigner a = {.plan = plan, .by_value = NEW_ARRAY(plan->c, Group *, plan->f->value_count)};
     EACH_PLANNED(op, plan)
@@ -279,4 +279,11 @@ void assign_layouts(Plan *plan)
         for (int i = 0; i < op->block_count; i++)
             set_layouts(&a, op->blocks[i]->params, op->blocks[i]->param_count);
     }
+}
+
+void assign_layouts(Plan *plan)
+{
+    do
+        assign_once(plan);
+    while (shrink_code(plan));
 }

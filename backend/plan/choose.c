@@ -123,6 +123,8 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
         spread.max_registers = spread.unrolled;
     if (has_no_unit_stride(plan) && !constraints->carried)
         spread.max_registers = spread.unrolled = COMPACT_REGISTERS;
+    if (plan->rolls_for_size)
+        spread.max_registers = spread.unrolled = MAX(spread.width, COMPACT_REGISTERS);
     return spread;
 }
 
@@ -292,11 +294,12 @@ void choose_warps(Plan *plan, const Constraints *largest)
 {
     int most = plan->rings.count ? MAX_WARPS - WARPGROUP : MAX_WARPS;
     int hinted = plan->config.unhinted ? 0 : plan->f->hints.warps;
-    int asked = plan->config.warps ? plan->config.warps : hinted;
-    plan->warps = asked                ? MIN(asked, most)
-                  : plan->has_products ? MIN(product_warps(plan), most)
-                  : largest            ? warps_for(plan, largest)
-                                       : 1;
+    int asked = plan->config.warps ? plan->config.warps : plan->why_more_warps ? 0 : hinted;
+    int warps = asked                ? asked
+                : plan->has_products ? MAX(product_warps(plan), hinted)
+                : largest            ? MAX(warps_for(plan, largest), hinted)
+                                     : MAX(1, hinted);
+    plan->warps = MIN(warps, most);
     Layout *everywhere = NEW(plan->c, Layout);
     layout_add(everywhere, LEVEL_LANE, COPY, WARP_SIZE, 0);
     layout_add(everywhere, LEVEL_WARP, COPY, plan->warps, 0);

@@ -153,7 +153,9 @@ typedef struct {
     bool streams_operands; /* all that it fetches, it fetches in loops */
     bool copies_vectors;   /* some ring is filled by cp.async, which takes many threads */
 
-    const Layout *everywhere; /* a scalar's */
+    const char *why_more_warps; /* a `warps` hint is then only the least that it may have */
+    bool rolls_for_size;        /* tiles are walked in loops, since the code would be too long */
+    const Layout *everywhere;   /* a scalar's */
     Buffer *epilogue;
     int shared_bytes, private_bytes;
     bool bad_peel, bad_cluster; /* the config does not suit the kernel */
@@ -277,6 +279,9 @@ int related_operands(const Op *op);
 /* What the op suggests for its result, or for an operand, when the other has `layout`; or NULL. */
 const Layout *layout_forward(Context *c, const Op *op, const Layout *layout);
 const Layout *layout_backward(Context *c, const Op *op, int operand, const Layout *layout);
+
+/* code_size.c: whether the layouts give too much code, and should be chosen again. */
+bool shrink_code(Plan *plan);
 
 /* conversions.c */
 void route_rearrangements(Plan *plan);

@@ -1,0 +1,108 @@
+/* An op is written out once for each register of its layout, so a few lines on large tiles can come
+ * to code that overflows the instruction caches, and that ptxas needs minutes for: it takes about a
+ * second for 4,000 instructions, and far longer if they spill. This estimates the code from the
+ * layouts, and asks for other layouts if there is too much: with more warps than a hint allows, and
+ * then with loops. */
+#include "backend/plan/plan.h"
+
+enum {
+    THREAD_REGISTERS = 255,  /* the hardware's limit */
+    MAX_HINTED_CODE = 12000, /* instructions a thread */
+    MAX_UNROLLED_CODE = 24000,
+};
+
+/* Roughly, the instructions for one element. */
+static int instructions_for(const Op *op)
+{
+    switch (op->code) {
+    case OP_POW:
+        return 80;
+    case OP_FLOORDIV:
+    case OP_CEILDIV:
+    case OP_MOD:
+        return ir_constant(op->args[1], &(Bits){0}) ? 6 : 40;
+    case OP_DIV_RN:
+    case OP_SQRT_RN:
+    case OP_ERF:
+        return 16;
+    case OP_SIN:
+    case OP_COS:
+    case OP_TANH:
+    case OP_LOG1P:
+    case OP_SCAN:
+        return 10;
+    case OP_LOG:
+    case OP_SIGMOID:
+    case OP_MMA:
+        return 4;
+    default:
+        return is_view(op) ? 0 : 1;
+    }
+}
+
+static int registers_of(const Plan *plan, const Value *value)
+{
+    return is_distributed(plan, value) ? layout_size(place(plan, value)->layout, LEVEL_REG) : 0;
+}
+
+/* How many times the op is written out; 0 if layouts have no bearing on that. */
+static int copies_of(const Plan *plan, const Op *op)
+{
+    const Op *owner = op->parent->owner;
+    if (owner && (owner->code == OP_REDUCE || owner->code == OP_SCAN))
+        return registers_of(plan, owner->args[0]);
+    if (op->code == OP_STORE)
+        return registers_of(plan, op->args[ARG_VALUE]);
+    if (op->code == OP_REDUCE || op_is(op, REPORTS))
+        return op->arg_count ? registers_of(plan, op->args[0]) : 0;
+    return op->result_count ? registers_of(plan, op->results[0]) : 0;
+}
+
+static int64_t estimate_code(const Plan *plan)
+{
+    int64_t code = 0;
+    EACH_PLANNED(op, plan) {
+        int64_t each = instructions_for(op);
+        for (int i = 0; i < op->arg_count; i++)
+            each += op->args[i] ? place(plan, op->args[i])->cost / 2 : 0;
+        code += each * copies_of(plan, op);
+    }
+    return code;
+}
+
+/* The most registers that one product, or the tiles that one loop carries, must take at once. */
+static int held_registers(const Plan *plan)
+{
+    int most = 0;
+    EACH_PLANNED(op, plan) {
+        int words = 0;
+        for (int i = 0; (op->code == OP_MMA || is_loop(op)) && i < op->result_count; i++) {
+            const Value *tile = op->results[i];
+            if (is_distributed(plan, tile) && !layout_is_rolled(place(plan, tile)->layout))
+                words += registers_of(plan, tile) * (stored_size(plan, tile) == 8 ? 2 : 1);
+        }
+        most = MAX(most, words);
+    }
+    return most;
+}
+
+bool shrink_code(Plan *plan)
+{
+    int64_t code = estimate_code(plan);
+    if (plan->f->hints.warps && !plan->why_more_warps) {
+        int held = held_registers(plan);
+        if (held > THREAD_REGISTERS)
+            plan->why_more_warps =
+                format_string(plan->c, "a thread would hold %d registers of tiles, and has %d",
+                              held, THREAD_REGISTERS);
+        else if (code > MAX_HINTED_CODE)
+            plan->why_more_warps = format_string(
+                plan->c, "a thread's code would be about %lld instructions", (long long)code);
+        if (plan->why_more_warps)
+            return true;
+    }
+    /* Loops keep their tiles in shared memory, which a config may have none to spare for. */
+    if (code <= MAX_UNROLLED_CODE || plan->rolls_for_size || plan->config.minimal_shared)
+        return false;
+    return plan->rolls_for_size = true;
+}
