@@ -104,6 +104,15 @@ const Digit *layout_digit_at(const Layout *layout, int axis, int stride)
     return NULL;
 }
 
+int layout_period(const Layout *layout, int axis)
+{
+    int period = 1;
+    EACH_DIGIT(digit, layout)
+        if (digit->axis == axis && digit->level > LEVEL_LOOP)
+            period = MAX(period, digit->stride * digit->size);
+    return period;
+}
+
 int layout_words(const Layout *layout, Elem elem)
 {
     return layout_size(layout, LEVEL_REG) * elem_size(elem) / 4;

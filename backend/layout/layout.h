@@ -57,6 +57,8 @@ int layout_span(const Layout *layout, Level level, int axis);
 int layout_slots(const Layout *layout);
 /* The digit of an axis that has this stride, or NULL. */
 const Digit *layout_digit_at(const Layout *layout, int axis, int stride);
+/* Positions along the axis that are a multiple of this apart are in one thread. */
+int layout_period(const Layout *layout, int axis);
 /* The words that a thread's elements fill when they are packed. */
 int layout_words(const Layout *layout, Elem elem);
 bool layout_is_rolled(const Layout *layout);

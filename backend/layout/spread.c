@@ -135,8 +135,7 @@ const Layout *spread_vectors(Context *c, const Spread *spread)
     for (int n = 0; n < spread->shape.rank; n++) {
         int a = nth_axis(spread, n), unrolled = divisor_up_to(s.repeats[a], room), stride = 1;
         room /= unrolled;
-        /* Where elements meet their neighbours, a warp takes one stretch of the axis. */
-        int near = spread->periods[a] == 1 && unrolled == s.repeats[a] ? unrolled : 1;
+        int near = spread->gathered >> a & 1 && unrolled == s.repeats[a] ? unrolled : 1;
         const Digit digits[] = {
             {.level = LEVEL_REG, .size = n ? 1 : spread->width},
             {.level = LEVEL_LANE, .size = s.lanes[a]},

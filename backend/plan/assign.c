@@ -107,6 +107,8 @@ static void add_period(Constraints *constraints, int axis, int period)
 static void note_picks(Plan *plan, Group *from, const Op *op)
 {
     int rank = from->constraints.shape.rank;
+    if (op->code == OP_TAKE)
+        from->constraints.gathered |= 1U << op->axis;
     for (int axis = 0; axis < rank; axis++) {
         int period = op->code == OP_TAKE                 ? axis == op->axis
                      : op->step[axis] < 0                ? 1

@@ -98,6 +98,7 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
             dominant ? access_contiguous_axis(plan, dominant) : last_long_axis(constraints->shape),
         .elem_size = dominant ? size_of(plan, dominant) : 4,
         .reduced = constraints->reduced,
+        .gathered = constraints->gathered,
         .max_registers = MOST_REGISTERS,
     };
     memcpy(spread.periods, constraints->periods, sizeof spread.periods);

@@ -6,6 +6,7 @@
  */
 #include "backend/layout/index_map.h"
 #include "backend/plan/plan.h"
+#include "backend/ptx/arith.h"
 
 /* Layouts are chosen at most so many more times. */
 enum { MAX_RETRIES = 2 };
@@ -51,23 +52,72 @@ bool convert_in_warps(Plan *plan, const Op *op, int operand)
     return stays;
 }
 
-/* Returns whether an operand had to go to shared memory. */
-static bool route_rearrangement(Plan *plan, Op *op)
+/* Counts in `misses`, for each tile, the ops that have no route from it. */
+static void find_routes(Plan *plan, const Op *op, int *misses)
 {
     Conversion *conversion = &place(plan, op->results[0])->conversion;
-    bool spills = false;
     conversion->shuffles = 0;
     if (conversion->grade != GRADE_SHARED)
         conversion->grade = GRADE_NONE;
     for (int i = 0; i < related_operands(op); i++) {
-        if (!is_distributed(plan, op->args[i])) {
+        if (!is_distributed(plan, op->args[i]))
             conversion->routes[i] = NULL;
-        } else if (!convert_in_warps(plan, op, i)) {
-            make_layout_free(plan, op, &op->args[i]);
-            spills = true;
-        }
+        else if (!convert_in_warps(plan, op, i))
+            misses[op->args[i]->id]++;
     }
-    return spills;
+}
+
+/* One row of a tile need not take the whole tile to shared memory. This cuts out, in registers, the
+ * least part of the operand that has the slice in it, if that is much less than the whole. */
+static void trim_operand(Plan *plan, Op *slice)
+{
+    Value *tile = slice->args[0];
+    const Layout *layout = place(plan, tile)->layout;
+    Type type = tile->type;
+    int first[MAX_RANK] = {0};
+    for (int axis = 0; axis < type.shape.rank; axis++) {
+        int period = layout_period(layout, axis), start = slice->first[axis];
+        int end = start + (slice->results[0]->type.shape.dims[axis] - 1) * slice->step[axis];
+        first[axis] = round_down(MIN(start, end), period);
+        type.shape.dims[axis] =
+            MIN(round_up(MAX(start, end) + 1, period), type.shape.dims[axis]) - first[axis];
+    }
+    if (!layout_is_plain(layout) || 2 * shape_size(type.shape) > shape_size(tile->type.shape))
+        return;
+
+    Builder b = ir_builder_before(plan->f, tile->op ? tile->op->next : tile->block->first);
+    b.loc = slice->loc;
+    Op *trim = ir_op(&b, OP_SLICE, &tile, 1, &type, 1);
+    for (int axis = 0; axis < type.shape.rank; axis++) {
+        trim->first[axis] = first[axis];
+        trim->step[axis] = 1;
+    }
+    Placement *part = new_place(plan, trim->results[0]);
+    part->range = place(plan, tile)->range;
+    part->layout = layout_forward(plan->c, trim, layout);
+    if (!part->layout || is_uniform(trim->results[0]) || !convert_in_warps(plan, trim, 0)) {
+        ir_remove(trim);
+        return;
+    }
+    slice->args[0] = trim->results[0];
+    for (int axis = 0; axis < type.shape.rank; axis++)
+        slice->first[axis] -= first[axis];
+}
+
+/* Returns whether an operand had no route. */
+static bool share_unrouted(Plan *plan, Op *op, const int *misses)
+{
+    bool shares = false;
+    for (int i = 0; i < related_operands(op); i++) {
+        const Value *tile = op->args[i];
+        if (!is_distributed(plan, tile) || place(plan, op->results[0])->conversion.routes[i])
+            continue;
+        if (op->code == OP_SLICE && misses[tile->id] == 1 && !place(plan, tile)->shared)
+            trim_operand(plan, op);
+        make_layout_free(plan, op, &op->args[i]);
+        shares = true;
+    }
+    return shares;
 }
 
 /* A slice of a tile in shared memory needs no layout, nor does a `cat` of two such slices, and so
@@ -75,12 +125,16 @@ static bool route_rearrangement(Plan *plan, Op *op)
 void route_rearrangements(Plan *plan)
 {
     for (int retries = 0;; retries++) {
-        bool spills = false;
+        int *misses = NEW_ARRAY(plan->c, int, plan->f->value_count);
+        bool frees_layouts = false;
         EACH_PLANNED(op, plan)
             if (moves_elements(op))
-                spills |= route_rearrangement(plan, op) && op->code != OP_RESHAPE;
+                find_routes(plan, op, misses);
+        EACH_PLANNED(op, plan)
+            if (moves_elements(op))
+                frees_layouts |= share_unrouted(plan, op, misses) && op->code != OP_RESHAPE;
         number_ops(plan);
-        if (!spills || retries == MAX_RETRIES)
+        if (!frees_layouts || retries == MAX_RETRIES)
             break;
         classify_values(plan);
         assign_layouts(plan);

@@ -309,6 +309,7 @@ typedef struct {
     LIST(const Op *) accesses;
     const Op *hottest;      /* of those: in a loop if any is, and then of the highest rank */
     unsigned reduced;       /* as in Spread */
+    unsigned gathered;      /* likewise */
     int periods[MAX_RANK];  /* likewise */
     bool reshaped, scanned; /* so it wants to be in registers */
     int carried;            /* tiles, round loops and out of branches */

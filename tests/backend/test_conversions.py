@@ -69,6 +69,7 @@ CASES = {
     "an irregular order": (SHUFFLES, "i32", (128,), "take(x, arange(128) * 21 % 128, axis = 0)"),
     "an index in the data": (SHUFFLES, "i32", (8, 64), "take(x, x[:, :1] * 9 & 63, axis = 1)"),
     "a roll over warps": (SHARED, "f32", (8192,), "cat(x[1:], x[:1], axis = 0)"),
+    "a row": (SHARED, "f32", (512, 16), "x - x[77:78]"),
     "a large transpose": (SHARED, "f32", (64, 64), "transpose(x) + x"),
     "a gather of whole rows": (SHARED, "i32", (8, 256), "take(x, x * 9 & 255, axis = 1)"),
 }
@@ -114,6 +115,10 @@ def test_no_shuffle_is_wasted(name, count, tmp_path):
 
 def test_slices_that_leave_their_warps_share_one_trip(tmp_path):
     assert aligned_entry(case("a roll over warps")[0], tmp_path).count("bar.sync") == 1
+
+
+def test_a_small_slice_takes_little_of_its_tile_to_shared_memory(tmp_path):
+    assert aligned_entry(case("a row")[0], tmp_path).count("st.shared") <= 2  # of 8 vectors
 
 
 SUMS_AS_A_ROW = """
