@@ -2,6 +2,19 @@ add_library(
   tilec_backend OBJECT
   ahead.c
   entry.c
+  gpu/accumulators.c
+  gpu/barriers.c
+  gpu/edit.c
+  gpu/overlap.c
+  gpu/pipelines.c
+  gpu/print.c
+  gpu/reads.c
+  gpu/roles.c
+  gpu/scheduler.c
+  gpu/select.c
+  gpu/tail.c
+  gpu/tma.c
+  gpu/verify.c
   layout/index_map.c
   layout/layout.c
   layout/route.c
@@ -10,6 +23,7 @@ add_library(
   lower/atomic.c
   lower/control.c
   lower/convert.c
+  lower/copy.c
   lower/debug.c
   lower/elementwise.c
   lower/emit.c
@@ -22,15 +36,17 @@ add_library(
   lower/mma_sync.c
   lower/partial.c
   lower/peel.c
+  lower/pipeline.c
   lower/private.c
   lower/reduce.c
-  lower/rings.c
+  lower/roles.c
   lower/scan.c
   lower/shapes.c
   lower/shared.c
   lower/shuffles.c
   lower/slots.c
   lower/sync.c
+  lower/variables.c
   lower/vectors.c
   lower/walk.c
   lower/wgmma.c
@@ -42,16 +58,15 @@ add_library(
   plan/code_size.c
   plan/conversions.c
   plan/lifetimes.c
+  plan/occupancy.c
   plan/operands.c
-  plan/pace.c
+  plan/passes.c
   plan/placement.c
   plan/plan.c
-  plan/producer.c
   plan/products.c
   plan/reconcile.c
   plan/relations.c
   plan/report.c
-  plan/schedule.c
   plan/scratch.c
   plan/storage.c
   plan/tiling.c
@@ -59,4 +74,5 @@ add_library(
   ptx/hoist.c
   ptx/print.c
   ptx/ptx.c
+  target/instructions.c
   target/target.c)

@@ -129,12 +129,12 @@ static void assume_aligned(const Signature *signature, const ArrayUses *uses, Fa
 
 /* An in-place call passes one array for another of the same type and shape. A barrier is all that
  * this costs a plain kernel, but a pipeline needs its operands to itself. */
-static void assume_apart(const Signature *signature, const ArrayUses *uses, Facts *facts)
+static void assume_apart(const Signature *signature, bool wholly, Facts *facts)
 {
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = &signature->params[i];
         bool may_be_shared = false;
-        for (int j = 0; j < signature->param_count && !uses->has_products; j++) {
+        for (int j = 0; j < signature->param_count && !wholly; j++) {
             const Param *other = &signature->params[j];
             may_be_shared |= j != i && other->kind != PARAM_SCALAR && other->elem == param->elem &&
                              (param->kind != PARAM_IN || other->kind != PARAM_IN) &&
@@ -149,10 +149,12 @@ int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENT
     const ArrayUses *uses = find_array_uses(c, f);
     memset(facts, 0, MAX_AHEAD_ENTRIES * sizeof *facts);
     assume_aligned(f->signature, uses, &facts[0]);
-    assume_apart(f->signature, uses, &facts[0]);
+    /* Between a cluster's blocks the barrier is dear, so calls in place get the next entry. */
+    bool is_wide = largest_access(f->body) > HELD_ELEMENTS;
+    assume_apart(f->signature, uses->has_products || is_wide, &facts[0]);
     assume_contiguous(f->signature, uses, &facts[1]);
     if (memcmp(&facts[1], &facts[2], sizeof *facts) == 0)
         return memcmp(&facts[0], &facts[1], sizeof *facts) == 0 ? 1 : 2;
-    assume_apart(f->signature, uses, &facts[1]);
+    assume_apart(f->signature, uses->has_products, &facts[1]);
     return 3;
 }

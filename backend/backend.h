@@ -53,6 +53,7 @@ typedef struct {
     const char *name;
     const char *ptx;    /* ASCII; ends in a newline */
     const char *report; /* what was chosen and why, for -v: whole lines; NULL unless asked for */
+    int ptx_version;    /* the lowest that has its instructions */
     Facts facts;
     bool heeds_grid; /* whether another Facts.grid could give other code */
     int threads, cluster, resident;
@@ -62,17 +63,32 @@ typedef struct {
     AssertSite *asserts;
 } Entry;
 
+typedef enum {
+#define OPTIMIZATION(id, name) OPT_##id,
+#include "backend/plan/optimizations.def"
+#undef OPTIMIZATION
+    OPT_COUNT
+} Optimization;
+
+/* Each is NULL past the last. */
+const char *optimization_name(int index);
+const char *pass_name(int index);
+
 typedef struct {
     Target target; /* a copy, so that a caller can lower a limit to its GPU's */
     bool lineinfo;
     bool strict_fp; /* no rewrite may change a float's value */
     bool report;
-    bool print_ir; /* Entry.ptx is the planned IR instead */
+    bool print_ir;           /* Entry.ptx is the GPU IR instead */
+    const char *print_after; /* as that pass left it; NULL for the last */
+    uint64_t disabled;       /* a bit for each Optimization */
 } BackendOptions;
 
 /* `sources` are the program's, for line information. */
 void write_preamble(Text *out, const BackendOptions *options, const Source *const *sources,
                     int source_count);
+/* Makes the `.version` with which `module` starts high enough for the entry. */
+void raise_version(Text *module, const Entry *entry);
 
 /* What an array's alignment along one of its axes can be worth. */
 typedef enum {

@@ -2,10 +2,15 @@
 #include "backend/lower/lower.h"
 #include "ir/passes.h"
 
+#include <string.h>
+
+#define VERSION_LINE ".version %d.%d\n"
+
 void write_preamble(Text *out, const BackendOptions *options, const Source *const *sources,
                     int source_count)
 {
-    text_printf(out, ".version %s\n.target %s\n.address_size 64\n\n", options->target.ptx_version,
+    text_printf(out, VERSION_LINE ".target %s\n.address_size 64\n\n",
+                options->target.ptx_version / 10, options->target.ptx_version % 10,
                 options->target.name);
     for (int i = 0; options->lineinfo && i < source_count; i++) {
         text_printf(out, ".file %d \"", sources[i]->index + 1);
@@ -15,6 +20,24 @@ void write_preamble(Text *out, const BackendOptions *options, const Source *cons
     text_put(out,
              ".extern .func (.param .b32 status) vprintf(.param .b64 format, .param .b64 values);\n"
              ".extern .shared .align 1024 .b8 " SHARED_MEMORY "[];\n");
+}
+
+void raise_version(Text *module, const Entry *entry)
+{
+    const char *line =
+        format_string(module->c, VERSION_LINE, entry->ptx_version / 10, entry->ptx_version % 10);
+    if (memcmp(module->data, line, strlen(line)) < 0)
+        memcpy(module->data, line, strlen(line));
+}
+
+static int version_needed(const Lowering *l)
+{
+    int version = l->options->target.ptx_version;
+    for (const Instruction *at = l->p->first; at; at = at->next) {
+        int own = at->pure || !at->mnemonic ? 0 : instruction_version(at->mnemonic, at->suffix);
+        version = MAX(version, own);
+    }
+    return version;
 }
 
 static const char *print_entry(Lowering *l, const Entry *entry)
@@ -43,7 +66,7 @@ Entry *compile_entry(Context *c, const Function *f, const Facts *facts, const ch
 {
     Function *rounded = ir_clone(c, f);
     choose_roundings(rounded, options->strict_fp);
-    Plan *plan = plan_entry(c, rounded, facts, &options->target);
+    Plan *plan = plan_entry(c, rounded, facts, options);
     Lowering l = {.c = c,
                   .plan = plan,
                   .p = ptx_new(c, f->loc),
@@ -56,17 +79,20 @@ Entry *compile_entry(Context *c, const Function *f, const Facts *facts, const ch
     *entry = (Entry){
         .name = name,
         .report = options->report ? report_plan(plan) : NULL,
+        .ptx_version = version_needed(&l),
         .facts = *facts,
         .heeds_grid = plan->heeds_grid,
-        .threads = (plan->warps + plan->producer_warps) * WARP_SIZE,
+        .threads = (plan->warps + plan->producer.warps) * WARP_SIZE,
         .cluster = cluster_size(plan),
-        .resident = plan->resident ? plan->blocks_per_sm : 0,
+        .resident = plan->scheduler.persistent ? plan->blocks_per_sm : 0,
         .shared_bytes = plan->shared_bytes,
         .recipe_count = l.recipes.count,
         .recipes = l.recipes.items,
         .assert_count = l.asserts.count,
         .asserts = l.asserts.items,
     };
-    entry->ptx = options->print_ir ? ir_print(plan->f) : print_entry(&l, entry);
+    entry->ptx = !options->print_ir ? print_entry(&l, entry)
+                 : plan->printed    ? plan->printed
+                                    : print_plan(plan);
     return entry;
 }

@@ -23,6 +23,8 @@ typedef struct {
     Words defines, arguments;
     int device;
     Tolerance tolerance;
+    const char *print_after;
+    Words disabled;
     bool emit_ir, lineinfo, strict_fp, verbose, check, json;
 } Options;
 

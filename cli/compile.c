@@ -89,7 +89,8 @@ void compile_file(Command *command)
         fail_usage(command, "the output would replace the source %s; use -o", options->file);
 
     Build *build = &command->build;
-    BuildOptions wanted = {options->kernel, options->emit_ir, options->verbose};
+    BuildOptions wanted = {options->kernel,      options->emit_ir,        options->verbose,
+                           options->print_after, options->disabled.items, options->disabled.count};
     CALL(command, module_build, command->module, &wanted, build);
 
     bool reporting = options->verbose && !options->emit_ir;

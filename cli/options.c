@@ -65,9 +65,17 @@ static void set_text(Command *command, const Option *option, void *field, const 
 
 static void set_emit(Command *command, const Option *option, void *field, const char *value)
 {
-    if (strcmp(value, "ir") != 0)
-        refuse(command, option, "`ir`", value);
+    if (starts_with(value, "ir:"))
+        command->options.print_after = value + strlen("ir:");
+    else if (strcmp(value, "ir") != 0)
+        refuse(command, option, "`ir` or `ir:PASS`", value);
     *(bool *)field = true;
+}
+
+static void add_word(Command *command, const Option *option, void *field, const char *value)
+{
+    (void)option;
+    PUSH(command->c, *(Words *)field, value);
 }
 
 static void add_define(Command *command, const Option *option, void *field, const char *value)
@@ -113,7 +121,9 @@ static const Option options[] = {
     {"-D", "NAME=V[,V...]", COMPILE | LAUNCHES | INFO, add_define, AT(defines),
      "set the values of a static parameter or const"},
     {"--kernel", "NAME", COMPILE | LAUNCHES, set_text, AT(kernel), "take this kernel alone"},
-    {"--emit", "ir", COMPILE, set_emit, AT(emit_ir), "print the optimised IR instead of PTX"},
+    {"--emit", "ir[:PASS]", COMPILE, set_emit, AT(emit_ir),
+     "print the IR instead of PTX, optimised or after a pass"},
+    {"--disable", "NAME", COMPILE, add_word, AT(disabled), "switch one optimisation off"},
     {"--lineinfo", NULL, COMPILE, set_flag, AT(lineinfo), "keep source lines for profilers"},
     {"--strict-fp", NULL, COMPILE | LAUNCHES, set_flag, AT(strict_fp),
      "make no rewrite that changes a float's value"},

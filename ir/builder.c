@@ -33,6 +33,7 @@ static Value *define(Function *f, Value *value, Type type, Op *op, Block *block)
 
 static void insert(Builder *b, Op *op)
 {
+    b->f->changes++;
     op->parent = b->block;
     op->next = b->before;
     op->prev = b->before ? b->before->prev : b->block->last;

@@ -30,6 +30,10 @@ void ir_yield(Builder *b, Value *const *values, int count);
 void ir_remove(Op *op);
 /* Takes `op` from where it is to the cursor. */
 void ir_move(Builder *b, Op *op);
+/* `copies` is indexed by the originals' ids. It gains the new values, and an operand that has no
+ * copy there stands for itself. */
+Op *ir_clone_op(Builder *b, const Op *op, Value **copies);
+void ir_clone_block(Function *f, const Block *from, Block *to, Value **copies);
 
 Value *ir_const(Builder *b, Elem elem, Bits bits);
 Value *ir_i64(Builder *b, int64_t value);

@@ -40,7 +40,9 @@ typedef enum {
     ACCESSES = 1 << 3, /* has an Access */
     READS = 1 << 4,
     WRITES = 1 << 5,
-    REPORTS = 1 << 6, /* tells the host something */
+    REPORTS = 1 << 6,   /* tells the host something */
+    SCHEDULES = 1 << 7, /* divides or orders the work of a block's threads */
+    EFFECTS = WRITES | REPORTS | SCHEDULES,
 } OpFlag;
 
 typedef enum { ANY, NUMERIC, INTEGERS, FLOATS, LOGICAL } ElemClass;
@@ -106,7 +108,8 @@ typedef struct {
     int8_t run_axis;
     uint8_t index_run, mask_run;
     AtomicKind atomic;
-    bool ordered; /* acq_rel */
+    bool ordered;        /* acq_rel */
+    bool from_fragments; /* the back end stores it through the epilogue buffer */
 } Access;
 
 enum { ARG_MASK, ARG_VALUE, ARG_EXPECTED, ARG_FIRST_AXIS };
@@ -163,6 +166,7 @@ typedef struct {
     Block *body;
     Value *grid[3]; /* i64 scalars, defined in the body before anything that depends on a `bid` */
     int value_count;
+    int changes; /* counts edits, so that a pass that made none need not be verified */
 } Function;
 
 enum { MAX_BLOCK_DEPTH = 256 };
@@ -210,6 +214,9 @@ Function *ir_clone(Context *c, const Function *f);
 /* Fails as an internal error that names `stage` and shows the op. */
 void ir_verify(const Function *f, const char *stage);
 const char *ir_print(const Function *f);
+/* The same, with a remark after each op for which `remark` gives one. */
+typedef const char *Remark(const Op *op, const void *data);
+const char *ir_print_with(const Function *f, Remark *remark, const void *data);
 /* One line, without the op's blocks. */
 const char *ir_print_op(const Function *f, const Op *op);
 

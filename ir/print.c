@@ -6,6 +6,8 @@
 typedef struct {
     Text text;
     const Signature *signature;
+    Remark *remark;
+    const void *data;
 } Printer;
 
 static const char *const atomic_names[] = {"add", "max", "min", "and", "or", "xor", "xchg", "cas"};
@@ -88,7 +90,11 @@ static void put_access(Printer *p, const Op *op)
     if (op->args[ARG_EXPECTED])
         put_value(p, ", expected ", op->args[ARG_EXPECTED]);
     if (op->args[ARG_VALUE])
-        put_value(p, op_is(op, WRITES) ? ", " : ", pad ", op->args[ARG_VALUE]);
+        put_value(p,
+                  op_is(op, WRITES)      ? ", "
+                  : op_is(op, SCHEDULES) ? ", into "
+                                         : ", pad ",
+                  op->args[ARG_VALUE]);
     if (op->args[ARG_MASK])
         put_value(p, ", mask ", op->args[ARG_MASK]);
 }
@@ -124,7 +130,11 @@ static void put_attributes(Printer *p, const Op *op)
             text_printf(&p->text, " %s,", op_info[op->combine].name);
         text_printf(&p->text, " axis %d,", op->axis);
         break;
+    case OP_MMA_WAIT:
+        text_printf(&p->text, " %d", op->index);
+        break;
     case OP_MMA:
+    case OP_MMA_ASYNC:
         text_put(&p->text, op->fast ? " fast," : "");
         break;
     case OP_ASSERT:
@@ -166,9 +176,12 @@ static void put_block(Printer *p, const Block *block, int depth)
         text_printf(&p->text, "%*s", 4 * (depth + 1), "");
         put_op(p, op);
         for (int i = 0; i < op->block_count; i++) {
-            text_put(&p->text, i ? " else" : "");
+            text_put(&p->text, !i ? "" : op->code == OP_IF ? " else" : " and");
             put_block(p, op->blocks[i], depth + 1);
         }
+        const char *remark = p->remark ? p->remark(op, p->data) : NULL;
+        if (remark)
+            text_printf(&p->text, "  # %s", remark);
         text_put(&p->text, "\n");
     }
     text_printf(&p->text, "%*s}", 4 * depth, "");
@@ -190,8 +203,13 @@ static void put_param(Printer *p, const Param *param)
 
 const char *ir_print(const Function *f)
 {
+    return ir_print_with(f, NULL, NULL);
+}
+
+const char *ir_print_with(const Function *f, Remark *remark, const void *data)
+{
     const Signature *signature = f->signature;
-    Printer p = {{.c = f->c}, signature};
+    Printer p = {{.c = f->c}, signature, remark, data};
     text_printf(&p.text, "kernel %s", signature->kernel);
     for (int i = 0; i < signature->static_count; i++)
         text_printf(&p.text, "%s%s = %s", i ? ", " : "[", signature->statics[i].name,
@@ -211,7 +229,7 @@ const char *ir_print(const Function *f)
 
 const char *ir_print_op(const Function *f, const Op *op)
 {
-    Printer p = {{.c = f->c}, f->signature};
+    Printer p = {.text.c = f->c, .signature = f->signature};
     put_op(&p, op);
     return p.text.data;
 }

@@ -201,7 +201,9 @@ static void check_access(const Verifier *v, const Op *op)
     const Value *mask = op->args[ARG_MASK];
     const Value *value = op->args[ARG_VALUE];
     REQUIRE(!mask || (op->code != OP_INSIDE && has_type(mask, ELEM_BOOL, access->shape)));
-    if (op_is(op, WRITES))
+    if (op->code == OP_ASYNC_COPY)
+        REQUIRE(defined_by(value, OP_STAGE_TILE) && has_type(value, array->elem, access->shape));
+    else if (op_is(op, WRITES))
         REQUIRE(array->kind != PARAM_IN && has_type(value, array->elem, access->shape));
     else
         REQUIRE(!value || (is_scalar(value, array->elem) && defined_by(value, OP_CONST)));
@@ -209,7 +211,7 @@ static void check_access(const Verifier *v, const Op *op)
         REQUIRE(has_type(op->args[ARG_EXPECTED], array->elem, access->shape));
     else
         REQUIRE(!op->args[ARG_EXPECTED]);
-    REQUIRE(op->result_count == (op->code != OP_STORE));
+    REQUIRE(op->result_count == (op->code != OP_STORE && op->code != OP_ASYNC_COPY));
     Elem elem = op->code == OP_INSIDE ? ELEM_BOOL : array->elem;
     REQUIRE(!op->result_count || has_type(op->results[0], elem, access->shape));
 }
@@ -268,12 +270,16 @@ static void check_types(const Verifier *v, const Op *op)
         check_access(v, op);
     } else if (op_is(op, REPORTS)) {
         check_report(v, op);
+    } else if (op->code == OP_ASSIGN) {
+        REQUIRE(matches_results(op, op->args, op->arg_count, 0));
+    } else if (op_is(op, SCHEDULES)) {
+        REQUIRE(!op->arg_count || is_scalar(op->args[0], ELEM_I32));
     } else {
         REQUIRE(op->result_count == 1 && !op->block_count);
         Type type = op->results[0]->type;
         if (op_is(op, ELEMENTWISE))
             check_elementwise(v, op, type);
-        else if (op->code == OP_MMA)
+        else if (op->code == OP_MMA || op->code == OP_MMA_ASYNC)
             check_mma(v, op, type);
         else if (op->arg_count)
             check_move(v, op, type);

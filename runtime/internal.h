@@ -24,6 +24,9 @@ typedef struct {
     const char *kernel; /* NULL for all of them */
     bool emit_ir;       /* the text is the optimised IR of each variant, not PTX */
     bool report;
+    const char *print_after; /* with `emit_ir`: each entry's IR after this pass of the back end */
+    const char *const *disabled; /* the names of optimisations */
+    int disabled_count;
 } BuildOptions;
 
 typedef struct {

@@ -83,7 +83,7 @@ static Operand picked_position(Lowering *l, const Op *op, int axis, const Slot *
     if (!index)
         return start;
     Operand picked = emit(l, index, slot);
-    if (l->producing)
+    if (l->role.is_producer)
         ptx_hoist(l->p, picked);
     if (!is_value(start, 0) && !is_narrow(picked_range(l, op, axis)))
         start = ptx_resize(l->p, start, B64);

@@ -82,12 +82,9 @@ void lower_atomic(Lowering *l, const Op *op)
     const Placement *result = place(l->plan, tile);
     AtomicKind kind = op->access.atomic;
     const char *suffix = format_string(l->c, "%s.%s", verbs[kind], type_of(kind, tile->type.elem));
-    claim_buffer(l, result->buffer);
-    /* A fence covers what the barrier has ordered before it, so it speaks for the whole block. */
-    if (op->access.ordered) {
-        block_barrier(l);
+    /* A fence covers what the barriers round the op have ordered, so it speaks for the block. */
+    if (op->access.ordered)
         ptx_do(l->p, "fence.acq_rel.gpu");
-    }
     Operand owner = is_owner(l, result->layout);
     for (Walk w = walk(l, tile); walk_next(l, &w);) {
         Operand *old = NEW_ARRAY(l->c, Operand, w.chunk.count);
@@ -102,8 +99,6 @@ void lower_atomic(Lowering *l, const Op *op)
         if (result->uses)
             define(l, tile, &w.chunk, old);
     }
-    if (op->access.ordered) {
+    if (op->access.ordered)
         ptx_do(l->p, "fence.acq_rel.gpu");
-        block_barrier(l);
-    }
 }

@@ -38,8 +38,6 @@ void lower_assert(Lowering *l, const Op *op)
     record_failure(l, l->asserts.count);
     ptx_end_if(p, &reports);
     PUSH(l->c, l->asserts, (AssertSite){op->loc.source->name, op->text, loc_line(op->loc)});
-    /* A later assert, perhaps in another warp, must not get there first. */
-    block_barrier(l);
 }
 
 /* Declares "[%lld, %lld, %lld] label[%lld]: %g\n", and returns its name. */
@@ -120,5 +118,4 @@ void lower_print(Lowering *l, const Op *op)
             print_slot(l, op, &slot, shape.rank, format, buffer);
             ptx_end_if(p, &prints);
         }
-    block_barrier(l);
 }

@@ -81,7 +81,7 @@ static int narrowing_axis(const Lowering *l, const Op *op, const Slot *slot)
     const Value *value = op->results[0];
     Elem to = value->type.elem;
     if (op->code != OP_CONVERT || op->args[0]->type.elem != ELEM_F32 || !elem_is_float(to) ||
-        elem_size(to) == 4 || l->producing || !is_distributed(l->plan, value))
+        elem_size(to) == 4 || !is_distributed(l->plan, value))
         return -1;
     const Digit *first = layout_of(l, value)->digits;
     bool whole = first->level == LEVEL_REG && first->stride == 1 &&
@@ -138,8 +138,7 @@ static Operand recall(Lowering *l, const Value *value, const Slot *slot, bool fr
 Operand emit(Lowering *l, const Value *value, const Slot *slot)
 {
     const Placement *at = place(l->plan, value);
-    bool lacks = l->producing && !(at->produced && is_uniform(value));
-    if (lacks || at->storage == STORAGE_FORMULA || defined_by(value, OP_CONST))
+    if (at->storage == STORAGE_FORMULA || defined_by(value, OP_CONST))
         return fit(l, value, compute(l, value->op, slot));
     if (at->storage == STORAGE_SHARED)
         return read_shared(l, value, slot);

@@ -18,19 +18,20 @@ Operand block_index(Lowering *l, int axis)
     if (is_value(y, 1))
         return axis == 0 ? index : imm(0);
 
-    /* Within a band, the banded axis changes fastest. With no bands, the first axis is all one. */
-    int banded = l->plan->banded_axis;
-    Operand along = banded ? y : x, across = banded ? x : y, top = imm(0), height = along;
-    if (l->plan->band) {
-        Operand full = ptx_min(p, along, imm(l->plan->band));
+    /* Within a raster group, its axis changes fastest. With none, the first axis is all one. */
+    const TileScheduler *scheduler = &l->plan->scheduler;
+    int grouped = scheduler->raster_axis;
+    Operand along = grouped ? y : x, across = grouped ? x : y, top = imm(0), height = along;
+    if (scheduler->raster_group) {
+        Operand full = ptx_min(p, along, imm(scheduler->raster_group));
         top = ptx_mul(p, ptx_div(p, index, ptx_mul(p, full, across)), full);
         index = ptx_sub(p, index, ptx_mul(p, top, across));
         height = ptx_min(p, ptx_sub(p, along, top), full);
     }
-    return axis == banded ? ptx_add(p, top, ptx_rem(p, index, height)) : ptx_div(p, index, height);
+    return axis == grouped ? ptx_add(p, top, ptx_rem(p, index, height)) : ptx_div(p, index, height);
 }
 
-Operand is_in_grid(Lowering *l, Operand block)
+static Operand is_in_grid(Lowering *l, Operand block)
 {
     Ptx *p = l->p;
     return ptx_within(
@@ -48,11 +49,19 @@ Operand pair_shares(Lowering *l)
     return ptx_equal(l->p, ptx_rem(l->p, grid_extent(l, 0), imm(2)), imm(0));
 }
 
-Operand next_block(Lowering *l, Operand variable)
+/* A cluster may have no tile at all for its second block. */
+void lower_tile_loop(Lowering *l, const Op *op)
 {
     Ptx *p = l->p;
-    Operand next = ptx_add(p, variable, PURE_PTX(p, B32, "mov.u32", named("%nctaid.x")));
+    Operand first = l->block;
+    Branch has_work = ptx_if(p, l->plan->scheduler.multicast ? is_in_grid(l, first) : truth(true));
+    l->block = ptx_variable(p, first);
+    Branch loop = ptx_repeat(p);
+    lower_block(l, op->blocks[0]);
+    Operand next = ptx_add(p, l->block, PURE_PTX(p, B32, "mov.u32", named("%nctaid.x")));
     Operand again = is_in_grid(l, next);
-    ptx_move(p, variable, next);
-    return again;
+    ptx_move(p, l->block, next);
+    ptx_while(p, &loop, again);
+    ptx_end_if(p, &has_work);
+    l->block = first;
 }

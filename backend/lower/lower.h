@@ -1,4 +1,4 @@
-/* From a planned function to PTX instructions.
+/* From the GPU IR to PTX instructions, an op at a time, deciding nothing.
  *
  * Lowering is driven by sinks. A store, a reduction or a yield walks over the slots that a thread
  * holds of its operand, and asks emit() for the element in each. Where that element comes from (a
@@ -6,15 +6,22 @@
 #ifndef BACKEND_LOWER_H
 #define BACKEND_LOWER_H
 
-#include "backend/plan/plan.h"
+#include "backend/gpu/gpu.h"
 #include "backend/ptx/arith.h"
 
 #define SHARED_MEMORY "shared_memory" /* the name that the preamble declares */
 
-/* The warps that work together. The producer is one team, and all the others are another. */
+/* The next stage that a role takes from a pipeline, and the parity that it waits for there. */
 typedef struct {
+    Operand stage, phase; /* variables */
+} Cursor;
+
+/* The warps that run the code now being lowered. */
+typedef struct {
+    bool is_producer;
     int warps, barrier;
-    Operand thread, lane, warp; /* counted within the team */
+    Operand thread, lane, warp; /* counted within the role */
+    Cursor cursors[MAX_ASYNC_LOADS];
 } Role;
 
 /* A position along one axis of a tile: base + offset. */
@@ -51,7 +58,6 @@ typedef struct {
     unsigned axes;
     const Op *guide;
     const Digit *guided; /* the loop that it splits */
-    bool only_copies;    /* the body reads no staged value, so need not wait for any */
     int step;
     Branch loops[MAX_RANK], branch;
 } Walk;
@@ -62,30 +68,16 @@ typedef struct {
     int last; /* the unshifted start of the span that wraps round the tile's end */
 } Shift;
 
-/* One end of a ring. */
-typedef struct {
-    Operand stage, parity; /* of the tile now fetched, and the phase that fills it */
-    Operand next, phase;   /* variables */
-    Operand lagging;       /* a variable: the last iteration's stage, or -1 */
-    bool read_by_threads;  /* and not only by wgmma */
-} RingState;
-
 typedef struct Scan Scan;
 
 /* What lowering knows of a value. */
 typedef struct {
     Operand *regs;
-    int *scopes;     /* in which each register was worked out, for a value that is not held */
-    RingState *ring; /* of a fetched tile */
-    Operand *left;   /* of a late product: its A, kept for the next iteration */
-    Operand *uses;   /* of a reduction over a cluster: a variable that counts them */
+    int *scopes;        /* in which each register was worked out, for a value that is not held */
+    Operand *variables; /* that it and the values tied to it are assigned to */
+    Operand *uses;      /* of a reduction over a cluster: a variable that counts them */
     Scan *scan;
 } Lowered;
-
-/* Arrays, a bit each, that some thread may have touched since the last barrier. */
-typedef struct {
-    uint64_t read, written;
-} Hazards;
 
 typedef struct {
     Context *c;
@@ -101,15 +93,11 @@ typedef struct {
     Loc line;
 
     Role role;
-    bool producing;
     Lowered *lowered;
     Operand shared, rank, block; /* shared memory's address; rank in the cluster; linear bid */
     const Peel *shifted;         /* `shift` is its, while that scope is open */
     Shift shift;
     int shift_scope;
-    Hazards hazards;
-    bool copying;  /* some cp.async has not been waited for */
-    bool arriving; /* nor has the cluster's first barrier */
 } Lowering;
 
 static inline Lowered *lowered_of(const Lowering *l, const Value *value)
@@ -120,11 +108,6 @@ static inline Lowered *lowered_of(const Lowering *l, const Value *value)
 static inline const Layout *layout_of(const Lowering *l, const Value *value)
 {
     return place(l->plan, value)->layout;
-}
-
-static inline RingState *state_of(const Lowering *l, const Ring *ring)
-{
-    return lowered_of(l, ring->op->results[0])->ring;
 }
 
 /* lower.c */
@@ -138,31 +121,32 @@ Operand parameter(Lowering *l, Recipe recipe, PtxType type);
 void lower_if(Lowering *l, const Op *op);
 void lower_loop(Lowering *l, const Op *op);
 
+/* variables.c: registers that are assigned more than once. */
+/* Those of the value, or of the one that it is tied to; `type` is for when they are new. */
+Operand *variables_of(Lowering *l, Value *value, PtxType type);
+/* Makes the value stand for what `variables` hold now. */
+void bind_variables(Lowering *l, const Value *value, const Operand *variables);
+/* Moves each source to its target's variables or private buffer, reading all before it writes. */
+void assign_values(Lowering *l, Value *const *targets, Value *const *sources, int count);
+void lower_assign(Lowering *l, const Op *op);
+
+/* roles.c */
+void lower_roles(Lowering *l, const Op *op);
+
 /* grid.c */
 Operand block_index(Lowering *l, int axis);
-Operand is_in_grid(Lowering *l, Operand block);
-/* For a paired plan: which of the two this block is, and whether they need the same tiles. */
+/* With multicast: which of its cluster's two blocks this is, and whether they need the same tiles.
+ */
 Operand pair_rank(Lowering *l);
 Operand pair_shares(Lowering *l);
-/* Steps a persistent block on to its next share of the grid; tells whether there is one. */
-Operand next_block(Lowering *l, Operand variable);
+void lower_tile_loop(Lowering *l, const Op *op);
 
 /* sync.c */
 void role_barrier(Lowering *l);
-/* Waits for asynchronous work that was started and left: before a branch, nothing may be. */
-void await_all(Lowering *l);
-void await_copies(Lowering *l);
-void await_cluster(Lowering *l);
-/* Call before the first write to a buffer. */
-void claim_buffer(Lowering *l, const Buffer *buffer);
-/* Call around a memory op, to keep program order. */
-void before_access(Lowering *l, const Op *op);
-void after_access(Lowering *l, const Op *op);
-void note_accesses(Lowering *l, const Block *block);
+/* Any of the barriers, fences and waits that take no stage. */
+void lower_sync(Lowering *l, const Op *op);
 /* The same place in the shared memory of another block of the cluster. */
 Operand in_block(Lowering *l, Operand address, Operand rank);
-void cluster_barrier(Lowering *l);
-void block_barrier(Lowering *l);
 void await_mbarrier(Lowering *l, Operand address, Operand parity);
 
 /* slots.c: with peel.c, the only place that works out which element a thread holds. */
@@ -195,7 +179,7 @@ Operand slot_live(Lowering *l, const Slot *slot, int rank);
 const Shift *cached_shift(Lowering *l, const Peel *peel);
 Coord shifted_coord(Lowering *l, Coord coord, const Peel *peel);
 Coord edge_coord(Lowering *l, const Layout *layout, int slot);
-/* Whether a vector of a shifted row is wholly inside the anchor's row. */
+/* Whether a vector of a shifted row is wholly inside the dominant access's row. */
 Operand peel_inside(Lowering *l, Coord coord);
 
 /* walk.c */
@@ -219,7 +203,7 @@ int register_of(const Layout *layout, const Slot *slot, int rank);
 /* The value's registers, made on first use: its layout's, then the edge slots. */
 Operand *registers(Lowering *l, const Value *value);
 void remember_element(Lowering *l, const Value *value, int reg, Operand element);
-/* Gives a held or staged value its elements in one chunk. */
+/* Gives a held or private value its elements in one chunk. */
 void define(Lowering *l, const Value *value, const Chunk *chunk, const Operand *elements);
 /* Defines `value` from `source`, which may be itself, worked out from its operands. */
 void materialize(Lowering *l, const Value *value, const Value *source);
@@ -266,7 +250,7 @@ Operand access_address(Lowering *l, const Op *op, const Slot *slot);
 /* How many of the tile's elements along an axis of the array come before its high bound. */
 Operand access_limit(Lowering *l, const Op *op, int axis);
 
-/* memory.c, atomic.c, panel.c */
+/* memory.c, atomic.c, epilogue.c */
 /* The elements that one instruction moves at `slot`. */
 int vector_width(const Lowering *l, const Op *op, const Layout *layout, const Slot *slot);
 /* Loads the vector that holds `slot` into `elements`, moves `slot` to its start, and returns its
@@ -277,7 +261,7 @@ void lower_store(Lowering *l, const Op *op);
 void lower_atomic(Lowering *l, const Op *op);
 void store_fragments(Lowering *l, const Op *op);
 
-/* staging.c */
+/* private.c */
 void read_private(Lowering *l, const Value *value, const Slot *slot, int reg);
 void write_private(Lowering *l, const Value *value, const Chunk *chunk, const Operand *elements);
 void copy_to_private(Lowering *l, const Op *load);
@@ -289,32 +273,32 @@ Operand read_shared(Lowering *l, const Value *tile, const Slot *slot);
 void lower_to_shared(Lowering *l, const Op *op);
 
 /* reduce.c, scan.c */
-void open_cluster_buffers(Lowering *l);
+void lower_cluster_init(Lowering *l, const Op *op);
 void lower_reduce(Lowering *l, const Op *op);
 void lower_scan(Lowering *l, const Op *op);
-/* Of a recomputed scan. Works out the whole iteration that holds `slot`. */
+/* Of a rematerialised scan. Works out the whole iteration that holds `slot`. */
 Operand scan_element(Lowering *l, const Op *op, const Slot *slot);
 
-/* rings.c */
-void open_rings(Lowering *l);
-void start_rings(Lowering *l);
-void lower_fetch(Lowering *l, const Op *op);
-/* Frees the buffers whose last use is `op`. */
-void release_rings(Lowering *l, const Op *op);
-void await_full(Lowering *l, const Ring *ring);
-/* For a ring that is freed an iteration late: the stage that the last iteration left, if it left
- * one. */
-Operand has_lagging(Lowering *l, const Ring *ring);
-Operand lagging_stage(Lowering *l, const Ring *ring);
-void free_lagging(Lowering *l, const Ring *ring);
+/* pipeline.c */
+void lower_pipeline_init(Lowering *l, const Op *op);
+void start_cursors(Lowering *l);
+void lower_acquire(Lowering *l, const Op *op);
+void lower_commit(Lowering *l, const Op *op);
+void lower_await(Lowering *l, const Op *op);
+void lower_release(Lowering *l, const Op *op);
+Operand full_mbarrier(Lowering *l, const Value *stage);
+/* Code that only the producer's first thread runs. */
+Branch begin_first_thread(Lowering *l);
+void end_first_thread(Lowering *l, Branch *branch);
 
-/* mma.c, wgmma.c */
+/* copy.c */
+Operand tensor_map_address(Lowering *l, const AsyncLoad *load);
+void lower_async_copy(Lowering *l, const Op *op);
+
+/* mma.c */
 void lower_mma(Lowering *l, const Op *op);
 /* The four words of 16 rows by 32 bytes of a tile in fragments, as a left operand has them. */
 Operand fragment_words(Lowering *l, const Value *tile, const int corner[MAX_RANK]);
-/* Call before the first iteration of a loop with this body, and after the last. */
-void start_products(Lowering *l, const Block *body);
-void drain_products(Lowering *l, const Block *body);
 
 /* debug.c */
 void lower_assert(Lowering *l, const Op *op);

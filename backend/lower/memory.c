@@ -4,7 +4,7 @@
 int vector_width(const Lowering *l, const Op *op, const Layout *layout, const Slot *slot)
 {
     int axis = access_contiguous_axis(l->plan, op);
-    if (axis < 0 || l->producing || slot->at[axis].edge)
+    if (axis < 0 || slot->at[axis].edge)
         return 1;
     const Peel *peel = slot->at[axis].peel;
     if (peel)
@@ -34,7 +34,7 @@ static Operand read_vector(Lowering *l, const Op *op, const Slot *slot, int widt
     Ptx *p = l->p;
     Elem elem = access_elem(l->plan, op);
     int size = elem_size(elem);
-    if (l->producing && elem != ELEM_BOOL)
+    if (l->role.is_producer && elem != ELEM_BOOL)
         return ptx_read(p, vector_suffix(size, 1), access_address(l, op, slot),
                         ptx_resize(p, pad, size == 8 ? B64 : B32), active);
     Operand vector = new_vector(p, size, width, is_value(active, true) ? (Operand){0} : pad);
@@ -123,7 +123,7 @@ static void store_slot(Lowering *l, const Op *op, const Slot *slot, int width, O
 void lower_store(Lowering *l, const Op *op)
 {
     const Value *tile = op->args[ARG_VALUE];
-    if (uses_epilogue_buffer(l->plan, op)) {
+    if (op->access.from_fragments) {
         store_fragments(l, op);
         return;
     }

@@ -93,37 +93,27 @@ static void multiply_by_threads(Lowering *l, Multiply *x)
     ptx_while(p, &loop, ptx_less(p, next, imm(depth)));
 }
 
-Multiply multiply_of(Lowering *l, const Op *op)
+/* The instructions update the accumulator where it is, so it starts in variables: new ones, or
+ * those to which it is tied. Fragments can have more registers than the result, on an axis of
+ * extent 1. */
+static void start_accumulator(Lowering *l, Multiply *x, bool is_whole)
 {
-    Shape shape = op->results[0]->type.shape;
-    const Product *product = place(l->plan, op->results[0])->product;
-    return (Multiply){.op = op,
-                      .product = product,
-                      .m = shape.rank - 2,
-                      .n = shape.rank - 1,
-                      .chunk = chunk_of(l, product->fragments, shape)};
-}
-
-/* The instructions update the accumulator where it is, so it gets registers of its own, or those in
- * which its loop carries it. */
-static void start_accumulator(Lowering *l, Multiply *x)
-{
-    const Value *start = x->op->args[2], *carried = x->product->carried;
+    Value *start = x->op->args[2], *result = x->op->results[0];
     Bits bits = 0;
-    x->from_zero =
-        x->product->kind == PRODUCT_WARPGROUP && !carried && ir_constant(start, &bits) && bits == 0;
+    x->from_zero = x->product->kind == PRODUCT_WARPGROUP && ir_constant(start, &bits) && bits == 0;
+    const Operand *own = is_whole ? variables_of(l, result, B32) : NULL;
+    Operand *starts = NEW_ARRAY(l->c, Operand, x->chunk.count);
     x->acc = NEW_ARRAY(l->c, Operand, x->chunk.count);
     for (int reg = 0; reg < x->chunk.count; reg++) {
         int offsets[MAX_RANK];
         layout_offsets(x->chunk.layout, reg, offsets);
-        Slot slot = slot_in(l, x->op->results[0], offsets);
-        x->acc[reg] = x->from_zero ? ptx_reg(l->p, B32) : emit(l, start, &slot);
+        Slot slot = slot_in(l, result, offsets);
+        x->acc[reg] = own ? own[reg] : ptx_reg(l->p, B32);
+        x->acc[reg].version = result->id;
+        starts[reg] = x->from_zero ? x->acc[reg] : emit(l, start, &slot);
     }
-    for (int reg = 0; reg < x->chunk.count && !x->from_zero; reg++) {
-        Operand own = carried ? registers(l, carried)[reg] : ptx_reg(l->p, B32);
-        ptx_move(l->p, own, x->acc[reg]);
-        x->acc[reg] = own;
-    }
+    for (int reg = 0; reg < x->chunk.count; reg++)
+        ptx_move(l->p, x->acc[reg], starts[reg]);
 }
 
 void lower_mma(Lowering *l, const Op *op)
@@ -135,12 +125,15 @@ void lower_mma(Lowering *l, const Op *op)
     };
     const Value *result = op->results[0];
     const Layout *layout = layout_of(l, result);
-    Multiply x = multiply_of(l, op);
-    if (x.product->pace == PACE_LATE)
-        await_late_product(l, op);
-
-    start_accumulator(l, &x);
-    multipliers[x.product->kind](l, &x);
+    const Product *product = product_of(l->plan, op);
+    Shape shape = result->type.shape;
+    Multiply x = {.op = op,
+                  .product = product,
+                  .m = shape.rank - 2,
+                  .n = shape.rank - 1,
+                  .chunk = chunk_of(l, product->fragments, shape)};
+    start_accumulator(l, &x, layout_equal(layout, product->fragments));
+    multipliers[product->kind](l, &x);
     for (int reg = 0; reg < layout_size(layout, LEVEL_REG); reg++) {
         int offsets[MAX_RANK];
         layout_offsets(layout, reg, offsets);

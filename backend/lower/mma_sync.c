@@ -102,8 +102,7 @@ void multiply_by_warps(Lowering *l, Multiply *x)
         layout_offsets(x->chunk.layout, reg, corner);
         bool starts_batch = corner[x->m] == 0 && corner[x->n] == 0;
         for (int k = 0; starts_batch && k < a.shape.dims[x->n]; k += step) {
-            /* ptxas loads fragments as far ahead as it may, and spills for it; it stops at this. */
-            if (l->plan->is_cramped && k && k % (2 * step) == 0)
+            if (x->product->sync_period && k && k % (x->product->sync_period * step) == 0)
                 PTX(l->p, "bar.warp.sync", imm(ALL_LANES));
             multiply_step(l, x, mnemonic, corner, k);
         }

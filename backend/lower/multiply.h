@@ -14,8 +14,6 @@ typedef struct {
     bool from_zero;
 } Multiply;
 
-/* With no accumulator yet. */
-Multiply multiply_of(Lowering *l, const Op *op);
 /* The indices in `acc` of the 16 x 8 piece at this corner, in the instructions' order. */
 void piece_registers(const Multiply *x, const int corner[MAX_RANK], int regs[4]);
 /* For an operand in shared memory, seen through its views. `which` is 0 for A, and 1 for B. */
@@ -25,7 +23,5 @@ const char *operand_type(Elem elem);
 
 void multiply_by_warps(Lowering *l, Multiply *x);
 void multiply_by_warpgroups(Lowering *l, Multiply *x);
-/* Call before the accumulator of a late product is read. */
-void await_late_product(Lowering *l, const Op *op);
 
 #endif

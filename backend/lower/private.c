@@ -83,7 +83,6 @@ void copy_to_private(Lowering *l, const Op *load)
     Walk w = walk(l, load->results[0]);
     int iterations = layout_size(w.outer.layout, LEVEL_LOOP);
     w.guide = NULL;
-    w.only_copies = l->copying = true;
     EACH_DIGIT(digit, w.outer.layout)
         if (digit->level == LEVEL_LOOP && digit->size == iterations && iterations <= MAX_UNROLLED) {
             for (int iteration = 0; iteration <= iterations; iteration++) {

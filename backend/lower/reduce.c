@@ -197,7 +197,6 @@ static void fold_blocks(Lowering *l, Reduction *r, const Buffer *cluster_buffer)
                    .offset = cluster_buffer->offset + 2 * MBARRIER_BYTES};
     if (layout_span(r->layout, LEVEL_WARP, r->op->axis) == 1)
         role_barrier(l);
-    await_cluster(l);
     int bytes = send_parts(l, r, buffer, barrier, blocks);
     PTX_IF(p, ptx_equal(p, l->role.thread, imm(0)), "mbarrier.arrive.expect_tx.shared::cta.b64",
            named("_"), barrier, imm(bytes));
@@ -206,8 +205,9 @@ static void fold_blocks(Lowering *l, Reduction *r, const Buffer *cluster_buffer)
     gather(l, r, buffer, blocks);
 }
 
-void open_cluster_buffers(Lowering *l)
+void lower_cluster_init(Lowering *l, const Op *init)
 {
+    (void)init;
     Ptx *p = l->p;
     EACH_PLANNED(op, l->plan) {
         const Buffer *cluster_buffer =
@@ -220,12 +220,9 @@ void open_cluster_buffers(Lowering *l)
             PTX_IF(p, ptx_equal(p, l->role.thread, imm(0)), "mbarrier.init.shared::cta.b64",
                    ptx_address(p, l->shared, cluster_buffer->offset + side * MBARRIER_BYTES),
                    imm(1));
-        l->arriving = true;
     }
-    if (l->arriving) {
-        ptx_do(p, "fence.mbarrier_init.release.cluster");
-        ptx_do(p, "barrier.cluster.arrive.relaxed");
-    }
+    ptx_do(p, "fence.mbarrier_init.release.cluster");
+    ptx_do(p, "barrier.cluster.arrive.relaxed");
 }
 
 static void define_results(Lowering *l, const Reduction *r, const Chunk *chunk)
@@ -246,10 +243,6 @@ void lower_reduce(Lowering *l, const Op *op)
     r.lines = layout_size(result->layout, LEVEL_REG);
     r.partials = NEW_ARRAY(l->c, Partial, r.lines);
     bool repeats = layout_is_rolled(result->layout);
-    for (int i = 0; i < op->result_count; i++)
-        claim_buffer(l, place(l->plan, op->results[i])->buffer);
-    if (repeats || op->block_count)
-        await_all(l);
 
     Chunk whole = chunk_of(l, r.layout, op->args[0]->type.shape);
     for (Walk w = walk_axes(l, &whole, ~(1U << op->axis), NULL); walk_next(l, &w);) {

@@ -182,9 +182,6 @@ static void start_lines(Lowering *l, Scan *s)
 void lower_scan(Lowering *l, const Op *op)
 {
     Scan *s = lowered_of(l, op->results[0])->scan = new_scan(l, op);
-    for (int i = 0; i < op->result_count; i++)
-        claim_buffer(l, place(l->plan, op->results[i])->buffer);
-    await_all(l);
     if (place(l->plan, op->results[0])->storage == STORAGE_REMAT) {
         start_lines(l, s);
         return;

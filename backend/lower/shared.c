@@ -41,10 +41,9 @@ Operand shared_address(Lowering *l, const Value *tile, const Slot *slot, bool sw
     Coord column = length > 1 ? clamped(l, slot->at[t.inner], length) : first_slot.at[0];
 
     Operand address = l->shared, bytes = ptx_mul(p, column.base, imm(size));
-    if (at->ring && swizzled)
-        state_of(l, at->ring)->read_by_threads = true;
-    if (at->ring)
-        address = ptx_mad(p, state_of(l, at->ring)->stage, imm(at->ring->stage_bytes), address);
+    if (at->load)
+        address =
+            ptx_mad(p, scalar(l, stage_of(tile)), imm(at->load->pipeline->stage_bytes), address);
     address = ptx_mad(p, row.base, imm(t.panel_bytes), address);
     int offset = at->buffer->offset + row.offset * t.panel_bytes, across = column.offset * size;
     if (t.phases == 1)
@@ -96,7 +95,6 @@ void lower_to_shared(Lowering *l, const Op *op)
     const Value *tile = op->args[0], *shared = op->results[0];
     const Buffer *buffer = place(l->plan, shared)->buffer;
     int size = stored_size(l->plan, shared), inner = buffer->tiling.inner;
-    claim_buffer(l, buffer);
     Operand first = is_first_copy(l, layout_of(l, tile));
     for (Walk w = walk(l, tile); walk_next(l, &w);)
         for (int reg = 0; reg < w.chunk.count; reg++) {
@@ -113,7 +111,4 @@ void lower_to_shared(Lowering *l, const Op *op)
                        OPERANDS(shared_address(l, shared, &slot, true),
                                 pack_vector(l->p, size, elements, width)));
         }
-    if (buffer->asynchronous)
-        ptx_do(l->p, "fence.proxy.async.shared::cta");
-    role_barrier(l);
 }

@@ -109,7 +109,7 @@ static Operand follow_indexed_hop(Lowering *l, const Value *tile, const Route *r
 
 const Route *route_from(const Lowering *l, const Op *op, int operand)
 {
-    return l->producing ? NULL : place(l->plan, op->results[0])->conversion.routes[operand];
+    return place(l->plan, op->results[0])->conversion.routes[operand];
 }
 
 Operand follow_route(Lowering *l, const Op *op, int operand, const Slot *slot, Operand index)

@@ -35,8 +35,6 @@ static void open_loops(Lowering *l, Walk *w)
     const Layout *layout = w->outer.layout;
     const Digit *innermost = NULL;
     w->chunk = w->outer;
-    if (layout_is_rolled(layout) && !w->only_copies)
-        await_copies(l);
     if (layout->peel)
         cached_shift(l, layout->peel);
     EACH_DIGIT(digit, layout)

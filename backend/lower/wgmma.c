@@ -3,14 +3,9 @@
  * fence and its wait nothing may touch its registers, or ptxas serialises it. */
 #include "backend/lower/multiply.h"
 
-/* The hardware adds fp8 products in fewer bits than f32. Unless the user allows that, so many at a
+/* The hardware adds fp8 products in fewer bits than f32. Unless the user allows that, a few at a
  * time go to scratch registers, as wide as can be spared, and are added in f32. */
-enum { PROMOTED_DEPTH = 128, PROMOTED_COLUMNS = 128 };
-
-enum {
-    OTHER_REGISTERS = 32, /* that a thread needs beside one instruction's accumulator */
-    PANEL_COLUMNS = 64,   /* of the widest panel of B, in which a patch must not start */
-};
+enum { PROMOTED_COLUMNS = 128 };
 
 /* A part of the product, for each warpgroup's 64 rows. */
 typedef struct {
@@ -88,14 +83,6 @@ static Patch whole_rows(const Multiply *x, int row)
     return (Patch){row, 0, x->chunk.shape.dims[x->n] / x->product->grid.columns, 0, depth_of(x)};
 }
 
-/* ptxas can spill round an instruction but not within one, so its accumulator must fit in the
- * registers that a thread is launched with. */
-static int widest_patch(const Plan *plan)
-{
-    int room = registers_for(plan, MAX(plan->blocks_per_sm, 1)) - OTHER_REGISTERS;
-    return MAX(round_down(2 * room, PANEL_COLUMNS), PANEL_COLUMNS);
-}
-
 /* An A in registers must be final before the fence. */
 static Operand *left_fragments(Lowering *l, const Multiply *x)
 {
@@ -139,18 +126,13 @@ static void issue(Lowering *l, const Multiply *x, Patch patch, Operand acc, bool
     }
 }
 
-static void await_groups(Lowering *l, int left_in_flight)
-{
-    PTX(l->p, "wgmma.wait_group.sync.aligned", imm(left_in_flight));
-}
-
 static void promote(Lowering *l, Multiply *x, Patch patch)
 {
     Operand scratch = ptx_regs(l->p, B32, patch.columns / 2);
     ptx_do(l->p, "wgmma.fence.sync.aligned");
     issue(l, x, patch, scratch, true);
     ptx_do(l->p, "wgmma.commit_group.sync.aligned");
-    await_groups(l, 0);
+    PTX(l->p, "wgmma.wait_group.sync.aligned", imm(0));
     const int *regs = patch_registers(l, x, patch);
     for (int i = 0; i < scratch.count; i++)
         x->acc[regs[i]] =
@@ -161,12 +143,13 @@ static void promote(Lowering *l, Multiply *x, Patch patch)
 
 static void promote_rows(Lowering *l, Multiply *x, Patch all)
 {
-    int widest = MIN(PROMOTED_COLUMNS, widest_patch(l->plan));
-    for (int k = 0; k < all.depth; k += PROMOTED_DEPTH)
+    int widest = MIN(PROMOTED_COLUMNS, x->product->max_columns);
+    int deepest = mma_atoms[PRODUCT_WARPGROUP].promoted_depth;
+    for (int k = 0; k < all.depth; k += deepest)
         for (int column = 0; column < all.columns; column += widest)
             promote(l, x,
                     (Patch){all.row, column, MIN(widest, all.columns - column), k,
-                            MIN(PROMOTED_DEPTH, all.depth - k)});
+                            MIN(deepest, all.depth - k)});
 }
 
 static void issue_group(Lowering *l, const Multiply *x)
@@ -175,112 +158,19 @@ static void issue_group(Lowering *l, const Multiply *x)
     for (int row = 0; row < x->chunk.shape.dims[x->m]; row += row_step(x)) {
         Patch all = whole_rows(x, row), patch = all;
         for (; patch.column < all.columns; patch.column += patch.columns) {
-            patch.columns = MIN(widest_patch(l->plan), all.columns - patch.column);
+            patch.columns = MIN(x->product->max_columns, all.columns - patch.column);
             issue(l, x, patch, patch_list(l, x, patch), x->from_zero);
         }
     }
     ptx_do(l->p, "wgmma.commit_group.sync.aligned");
 }
 
-static const Ring *right_ring(const Lowering *l, const Op *mma)
-{
-    return place(l->plan, operand_root(mma->args[1], &(int){COPY}))->ring;
-}
-
-/* Issues what the last iteration left of a late product. */
-static void issue_late(Lowering *l, const Op *mma)
-{
-    Multiply x = multiply_of(l, mma);
-    const Ring *ring = right_ring(l, mma);
-    x.acc = registers(l, x.product->carried);
-    x.left = lowered_of(l, mma->results[0])->left;
-    RingState *right = state_of(l, ring);
-    Operand current = right->stage;
-    right->stage = lagging_stage(l, ring);
-    issue_group(l, &x);
-    right->stage = current;
-}
-
-/* The wait for this iteration's B is a loop, which also keeps ptxas from moving the other wait up
- * above the work that it is meant to overlap. */
-void await_late_product(Lowering *l, const Op *op)
-{
-    await_full(l, right_ring(l, op));
-    await_groups(l, 0);
-    free_lagging(l, right_ring(l, op));
-}
-
-static void keep_left(Lowering *l, const Multiply *x)
-{
-    const Operand *kept = lowered_of(l, x->op->results[0])->left;
-    for (int i = 0; i < left_count(x); i++)
-        for (int word = 0; word < kept[i].count; word++)
-            ptx_move(l->p, kept[i].items[word], x->left[i].items[word]);
-}
-
+/* A promoted product waits for each of its parts. Any other is one group, left in flight. */
 void multiply_by_warpgroups(Lowering *l, Multiply *x)
 {
-    const Op *follower = x->product->follower;
     x->left = left_fragments(l, x);
-    if (is_promoted(x->op)) {
-        for (int row = 0; row < x->chunk.shape.dims[x->m]; row += row_step(x))
-            promote_rows(l, x, whole_rows(x, row));
-    } else if (x->product->pace == PACE_LATE) {
-        keep_left(l, x);
-    } else if (follower) {
-        Branch later = ptx_if(l->p, has_lagging(l, right_ring(l, follower)));
+    if (!x->product->promoted)
         issue_group(l, x);
-        issue_late(l, follower);
-        await_groups(l, 1);
-        ptx_else(l->p, &later);
-        issue_group(l, x);
-        await_groups(l, 0);
-        ptx_end_if(l->p, &later);
-    } else {
-        issue_group(l, x);
-        await_groups(l, x->product->pace == PACE_IN_FLIGHT);
-    }
-}
-
-static const Op *unawaited_in(const Lowering *l, const Block *body)
-{
-    EACH_OP(op, body)
-        if (op->code == OP_MMA && !l->producing &&
-            place(l->plan, op->results[0])->product->pace != PACE_AWAITED)
-            return op;
-    return NULL;
-}
-
-static bool lags_behind(const Ring *ring, const Op *mma)
-{
-    return ring->pace != PACE_AWAITED && ring->last_use == mma && !ring->leader;
-}
-
-void start_products(Lowering *l, const Block *body)
-{
-    const Op *mma = unawaited_in(l, body);
-    if (!mma)
-        return;
-    for (int i = 0; i < l->plan->rings.count; i++)
-        if (lags_behind(l->plan->rings.items[i], mma))
-            state_of(l, l->plan->rings.items[i])->lagging = ptx_variable(l->p, imm(-1));
-    Multiply x = multiply_of(l, mma);
-    if (x.product->pace != PACE_LATE)
-        return;
-    Operand *left = lowered_of(l, mma->results[0])->left = NEW_ARRAY(l->c, Operand, left_count(&x));
-    for (int i = 0; i < left_count(&x); i++)
-        left[i] = new_vector(l->p, 4, 4, imm(0));
-}
-
-void drain_products(Lowering *l, const Block *body)
-{
-    const Op *mma = unawaited_in(l, body);
-    if (!mma)
-        return;
-    if (place(l->plan, mma->results[0])->product->pace == PACE_LATE)
-        issue_late(l, mma);
-    await_groups(l, 0);
-    for (int i = 0; i < l->plan->rings.count; i++)
-        if (lags_behind(l->plan->rings.items[i], mma))
-            free_lagging(l, l->plan->rings.items[i]);
+    for (int row = 0; x->product->promoted && row < x->chunk.shape.dims[x->m]; row += row_step(x))
+        promote_rows(l, x, whole_rows(x, row));
 }

@@ -19,7 +19,7 @@ Elem access_elem(const Plan *plan, const Op *op)
 
 Value *access_tile(const Op *op)
 {
-    return op->code == OP_STORE ? op->args[ARG_VALUE] : op->results[0];
+    return op->result_count ? op->results[0] : op->args[ARG_VALUE];
 }
 
 bool access_is_stable(const Plan *plan, const Op *op)
@@ -62,7 +62,7 @@ int access_width(const Plan *plan, const Op *op)
 {
     const ArrayFacts *facts = facts_of(plan, op);
     int along = access_contiguous_axis(plan, op), unit = access_unit_axis(plan, op);
-    if (along < 0 || !access_takes_vectors(plan, op))
+    if (along < 0 || !access_takes_vectors(plan, op) || !is_enabled(plan, OPT_VECTORS))
         return 1;
     int aligned = MAX(1, (1 << facts->align_log2) / elem_size(access_elem(plan, op)));
     int width = MIN(MIN(aligned, op->access.index_run), access_granule(plan, op, unit));

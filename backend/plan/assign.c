@@ -67,7 +67,7 @@ static bool carries(const Op *op)
 static void join_values(Assigner *a, const Op *op)
 {
     Value *carried[4];
-    if (op->code == OP_ASYNC_LOAD || op->code == OP_YIELD)
+    if (op_is(op, SCHEDULES) || op->code == OP_YIELD)
         return;
     if (carries(op)) {
         for (int i = 0; i < op->result_count; i++)
@@ -205,13 +205,13 @@ static void spread_choice(Assigner *a, Group *chooser)
     }
 }
 
-/* An operand that is worked out from fetched tiles has only its product to please. */
+/* An operand that is worked out from pipelined tiles has only its product to please. */
 static void choose_for_operand(Assigner *a, const Op *mma, int which)
 {
     Group *group = group_of(a, mma->args[which]);
     const Group *root = group_of(a, operand_root(mma->args[which], &(int){COPY}));
     if (!group || group->layout || !root || root->constraints.accesses.count ||
-        !a->plan->rings.count)
+        !a->plan->loads.count)
         return;
     group->layout = operand_layout(a->plan, mma, which);
     if (group->layout)

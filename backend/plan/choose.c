@@ -161,7 +161,7 @@ static Spread spread_for(const Plan *plan, const Constraints *constraints, bool 
     Spread spread = plain_spread(plan, constraints, dominant);
     int enough = is_wide(plan, constraints) ? VECTOR_BYTES : VECTOR_BYTES / 2;
     if (may_peel && dominant && spread.width * spread.elem_size < enough && !constraints->carried &&
-        !plan->config.no_peeling) {
+        !plan->config.no_peeling && is_enabled(plan, OPT_PEELING)) {
         int length = constraints->shape.dims[spread.axis];
         Peel peel = {.dominant = dominant, .width = VECTOR_BYTES / spread.elem_size};
         if (peel.width > 8 && length < 16 * peel.width)
@@ -241,7 +241,7 @@ const Layout *layout_across(Plan *plan, const Value *tile, int axis)
 /* Fewer warps spend less on reductions, until their registers cost more than that saves. */
 static int warps_for_held(Plan *plan, const Constraints *constraints)
 {
-    int tiles = constraints->accesses.count + constraints->carried + plan->rings.count;
+    int tiles = constraints->accesses.count + constraints->carried + plan->loads.count;
     bool crowded = tiles > 4 || plan->few_blocks;
     bool is_light = constraints->reduced && !constraints->carried && !plan->few_blocks;
     int easy = is_light ? EASY_REGISTERS : EASY_REGISTERS / 2;
@@ -282,7 +282,7 @@ static int warps_for(Plan *plan, const Constraints *constraints)
     }
     if (plan->config.unrolled || constraints->carried ||
         (plan->few_blocks && plan->config.cluster == 1))
-        return plan->rings.count ? MAX_WARPS / 2 : MAX_WARPS;
+        return plan->loads.count ? MAX_WARPS / 2 : MAX_WARPS;
     int64_t bytes = (int64_t)shape_size(constraints->shape) * loaded_size(plan, constraints);
     int warps = 2, most = constraints->scanned ? SCANNING_WARPS : MAX_WARPS / 2;
     while (warps < most &&
@@ -293,7 +293,7 @@ static int warps_for(Plan *plan, const Constraints *constraints)
 
 void choose_warps(Plan *plan, const Constraints *largest)
 {
-    int most = plan->rings.count ? MAX_WARPS - WARPGROUP : MAX_WARPS;
+    int most = plan->loads.count ? MAX_WARPS - WARPGROUP : MAX_WARPS;
     int hinted = plan->config.unhinted ? 0 : plan->f->hints.warps;
     int asked = plan->config.warps ? plan->config.warps : plan->why_more_warps ? 0 : hinted;
     int warps = asked                ? asked

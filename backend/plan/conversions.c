@@ -34,6 +34,9 @@ static const Route *route_of(Plan *plan, const Op *op, int operand)
     const Route *known = place(plan, result)->conversion.routes[operand];
     if (known && layout_equal(known->move.from, move.from) && layout_equal(known->move.to, move.to))
         return known;
+    static const Route switched_off = {.grade = GRADE_SHARED, .why = "routes are switched off"};
+    if (!is_enabled(plan, OPT_ROUTES))
+        return &switched_off;
     const int *map = route_obstacle(&move) ? NULL : index_map(plan->c, op, operand);
     return find_route(plan->c, &move, map, repeats_on(op, tile));
 }

@@ -29,7 +29,7 @@ static const Layout *held_layout(const Plan *plan, const Op *mma, int which)
     const Product *product = place(plan, mma->results[0])->product;
     Shape shape = mma->args[which]->type.shape;
     int run = 4 / elem_size(mma->args[which]->type.elem);
-    if (product->kind == PRODUCT_FMA)
+    if (product->kind == PRODUCT_FMA || !is_enabled(plan, OPT_HELD_OPERANDS))
         return NULL;
     if (which == 0 && product->grid.columns == 1)
         return layout_drop_units(
@@ -128,6 +128,9 @@ static void share_operand(Plan *plan, Op *mma, int which)
         from->shared = mma->args[which] =
             insert_to_shared(plan, operand, as_it_lies ? lanes : k_axis);
         buffer = place(plan, mma->args[which])->buffer;
+        if (in_loop(mma->args[which]->op))
+            place(plan, mma->args[which])->note =
+                "a product cannot read this operand from the registers in which it is made";
     }
     buffer->is_operand = true;
     buffer->asynchronous |= product->kind == PRODUCT_WARPGROUP;

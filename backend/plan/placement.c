@@ -1,4 +1,4 @@
-/* The table of placements, and small questions and edits that all the steps of planning share. */
+/* The table of placements, and small questions and edits that all the passes share. */
 #include "backend/plan/plan.h"
 
 Placement *new_place(Plan *plan, const Value *value)
@@ -46,8 +46,18 @@ void count_uses(Plan *plan)
 
 bool is_dead(const Plan *plan, const Op *op)
 {
-    return op->result_count == 1 && !op->block_count && !op_is(op, WRITES) &&
-           op->code != OP_ASYNC_LOAD && !place(plan, op->results[0])->uses;
+    return op->result_count == 1 && !op->block_count && !op_is(op, EFFECTS) &&
+           !place(plan, op->results[0])->uses;
+}
+
+void remove_unused(Plan *plan)
+{
+    count_uses(plan);
+    EACH_PLANNED(op, plan)
+        if (is_dead(plan, op)) {
+            ir_remove(op);
+            plan->f->changes++;
+        }
 }
 
 int carried_values(const Op *op, int i, Value *values[4])

@@ -1,20 +1,11 @@
-/* Runs the steps of planning, and tries again with another config when the result does not suit
- * the kernel or does not fit the target. An attempt takes some tens of microseconds. */
-#include "backend/plan/plan.h"
+/* Runs the passes, and tries again with another Config when the result does not suit the kernel or
+ * does not fit the target. An attempt takes some tens of microseconds. */
+#include "backend/gpu/gpu.h"
 
 #include "backend/ptx/arith.h"
 #include "ir/passes.h"
 
-/* Three or more blocks on an SM let one load while another computes, so a tile that would take more
- * than SOLO_BYTES of one block is shared out in slices of at most SLICE_BYTES. Their number is a
- * power of two: other clusters leave SMs idle. */
-enum { SOLO_BYTES = 64 << 10, SLICE_BYTES = 40 << 10, THIN_BYTES = 8 << 10, PORTABLE_CLUSTER = 8 };
-
-static void (*const steps[])(Plan *) = {
-    pad_products,      plan_fetches,    classify_values, assign_layouts,
-    reconcile_layouts, place_operands,  choose_storage,  plan_scratch,
-    find_lifetimes,    allocate_shared, pace_products,   join_rings,
-};
+enum { PORTABLE_CLUSTER = 8 };
 
 void fail_to_fit(const Plan *plan, const Value *tile, int64_t needed, int64_t available,
                  const char *what)
@@ -39,8 +30,7 @@ static Plan *attempt(const Plan *base, const Range *ranges, Config config)
     for (int id = 0; id < plan->f->value_count; id++)
         new_place(plan, &(Value){.id = id})->range = ranges[id];
     number_ops(plan);
-    for (int i = 0; i < COUNT_OF(steps); i++)
-        steps[i](plan);
+    run_fitting_passes(plan);
     if (!plan->bad_peel)
         return plan;
     config.no_peeling = true;
@@ -60,25 +50,65 @@ static noreturn void refuse(const Plan *plan)
         if (buffer->tile && (!largest || buffer->size > largest->size))
             largest = buffer;
     }
+    for (int i = 0; i < plan->loads.count; i++) {
+        const Buffer *buffer = place(plan, plan->loads.items[i]->tile)->buffer;
+        largest = !largest || buffer->size > largest->size ? buffer : largest;
+    }
     CHECK(plan->c, largest);
     fail_to_fit(plan, largest->tile, plan->shared_bytes, plan->target->shared_per_block,
                 "shared memory");
 }
 
-/* The blocks that should share a tile of which one alone would stage so many bytes. */
+static int largest_cluster(const Plan *base)
+{
+    return is_enabled(base, OPT_CLUSTERS) ? base->target->max_cluster : 1;
+}
+
+/* The blocks that should share a tile of which one alone would keep so many private bytes. Their
+ * number is a power of two: other clusters leave SMs idle. */
 static int cluster_for(const Plan *base, int bytes)
 {
-    int most = base->target->max_cluster, cluster = 1;
+    const Tuning *knobs = tuning(base);
+    int most = largest_cluster(base), cluster = 1;
     if (base->f->hints.cluster)
         return MIN(base->f->hints.cluster, most);
-    while (bytes > MAX(SOLO_BYTES, cluster * SLICE_BYTES) &&
+    while (bytes > MAX(knobs->solo_bytes, cluster * knobs->slice_bytes) &&
            2 * cluster <= MIN(most, PORTABLE_CLUSTER))
         cluster *= 2;
     /* With few blocks, what counts is how soon one of them is done. */
     while (base->few_blocks && base->facts->grid != GRID_ANY &&
-           bytes >= MAX(SOLO_BYTES, 2 * cluster * THIN_BYTES) && 2 * cluster <= most)
+           bytes >= MAX(knobs->solo_bytes, 2 * cluster * knobs->thin_bytes) && 2 * cluster <= most)
         cluster *= 2;
     return cluster;
+}
+
+static bool has_side_loads(const Plan *plan)
+{
+    for (int i = 0; i < plan->loads.count; i++)
+        if (plan->has_products && !plan->loads.items[i]->is_operand)
+            return true;
+    return false;
+}
+
+static Plan *deeper_of(Plan *plan, Plan *other)
+{
+    return works(other) && (!works(plan) || other->stages > plan->stages) ? other : plan;
+}
+
+/* A second stage is worth more than the epilogue buffer, and enough of them for the operands more
+ * than a pipeline for the loads beside those. */
+static Plan *deepen(const Plan *base, const Range *ranges, Plan *plan)
+{
+    Config config = plan->config;
+    if (plan->epilogue && plan->stages == 1 && !base->f->hints.stages) {
+        Config lean = config;
+        lean.minimal_shared = true;
+        plan = deeper_of(plan, attempt(base, ranges, lean));
+    }
+    if (!has_side_loads(plan) || (works(plan) && plan->stages >= least_stages(plan)))
+        return plan;
+    config.operands_only = true;
+    return deeper_of(plan, deepen(base, ranges, attempt(base, ranges, config)));
 }
 
 /* One block, and no shared memory that the kernel can do without. */
@@ -93,19 +123,14 @@ static Plan *search(const Plan *base, const Range *ranges)
         if (works(split) && (base->f->hints.cluster || split->private_bytes < solo->private_bytes))
             return split;
     }
-    /* A second stage is worth more than the panels that make stores fast. */
-    if (works(solo) && solo->epilogue && solo->stages == 1 && !base->f->hints.stages) {
-        Plan *deeper = attempt(base, ranges, (Config){.cluster = 1, .minimal_shared = true});
-        if (works(deeper) && deeper->stages > 1)
-            return deeper;
-    }
+    solo = deepen(base, ranges, solo);
     if (works(solo))
         return solo;
 
     const Config fallbacks[] = {
-        {.cluster = 1, .minimal_shared = true},
+        {.cluster = 1, .minimal_shared = true, .operands_only = true},
         {LEAN},
-        {.cluster = MIN(base->target->max_cluster, PORTABLE_CLUSTER), .minimal_shared = true},
+        {.cluster = MIN(largest_cluster(base), PORTABLE_CLUSTER), .minimal_shared = true},
         {LEAN, .reread = true},
         {LEAN, .unrolled = true},
         {LEAN, .unpadded = true},
@@ -148,17 +173,21 @@ static bool has_few_blocks(const Function *f, const Range *ranges)
     return blocks <= MAX_SMS;
 }
 
-Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const Target *target)
+Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const BackendOptions *options)
 {
     Function *special = ir_clone(c, f);
     specialize(special, facts);
     /* A clone of a clone has the same numbering, so one analysis serves every attempt. */
-    Plan base = {.c = c, .f = ir_clone(c, special), .facts = facts, .target = target};
+    Plan base = {.c = c,
+                 .f = ir_clone(c, special),
+                 .facts = facts,
+                 .options = options,
+                 .target = &options->target};
     const Range *ranges = analyze_ranges(base.f, facts);
     base.heeds_grid = heeds_grid(base.f->body);
     base.few_blocks =
         base.heeds_grid && (facts->grid != GRID_ANY || has_few_blocks(base.f, ranges));
     Plan *plan = search(&base, ranges);
-    ir_verify(plan->f, "planning");
+    run_final_passes(plan);
     return plan;
 }

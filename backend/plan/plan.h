@@ -1,11 +1,11 @@
-/* Every decision about an entry, made before any PTX is emitted: threads, cluster, each value's
- * layout and home, and shared memory. Planning rewrites the IR so that data movement is in ops:
- * `share` puts a tile in shared memory, `deal` hands one out to the threads, and `fetch` is a load
- * that a producer runs ahead.
+/* Every decision about an entry, made before any PTX is emitted: its threads and cluster, each
+ * value's layout and storage, and shared memory. The passes here rewrite the IR so that moving data
+ * is done by ops, and those of backend/gpu then do the same for the schedule.
  *
- * A tile is either *dealt*, with a layout, or *addressable*: any thread can work out any element of
- * it. Constants, `iota` and tiles in shared memory are addressable, and so are their slices and
- * other rearrangements. Elements move between layouts by a route, or through shared memory. */
+ * A tile is either *distributed*, over the threads in a layout, or *layout-free*: any thread can
+ * work out any element of it. Constants, `iota` and tiles in shared memory are layout-free, and so
+ * are their slices and other rearrangements. Elements move from one layout to another by a route
+ * through registers and shuffles, or else through shared memory. */
 #ifndef BACKEND_PLAN_H
 #define BACKEND_PLAN_H
 
@@ -18,18 +18,21 @@
 enum {
     VECTOR_BYTES = 16,
     BANK_BYTES = 128, /* a line of shared memory, across all its banks */
+    SWIZZLE_PERIOD = 8 * BANK_BYTES,
     MBARRIER_BYTES = 8,
-    HELD_ELEMENTS = 16384,     /* the largest tile that is faster in registers than staged */
-    WARPGROUP = 4,             /* warps */
-    EPILOGUE_BYTES = 16 * 128, /* of one warp's panel, through which it stores fragments */
+    FEW_BUFFERS = 24,      /* with more, all reuse bytes, and every write to one gets a barrier */
+    HELD_ELEMENTS = 16384, /* the largest tile that is faster in registers than private */
+    WARPGROUP = 4,         /* warps */
+    EPILOGUE_BYTES = 16 * 128, /* a warp, of the buffer through which it stores fragments */
 };
 
+/* The two in the middle are *lazy*: such a value is worked out from its operands at each use. */
 typedef enum {
-    STORAGE_REGISTERS, /* in registers */
-    STORAGE_PRIVATE,   /* packed, in the thread's own slots of shared memory */
-    STORAGE_REMAT,     /* from its operands, at each use; for a load, from global memory */
-    STORAGE_FORMULA,   /* likewise, but addressable */
-    STORAGE_SHARED,    /* addressable, in a buffer */
+    STORAGE_REGISTERS,
+    STORAGE_PRIVATE, /* packed, in the thread's own slots of shared memory */
+    STORAGE_REMAT,   /* rematerialised in its layout; a load, from global memory */
+    STORAGE_FORMULA, /* rematerialised, and layout-free */
+    STORAGE_SHARED,  /* layout-free, in a buffer */
 } Storage;
 
 /* A tile in shared memory is rows along its `inner` axis, cut into panels `panel_bytes` wide. In a
@@ -48,37 +51,21 @@ typedef struct {
     Tiling tiling;
 } Buffer;
 
-/* When a loop's product runs, if only the next iteration needs its result. */
-typedef enum {
-    PACE_AWAITED,   /* at once, and is waited for */
-    PACE_IN_FLIGHT, /* at once, and runs on into the next iteration */
-    PACE_LATE,      /* in the next iteration, beside the work between that iteration's products */
-} Pace;
+typedef struct Pipeline Pipeline;
+typedef struct AsyncLoad AsyncLoad;
 
-/* The buffers that one `fetch` fills in turn, each with a full and an empty mbarrier. */
-typedef struct Ring Ring;
-struct Ring {
-    Op *op;
-    int stages, stage_bytes;
-    Buffer *barriers;
-    TensorMap map;      /* of rank 0 where the producer uses cp.async */
-    const Op *last_use; /* in the fetch's own block */
-    bool is_multicast;
-    Pace pace;    /* of the product that reads it, and frees it an iteration late unless awaited */
-    Ring *leader; /* an earlier ring whose barriers it uses, or NULL */
-    int expected_bytes;  /* of a stage, with those of the rings that it leads */
-    bool is_freed_twice; /* it or one of those is multicast */
-};
-
-typedef enum { PRODUCT_FMA, PRODUCT_WARP, PRODUCT_WARPGROUP } ProductKind;
+/* How far a wgmma runs beside other work: see gpu/tail.c. */
+typedef enum { OVERLAP_WITHIN, OVERLAP_IN_FLIGHT, OVERLAP_ROTATED } Overlap;
 
 typedef struct {
     ProductKind kind;
     WarpGrid grid;
     const Layout *fragments;
-    Pace pace;
-    const Value *carried; /* the loop's parameter whose registers it may update in place */
-    const Op *follower;   /* the last iteration's late product, which is issued behind this one */
+    bool promoted;   /* partial sums leave the tensor cores, to be added in f32 */
+    int max_columns; /* of one wgmma */
+    int sync_period; /* the steps of mma.sync between warp barriers, or 0 for none */
+    Overlap overlap;
+    const char *why_awaited; /* if it ends an iteration, and does not outlast it */
 } Product;
 
 /* How an op moves its operands' elements to its result's layout. */
@@ -91,24 +78,30 @@ typedef struct {
 
 typedef struct {
     Storage storage;
-    const Layout *layout; /* unless addressable */
+    const Layout *layout; /* unless it is layout-free */
     Range range;
-    Buffer *buffer;         /* if it is staged or shared */
-    Buffer *scratch;        /* where the warps of the reduction or scan that makes it meet */
-    Buffer *cluster_buffer; /* where a reduction's cluster sends its parts */
-    Ring *ring;
+    Buffer *buffer; /* if it is private or shared */
+    Value *tied;    /* the value whose registers or private buffer it takes over, or NULL */
+    bool in_flight; /* of a loop's parameter: wgmma may be using it as an iteration begins */
+
+    /* Of the op that makes it. */
+    Buffer *scratch;        /* where the warps of a reduction or scan meet */
+    Buffer *cluster_buffer; /* where a reduction's blocks send each other their parts */
     Product *product;
     Conversion conversion;
-    const Op *guide;  /* a staged load that it comes from: see walk.c */
-    bool in_step;     /* all threads must walk it together, so with no guide */
-    const char *note; /* why a faster way was not taken */
+    AsyncLoad *load;    /* of a tile in a stage */
+    Pipeline *pipeline; /* of a stage */
+    const Op *guide;    /* a private load that it comes from: see walk.c */
+    bool in_step;       /* all threads must walk it together, so with no guide */
+    const char *note;   /* why a faster way was not taken */
+
+    /* For the passes' own use. */
     int uses;
     int last_use;       /* the position of the last op at which it is read */
     Value *replacement; /* that later ops read in its place */
     Value *shared;      /* its copy in shared memory, if it has one */
     int cost;           /* of a formula, in ops */
     bool reads_shared;  /* as a formula */
-    bool produced;      /* the producer needs it */
 } Placement;
 
 /* What one attempt at a plan may do. */
@@ -119,6 +112,7 @@ typedef struct {
     bool no_peeling;
     bool minimal_shared; /* no shared memory that only buys speed */
     bool no_producer;
+    bool operands_only;  /* the producer takes no load but the products' operands */
     bool shares_briefly; /* a tile is in shared memory only for the one op that rearranges it */
     bool unrolled;       /* hold wide tiles in registers */
     bool reread;         /* load wide tiles again for each use */
@@ -126,40 +120,68 @@ typedef struct {
 } Config;
 
 typedef struct {
+    int warps;
+    int registers;       /* that it keeps, if it gives the rest to the consumer; else 0 */
+    bool copies_vectors; /* by cp.async, which takes many threads */
+} Producer;
+
+typedef struct {
+    bool persistent;  /* only `blocks_per_sm` are launched for each SM, and they share the grid */
+    bool multicast;   /* in clusters of two */
+    int raster_group; /* if not 0, so many along `raster_axis` of the grid run together */
+    int raster_axis;
+} TileScheduler;
+
+typedef struct {
     Context *c;
     Function *f;
     const Facts *facts;
+    const BackendOptions *options;
     const Target *target;
     Config config;
     LIST(Placement *) places;
     LIST(Buffer *) buffers;
-    LIST(Ring *) rings;
-    LIST(Op *) ops; /* in program order, as of the last number_ops() */
+    LIST(AsyncLoad *) loads;
+    LIST(Pipeline *) pipelines;
+    LIST(Op *) ops;      /* in program order, as of the last number_ops() */
+    const char *printed; /* the IR after options->print_after */
 
-    int warps, producer_warps;
-    int stages;             /* of each ring in a loop */
-    int registers;          /* that a thread beside a producer may use */
-    bool is_cramped;        /* accumulators take nearly all of them */
-    int producer_registers; /* if it gives the rest of its own to them; else 0 */
-    int blocks_per_sm;      /* that shared memory was planned for, or 0 */
-    bool resident;          /* that many stay, and share the grid */
-    int band;               /* if not 0, blocks run in bands of so many */
-    int banded_axis;        /* of the grid, along which a band is counted */
-    bool paired;            /* in clusters of two, for multicast */
-    bool heeds_grid;        /* it has wide tiles or loads in loops, planned by the grid's size */
-    bool few_blocks;        /* the grid is known to have about one block for each SM, or fewer */
+    /* What the kernel is like. */
+    bool heeds_grid; /* it has wide tiles or loads in loops, planned by the grid's size */
+    bool few_blocks; /* the grid is known to have about one block for each SM, or fewer */
     bool has_products, has_wgmma;
     bool by_rows; /* a product's rows are reduced or multiplied again, so a warp wants them whole */
-    bool streams_operands; /* all that it fetches, it fetches in loops */
-    bool copies_vectors;   /* some ring is filled by cp.async, which takes many threads */
+    bool streams_operands; /* its products load all their operands in loops */
 
+    /* What was chosen. */
+    int warps;     /* of the consumer, which is all of them unless there is a producer */
+    int registers; /* that a consumer's thread may use beside a producer */
+    Producer producer;
+    int stages;        /* of each pipeline in a loop */
+    int blocks_per_sm; /* that shared memory was planned for, or 0 */
+    TileScheduler scheduler;
+    const Layout *everywhere;   /* a scalar's */
     const char *why_more_warps; /* a `warps` hint is then only the least that it may have */
     bool rolls_for_size;        /* tiles are walked in loops, since the code would be too long */
-    const Layout *everywhere;   /* a scalar's */
     Buffer *epilogue;
     int shared_bytes, private_bytes;
     bool bad_peel, bad_cluster; /* the config does not suit the kernel */
 } Plan;
+
+static inline const Tuning *tuning(const Plan *plan)
+{
+    return plan->target->tuning;
+}
+
+static inline bool target_has(const Plan *plan, unsigned features)
+{
+    return (plan->target->features & features) == features;
+}
+
+static inline bool is_enabled(const Plan *plan, Optimization optimization)
+{
+    return !(plan->options->disabled >> optimization & 1);
+}
 
 /* Walks the ops as they were when it began, the blocks of each after it. */
 #define EACH_PLANNED(op, plan)                                                 \
@@ -167,11 +189,15 @@ typedef struct {
          at_ < end_ && (op = *at_); at_++)
 
 /* plan.c */
-Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const Target *target);
+Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const BackendOptions *options);
 noreturn void fail_to_fit(const Plan *plan, const Value *tile, int64_t needed, int64_t available,
                           const char *what);
 
-/* placement.c: the table that the steps fill in, and edits that keep it true. */
+/* passes.c: the first settles all that decides whether the plan fits, and the second the rest. */
+void run_fitting_passes(Plan *plan);
+void run_final_passes(Plan *plan);
+
+/* placement.c: the table that the passes fill in, and edits that keep it true. */
 Placement *new_place(Plan *plan, const Value *value);
 static inline Placement *place(const Plan *plan, const Value *value)
 {
@@ -224,9 +250,36 @@ static inline bool is_distributed(const Plan *plan, const Value *value)
     return value && !is_uniform(value) && !is_layout_free(plan, value);
 }
 
+static inline bool is_lazy(const Plan *plan, const Value *value)
+{
+    Storage storage = place(plan, value)->storage;
+    return storage == STORAGE_REMAT || storage == STORAGE_FORMULA;
+}
+
+/* Whether the op does nothing where it stands. Even a lazy scan starts there. */
+static inline bool runs_at_uses(const Plan *plan, const Op *op)
+{
+    return op->result_count == 1 && op->code != OP_SCAN && is_lazy(plan, op->results[0]);
+}
+
+static inline Value *tied_root(const Plan *plan, Value *value)
+{
+    return place(plan, value)->tied ? place(plan, value)->tied : value;
+}
+
+static inline bool is_product(const Op *op)
+{
+    return op->code == OP_MMA || op->code == OP_MMA_ASYNC;
+}
+
+static inline Product *product_of(const Plan *plan, const Op *mma)
+{
+    return place(plan, mma->results[0])->product;
+}
+
 static inline int cluster_size(const Plan *plan)
 {
-    return plan->paired ? 2 : plan->config.cluster;
+    return plan->scheduler.multicast ? 2 : plan->config.cluster;
 }
 
 /* access.c: what the facts and ranges say about a memory op. */
@@ -248,28 +301,33 @@ int access_width(const Plan *plan, const Op *op);
 /* Whether, along an axis of the array, the elements in bounds are the first ones. */
 bool access_starts_inside(const Plan *plan, const Op *op, int axis);
 bool access_can_peel(const Plan *plan, const Op *op);
-/* Whether the anchor's shift aligns this access too, and its bounds are the anchor's. */
+/* Whether the peel's shift aligns this access too, and its bounds are the dominant one's. */
 bool access_follows(const Plan *plan, const Op *op, const Peel *peel);
 
-/* The steps, in order. */
+/* The passes, in order: passes.c says where those of backend/gpu come between. */
 void pad_products(Plan *plan);
-void plan_fetches(Plan *plan);
 void classify_values(Plan *plan);
 void assign_layouts(Plan *plan);
 void reconcile_layouts(Plan *plan);
 void place_operands(Plan *plan);
 void choose_storage(Plan *plan);
 void plan_scratch(Plan *plan);
-void find_lifetimes(Plan *plan);
 void allocate_shared(Plan *plan);
-void pace_products(Plan *plan);
-void join_rings(Plan *plan);
+void choose_occupancy(Plan *plan);
+void allocate_stages(Plan *plan);
+void remove_unused(Plan *plan);
 
-/* allocate.c: a thread's registers at launch, if so many blocks share an SM. */
-int registers_for(const Plan *plan, int blocks);
+/* lifetimes.c */
+void find_last_uses(Plan *plan);
+/* Lists the buffers outside the pipelines, each with the ops between which it is in use. */
+void collect_buffers(Plan *plan);
+/* The position of the last op in the op's blocks, or its own. */
+int end_of(const Op *op);
+/* Marks the buffers that need a barrier before they are written. */
+void find_contention(Plan *plan);
 
-/* schedule.c: called by allocate_shared(), since it needs the stages and decides what repeats. */
-void schedule_blocks(Plan *plan);
+/* occupancy.c: the fewest stages that keep the consumer busy. */
+int least_stages(const Plan *plan);
 
 /* classify.c: puts an operand of `op` in shared memory, if it is distributed. */
 void make_layout_free(Plan *plan, Op *op, Value **tile);
@@ -292,13 +350,11 @@ bool convert_in_warps(Plan *plan, const Op *op, int operand);
 /* products.c */
 const Layout *product_layout(Plan *plan, Op *mma);
 int product_warps(const Plan *plan);
-/* Whether partial sums must leave the tensor core to be added in f32. */
-bool is_promoted(const Op *mma);
 /* Elements along K in one instruction. */
 int product_depth(Elem elem);
 
 /* operands.c */
-/* For operand 0 or 1, if it is worked out from fetched tiles; NULL leaves the choice open. */
+/* For operand 0 or 1, if it is worked out from pipelined tiles; NULL leaves the choice open. */
 const Layout *operand_layout(Plan *plan, const Op *mma, int which);
 /* The tile under an operand's views, and which of its axes is the operand's `*axis`. */
 Value *operand_root(Value *operand, int *axis);
@@ -326,16 +382,14 @@ const Layout *layout_across(Plan *plan, const Value *tile, int axis);
 Buffer *tile_buffer(Plan *plan, const Value *tile, int inner);
 Buffer *new_buffer(Plan *plan, const Value *tile, int64_t size, int align);
 
-/* homes.c */
-/* Elements in one of a staged value's slots. */
+/* storage.c */
+bool is_private_buffer(const Plan *plan, const Buffer *buffer);
+/* Elements in one of a private value's slots. */
 int private_width(const Plan *plan, const Value *value);
-/* Whether a staged load is copied by cp.async, and so gets its padding when it is read. */
+/* Whether a private load is copied by cp.async, and so gets its padding when it is read. */
 bool is_copied(const Plan *plan, const Op *load);
 
-/* scratch.c */
-/* Whether a store goes through the warp's panel. */
-bool uses_epilogue_buffer(const Plan *plan, const Op *store);
-/* Bytes of one cell in a reduction's or scan's scratch. */
+/* scratch.c: the bytes of one cell in a reduction's or scan's scratch. */
 int cell_size(const Op *op);
 
 /* report.c */

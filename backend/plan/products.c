@@ -3,12 +3,11 @@
 #include "backend/ptx/arith.h"
 
 enum {
-    DEPTH_BYTES = 32, /* along K, in every tensor-core instruction */
-    WGMMA_ROWS = 64,
-    WGMMA_COLUMNS = 256, /* at most */
     REGISTER_FILE = 256 << 10,
     ACCUMULATOR_REGISTERS = 128, /* a thread, before it spills */
 };
+
+static const MmaAtom *const wgmma = &mma_atoms[PRODUCT_WARPGROUP];
 
 typedef struct {
     int batch, m, n, rank;
@@ -24,13 +23,14 @@ static Sizes sizes_of(const Op *mma)
 
 int product_depth(Elem elem)
 {
-    return elem == ELEM_F32 ? 1 : DEPTH_BYTES / elem_size(elem);
+    return mma_atoms[elem == ELEM_F32 ? PRODUCT_FMA : PRODUCT_WARP].depth_bytes / elem_size(elem);
 }
 
-bool is_promoted(const Op *mma)
+static bool is_promoted(const Op *mma, ProductKind kind)
 {
     Elem elem = mma->args[0]->type.elem;
-    return elem_is_float(elem) && elem_size(elem) == 1 && !mma->fast;
+    return mma_atoms[kind].promoted_depth && elem_is_float(elem) && elem_size(elem) == 1 &&
+           !mma->fast;
 }
 
 /* What K lacks of a whole number of instructions. */
@@ -66,8 +66,9 @@ void pad_products(Plan *plan)
 
 static bool suits_wgmma(const Plan *plan, Sizes s)
 {
-    return plan->target->has_wgmma && s.elem != ELEM_F32 && s.batch == 1 && s.m % WGMMA_ROWS == 0 &&
-           s.n % (elem_is_float(s.elem) ? 8 : 16) == 0;
+    return target_has(plan, wgmma->needs) && is_enabled(plan, OPT_WGMMA) && s.elem != ELEM_F32 &&
+           s.batch == 1 && s.m % wgmma->rows == 0 &&
+           s.n % (wgmma->column_step * (elem_is_float(s.elem) ? 1 : 2)) == 0;
 }
 
 static int warps_for(const Plan *plan, Sizes s)
@@ -75,13 +76,13 @@ static int warps_for(const Plan *plan, Sizes s)
     int pieces = s.batch * ceil_div(s.m, 16) * ceil_div(s.n, 8);
     int least = ceil_div(pieces * 4, ACCUMULATOR_REGISTERS);
     if (suits_wgmma(plan, s)) {
-        int groups = s.m / WGMMA_ROWS;
+        int groups = s.m / wgmma->rows;
         groups = groups <= 3 ? groups : groups % 2 ? 1 : 2;
         while (groups * WARPGROUP < least)
             groups *= 2;
         return groups * WARPGROUP;
     }
-    if (plan->by_rows && s.batch == 1 && s.m >= WGMMA_ROWS && s.m / 16 >= least && s.m <= 256)
+    if (plan->by_rows && s.batch == 1 && s.m >= wgmma->rows && s.m / 16 >= least && s.m <= 256)
         return ceil_div(s.m, 16);
     int warps = pieces >= 128 ? 8 : pieces >= 4 ? 4 : 1;
     while (warps < least)
@@ -104,13 +105,13 @@ static bool grid_of_warpgroups(const Plan *plan, Sizes s, WarpGrid *grid)
     if (!suits_wgmma(plan, s) || plan->warps % WARPGROUP)
         return false;
     int groups = plan->warps / WARPGROUP, down = groups, across = 1;
-    while (groups % down || s.m / WGMMA_ROWS % down)
+    while (groups % down || s.m / wgmma->rows % down)
         down--;
     for (int more = 2; more <= groups / down; more++)
         if (groups / down % more == 0 && s.n % (more * 64) == 0)
             across = more;
     *grid = (WarpGrid){down * WARPGROUP, across, 1};
-    return s.n / across <= WGMMA_COLUMNS;
+    return s.n / across <= wgmma->max_columns;
 }
 
 /* The grid with the fewest instructions a warp, counting fragment loads. */
@@ -149,10 +150,13 @@ const Layout *product_layout(Plan *plan, Op *mma)
                     : grouped && suits_wgmma(plan, s)        ? PRODUCT_WARPGROUP
                                                              : PRODUCT_WARP;
     product->fragments = spread_fragments(plan->c, shape, 2, product->grid, plan->warps);
+    product->promoted = is_promoted(mma, product->kind);
     plan->has_wgmma |= product->kind == PRODUCT_WARPGROUP;
-    if (plan->target->has_wgmma && product->kind == PRODUCT_WARP)
-        place(plan, result)->note = "wgmma needs whole warpgroups, no batch, and M and N in "
+    if (target_has(plan, wgmma->needs) && product->kind == PRODUCT_WARP)
+        place(plan, result)->note = "no wgmma: it needs whole warpgroups, no batch, and M and N in "
                                     "multiples of 64 and 8";
+    if (s.elem == ELEM_F32)
+        place(plan, result)->note = "no tensor cores: they take f32 only `as tf32`";
 
     int64_t needed = (int64_t)shape_size(shape) * 4;
     if (needed > REGISTER_FILE)

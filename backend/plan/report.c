@@ -1,6 +1,95 @@
-/* What -v says of an entry: what was chosen, and why a faster way was not. */
-#include "backend/plan/plan.h"
+/* An entry's plan in plain words: what the block is made of, and then, by source line, what became
+ * of each load, store and product, with what was lost there and why. */
+#include "backend/gpu/gpu.h"
 #include "backend/ptx/arith.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    Loc loc;
+    int line, order;
+    const char *text;
+} Item;
+
+static const char *plural(int count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void put_loss(Text *out, const char *why)
+{
+    if (why)
+        text_printf(out, "\n    lost: %s", why);
+}
+
+/* ---- The block ---- */
+
+static void report_hint(Text *out, const char *name, int asked, int got, const char *why)
+{
+    if (asked && asked != got)
+        text_printf(out, "hint(%s = %d) is set aside: %s\n", name, asked, why);
+}
+
+static void report_hints(const Plan *plan, Text *out)
+{
+    const Hints *hints = &plan->f->hints;
+    report_hint(out, "warps", hints->warps, plan->warps,
+                plan->config.warps || plan->config.unhinted
+                    ? "the tiles fit only with another number"
+                : plan->why_more_warps ? plan->why_more_warps
+                                       : "the producer needs some of a block's 32");
+    report_hint(out, "stages", hints->stages, plan->stages,
+                !plan->stages                ? "no load in a loop is pipelined"
+                : plan->stages == MAX_STAGES ? "no pipeline is deeper than 8"
+                                             : "there is shared memory for fewer");
+    report_hint(out, "cluster", hints->cluster, cluster_size(plan),
+                plan->scheduler.multicast ? "multicast takes clusters of 2"
+                : hints->cluster > plan->target->max_cluster
+                    ? "the target has no cluster so large"
+                    : "the tiles cannot be split over so many blocks");
+}
+
+static void report_block(const Plan *plan, Text *out)
+{
+    const TileScheduler *scheduler = &plan->scheduler;
+    text_printf(out, "block: %d warp%s", plan->warps, plural(plan->warps));
+    if (plan->producer.registers)
+        text_printf(out, " with %d registers a thread", plan->registers);
+    if (plan->producer.warps)
+        text_printf(out, ", and a producer of %d", plan->producer.warps);
+    text_printf(out, "; %d bytes of shared memory\n", plan->shared_bytes);
+    if (plan->config.cluster > 1)
+        text_printf(out, "grid: a cluster of %d blocks shares each wide tile\n",
+                    plan->config.cluster);
+    if (plan->pipelines.count) {
+        text_printf(out, "grid: %d%s block%s an SM", plan->blocks_per_sm,
+                    scheduler->persistent ? " persistent" : "", plural(plan->blocks_per_sm));
+        if (scheduler->multicast)
+            text_put(out, ", in clusters of 2");
+        if (scheduler->raster_group)
+            text_printf(out, ", in raster groups of %d along axis %d", scheduler->raster_group,
+                        scheduler->raster_axis);
+        text_put(out, "\n");
+    }
+    if (plan->rolls_for_size)
+        text_put(out, "block: tiles are walked in loops, since unrolled code would be too long\n");
+    report_hints(plan, out);
+}
+
+/* ---- Its ops ---- */
+
+static void report_copy(const Plan *plan, const Op *op, Text *out)
+{
+    const AsyncLoad *load = place(plan, op->args[ARG_VALUE])->load;
+    if (load->map.rank)
+        text_put(out, load->multicast ? "TMA with multicast" : "TMA");
+    else
+        text_printf(out, "cp.async of %d bytes", load->width * elem_size(access_elem(plan, op)));
+    text_printf(out, " into pipeline %d, of %d stage%s", load->pipeline->index,
+                load->pipeline->stages, plural(load->pipeline->stages));
+    put_loss(out, place(plan, load->tile)->note);
+}
 
 static int vector_bytes(const Plan *plan, const Op *op, const Layout *layout)
 {
@@ -9,20 +98,21 @@ static int vector_bytes(const Plan *plan, const Op *op, const Layout *layout)
         return size;
     if (layout->peel && layout->peel_axis == axis)
         return size * (access_follows(plan, op, layout->peel) ? layout->peel->width : 1);
-    if (op->code == OP_STORE && uses_epilogue_buffer(plan, op))
+    if (op->access.from_fragments)
         return VECTOR_BYTES;
     return size * MIN(access_width(plan, op), layout_run(layout, axis));
 }
 
-static void report_fetch(const Plan *plan, const Op *op, Text *out)
+static const char *why_not_wider(const Plan *plan, const Op *op, int bytes)
 {
-    const Ring *ring = place(plan, op->results[0])->ring;
-    if (ring->map.rank)
-        text_put(out, ring->is_multicast ? "TMA, multicast" : "TMA");
-    else
-        text_printf(out, "cp.async of %d bytes",
-                    access_width(plan, op) * elem_size(access_elem(plan, op)));
-    text_printf(out, ", %d stage%s", ring->stages, ring->stages > 1 ? "s" : "");
+    if (access_contiguous_axis(plan, op) < 0)
+        return "no vectors: no axis of the tile is known to have stride 1";
+    if (!access_takes_vectors(plan, op))
+        return "no vectors: atomics take them only for a relaxed float add with no result";
+    if (bytes < VECTOR_BYTES && bytes == access_width(plan, op) * elem_size(access_elem(plan, op)))
+        return "no wider vectors: the address, strides, start and extent are not proved to allow "
+               "them";
+    return NULL;
 }
 
 static void report_access(const Plan *plan, const Op *op, Text *out)
@@ -31,71 +121,121 @@ static void report_access(const Plan *plan, const Op *op, Text *out)
     int bytes = vector_bytes(plan, op, tile->layout);
     text_printf(out, "%d-byte accesses", bytes);
     if (tile->layout->peel && access_follows(plan, op, tile->layout->peel))
-        text_put(out, ", ends peeled");
+        text_put(out, ", with the row's ends peeled");
+    if (op->access.from_fragments)
+        text_put(out, ", through the epilogue buffer");
     if (op->code == OP_LOAD && tile->storage == STORAGE_PRIVATE)
-        text_put(out, is_copied(plan, op) ? ", staged by cp.async" : ", staged");
-    if (is_uniform(access_tile(op)))
-        return;
-    text_printf(out, ", layout %s", layout_string(plan->c, tile->layout));
-    if (access_contiguous_axis(plan, op) < 0)
-        text_put(out, " (no axis of the tile is known to have stride 1)");
-    else if (!access_takes_vectors(plan, op))
-        text_put(
-            out,
-            " (atomics take vectors only for a relaxed float add with no result or uneven mask)");
-    else if (bytes < VECTOR_BYTES &&
-             bytes == access_width(plan, op) * elem_size(access_elem(plan, op)))
-        text_put(out, " (no more alignment of address, strides, start and extent is proved)");
+        text_printf(out, ", into private shared memory%s",
+                    is_copied(plan, op) ? " by cp.async" : "");
+    if (tile->storage == STORAGE_FORMULA)
+        text_put(out, ", by the producer");
+    else if (!is_uniform(access_tile(op)))
+        put_loss(out, why_not_wider(plan, op, bytes));
+    put_loss(out, op->code == OP_LOAD ? tile->note : NULL);
 }
 
 static void report_product(const Plan *plan, const Op *op, Text *out)
 {
-    static const char *const instructions[] = {"fma", "mma.sync", "wgmma"};
-    const Product *product = place(plan, op->results[0])->product;
-    text_printf(out, "%s, %d x %d warps", instructions[product->kind], product->grid.rows,
+    static const char *const overlaps[] = {"", ", in flight into the next iteration",
+                                           ", issued in the next iteration"};
+    const Product *product = product_of(plan, op);
+    text_printf(out, "%s by %d x %d warps", mma_atoms[product->kind].name, product->grid.rows,
                 product->grid.columns);
-    if (is_distributed(plan, op->args[0]))
+    if (product->overlap == OVERLAP_ROTATED || is_distributed(plan, op->args[0]))
         text_put(out, ", A in registers");
-    if (is_distributed(plan, op->args[1]))
+    if (product->overlap != OVERLAP_ROTATED && is_distributed(plan, op->args[1]))
         text_put(out, ", B in registers");
-    if (product->kind == PRODUCT_WARPGROUP && is_promoted(op))
+    if (product->promoted)
         text_put(out, ", promoted to f32");
-    if (product->pace != PACE_AWAITED)
-        text_put(out, product->pace == PACE_LATE ? ", issued one iteration late"
-                                                 : ", one group in flight");
+    text_put(out, overlaps[product->overlap]);
+    put_loss(out, place(plan, op->results[0])->note);
+    if (product->why_awaited)
+        text_printf(out, "\n    lost: no overlap with the next iteration: %s",
+                    product->why_awaited);
 }
 
-static void report_op(const Plan *plan, const Op *op, Text *out)
+static void report_conversion(const Conversion *conversion, Text *out)
 {
-    bool accesses = op_is(op, READS | WRITES);
-    const Value *tile = accesses ? access_tile(op) : op->results[0];
-    text_printf(out, "line %d: %s ", op->loc.source ? loc_line(op->loc) : 0,
-                op_info[op->code == OP_ASYNC_LOAD ? OP_LOAD : op->code].name);
-    if (accesses)
-        text_printf(out, "%s ", plan->f->signature->params[op->access.param].name);
-    text_printf(out, "%s: ", type_string(plan->c, tile->type));
-    if (op->code == OP_TO_SHARED)
-        text_printf(out, "%d bytes of shared memory", place(plan, tile)->buffer->size);
+    if (conversion->grade == GRADE_SHUFFLES)
+        text_printf(out, "%d shuffle%s a thread", conversion->shuffles,
+                    plural(conversion->shuffles));
     else
-        (op->code == OP_ASYNC_LOAD ? report_fetch
-         : accesses                ? report_access
-                                   : report_product)(plan, op, out);
-    if (op->code != OP_STORE && place(plan, tile)->note)
-        text_printf(out, " (%s)", place(plan, tile)->note);
-    text_put(out, "\n");
+        text_put(out, conversion->grade == GRADE_SHARED ? "through shared memory" : "in registers");
+    put_loss(out, conversion->why);
+}
+
+/* A rotated product is reported where it was written, which is now an `assign`. */
+static bool is_reported_product(const Plan *plan, const Op *op)
+{
+    const Product *product = op->result_count ? product_of(plan, op) : NULL;
+    return product && (product->overlap != OVERLAP_ROTATED || op->code == OP_ASSIGN);
+}
+
+/* NULL for an op of which there is nothing to say. */
+static const char *report_op(const Plan *plan, const Op *op)
+{
+    Text out = {.c = plan->c};
+    if (op_is(op, READS | WRITES)) {
+        text_printf(&out,
+                    "%s %s %s: ", op_info[op->code == OP_ASYNC_COPY ? OP_LOAD : op->code].name,
+                    plan->f->signature->params[op->access.param].name,
+                    type_string(plan->c, access_tile(op)->type));
+        (op->code == OP_ASYNC_COPY ? report_copy : report_access)(plan, op, &out);
+    } else if (is_reported_product(plan, op)) {
+        text_printf(&out, "mma %s: ", type_string(plan->c, op->results[0]->type));
+        report_product(plan, op, &out);
+    } else if (op->result_count == 1 && place(plan, op->results[0])->conversion.grade) {
+        text_printf(&out, "%s %s: ", op_info[op->code].name,
+                    type_string(plan->c, op->results[0]->type));
+        report_conversion(&place(plan, op->results[0])->conversion, &out);
+    } else if (op->code == OP_TO_SHARED) {
+        text_printf(&out, "%s is put in %d bytes of shared memory",
+                    type_string(plan->c, op->results[0]->type),
+                    place(plan, op->results[0])->buffer->size);
+        put_loss(&out, place(plan, op->results[0])->note);
+    }
+    return out.data;
+}
+
+static int by_line(const void *left, const void *right)
+{
+    const Item *a = left, *b = right;
+    int files = a->loc.source->index - b->loc.source->index;
+    return files ? files : a->line != b->line ? a->line - b->line : a->order - b->order;
+}
+
+/* A line that is inlined or unrolled says each thing once. */
+static bool is_repeated(const Item *items, int index)
+{
+    const Item *item = &items[index];
+    for (const Item *at = item; at-- > items && at->line == item->line;)
+        if (at->loc.source == item->loc.source && strcmp(at->text, item->text) == 0)
+            return true;
+    return false;
 }
 
 const char *report_plan(const Plan *plan)
 {
     Text out = {.c = plan->c};
-    text_printf(&out, "%d threads", (plan->warps + plan->producer_warps) * WARP_SIZE);
-    if (plan->producer_warps)
-        text_printf(&out, " (%d of them a producer)", plan->producer_warps * WARP_SIZE);
-    text_printf(&out, ", cluster of %d, %d bytes of shared memory%s\n", cluster_size(plan),
-                plan->shared_bytes, plan->resident ? ", persistent" : "");
-    EACH_PLANNED(op, plan)
-        if ((op_is(op, READS | WRITES) || op->code == OP_MMA || op->code == OP_TO_SHARED) &&
-            !is_dead(plan, op))
-            report_op(plan, op, &out);
+    LIST(Item) items = {0};
+    report_block(plan, &out);
+    EACH_PLANNED(op, plan) {
+        const char *text = report_op(plan, op);
+        Loc loc = op->loc.source ? op->loc : plan->f->loc;
+        /* The producer comes last in the IR, and first in time. */
+        int order = op->code == OP_ASYNC_COPY ? op->position - plan->ops.count : op->position;
+        if (text)
+            PUSH(plan->c, items, (Item){loc, loc_line(loc), order, text});
+    }
+    if (items.count)
+        qsort(items.items, items.count, sizeof(Item), by_line);
+    for (int i = 0; i < items.count; i++) {
+        const Item *item = &items.items[i];
+        if (is_repeated(items.items, i))
+            continue;
+        if (item->loc.source != plan->f->loc.source)
+            text_printf(&out, "%s, ", item->loc.source->name);
+        text_printf(&out, "line %d: %s\n", item->line, item->text);
+    }
     return out.data;
 }

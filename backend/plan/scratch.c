@@ -35,7 +35,7 @@ static void add_scratch(Plan *plan, const Op *op)
             new_buffer(plan, op->args[0], 2 * (MBARRIER_BYTES + cells * blocks), VECTOR_BYTES);
 }
 
-bool uses_epilogue_buffer(const Plan *plan, const Op *store)
+static bool uses_epilogue_buffer(const Plan *plan, const Op *store)
 {
     const Value *tile = store->args[ARG_VALUE];
     const Layout *layout = place(plan, tile)->layout;
@@ -43,10 +43,10 @@ bool uses_epilogue_buffer(const Plan *plan, const Op *store)
     for (int i = 0; i < store->arg_count; i++)
         if (store->args[i] != tile && is_distributed(plan, store->args[i]))
             return false;
-    return plan->has_products && !plan->config.minimal_shared && elem_size(tile->type.elem) == 2 &&
-           fragment_pieces(layout, rank) && access_contiguous_axis(plan, store) == rank - 1 &&
-           access_width(plan, store) == 8 && fragment_pieces(layout, rank) % 2 == 0 &&
-           store->access.mask_run >= 8;
+    return plan->has_products && is_enabled(plan, OPT_EPILOGUE) && !plan->config.minimal_shared &&
+           elem_size(tile->type.elem) == 2 && fragment_pieces(layout, rank) &&
+           access_contiguous_axis(plan, store) == rank - 1 && access_width(plan, store) == 8 &&
+           fragment_pieces(layout, rank) % 2 == 0 && store->access.mask_run >= 8;
 }
 
 /* A reader across the rows has lanes a vector of rows apart, so the swizzle should change that
@@ -67,7 +67,9 @@ void plan_scratch(Plan *plan)
             add_scratch(plan, op);
         else if (op->code == OP_TO_SHARED)
             slow_swizzle(plan, op);
-        else if (op->code == OP_STORE && !plan->epilogue && uses_epilogue_buffer(plan, op))
+        else if (op->code == OP_STORE)
+            op->access.from_fragments = uses_epilogue_buffer(plan, op);
+        if (op->code == OP_STORE && op->access.from_fragments && !plan->epilogue)
             plan->epilogue =
                 new_buffer(plan, NULL, (int64_t)plan->warps * EPILOGUE_BYTES, BANK_BYTES);
     }

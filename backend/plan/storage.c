@@ -26,6 +26,12 @@ static bool is_rolled(const Plan *plan, const Value *value)
     return is_distributed(plan, value) && layout_is_rolled(place(plan, value)->layout);
 }
 
+bool is_private_buffer(const Plan *plan, const Buffer *buffer)
+{
+    const Placement *owner = buffer->tile ? place(plan, buffer->tile) : NULL;
+    return owner && owner->storage == STORAGE_PRIVATE && owner->buffer == buffer;
+}
+
 int private_width(const Plan *plan, const Value *value)
 {
     const Digit *first = place(plan, value)->layout->digits;
@@ -48,9 +54,9 @@ bool is_copied(const Plan *plan, const Op *load)
     for (int i = 0; i < load->arg_count; i++)
         if (load->args[i] && (i == ARG_MASK || load->args[i]->type.shape.rank))
             return false;
-    return place(plan, tile)->storage == STORAGE_PRIVATE && first->level == LEVEL_REG &&
-           first->axis == access_contiguous_axis(plan, load) && first->stride == 1 &&
-           private_width(plan, tile) * elem_size(tile->type.elem) >= 4;
+    return place(plan, tile)->storage == STORAGE_PRIVATE && is_enabled(plan, OPT_PRIVATE_COPIES) &&
+           first->level == LEVEL_REG && first->axis == access_contiguous_axis(plan, load) &&
+           first->stride == 1 && private_width(plan, tile) * elem_size(tile->type.elem) >= 4;
 }
 
 static void make_private(Plan *plan, const Value *value)

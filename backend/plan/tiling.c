@@ -2,7 +2,7 @@
 #include "backend/plan/plan.h"
 #include "backend/ptx/arith.h"
 
-enum { SWIZZLE_PERIOD = 8 * BANK_BYTES, NARROWEST_PANEL = 32 };
+enum { NARROWEST_PANEL = 32 };
 
 Buffer *new_buffer(Plan *plan, const Value *tile, int64_t size, int align)
 {

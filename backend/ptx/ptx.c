@@ -54,7 +54,8 @@ Operand ptx_variable(Ptx *p, Operand x)
 
 void ptx_move(Ptx *p, Operand to, Operand from)
 {
-    if (!same_operand(to, from))
+    bool same_register = to.kind == OPERAND_REG && from.kind == OPERAND_REG && to.id == from.id;
+    if (!same_register && !same_operand(to, from))
         PTX(p, move_of[to.type], to, from);
 }
 
@@ -108,7 +109,7 @@ static Instruction *add(Ptx *p, const char *mnemonic, const char *suffix, int co
     if (++p->instruction_count > MAX_INSTRUCTIONS) {
         error_at(p->c, p->loc, "this kernel comes to more than %d instructions", MAX_INSTRUCTIONS);
         note_at(p->c, (Loc){0}, "use `range` in place of `static_range`, or smaller tiles");
-        unwind(p->c, FAILURE_SOURCE); /* other facts would only take as long again */
+        unwind(p->c, FAILURE_FIT);
     }
     Instruction *new = allocate(p->c, 1, sizeof *new + count * sizeof(Operand));
     new->mnemonic = mnemonic;

@@ -38,7 +38,7 @@ struct Operand {
         const Operand *items;
         struct {
             int offset;
-            int version; /* of the memory there: pure loads of different versions stay apart */
+            int version; /* of the variable, or of the memory there: versions stay apart */
         };
     };
 };

@@ -2,12 +2,19 @@
 
 #include <string.h>
 
-/* sm_120 assembles the shared::cluster form of a bulk load into a system call, and sm_90's PTX
- * version has no other. */
+static const Tuning hopper = {
+#define KNOB(name, value) .name = (value),
+#include "backend/target/tuning.def"
+#undef KNOB
+};
+
+/* sm_120 assembles the shared::cluster form of a bulk load, multicast included, into a system call,
+ * and the other form needs a PTX version that sm_90 can do without. */
 const Target targets[] = {
-    {"sm_90", "8.4", 90, false, 232448, 233472, 2048, 16, false, "shared::cluster"},
-    {"sm_90a", "8.4", 90, true, 232448, 233472, 2048, 16, true, "shared::cluster"},
-    {"sm_120", "8.7", 120, false, 101376, 102400, 1536, 8, false, "shared::cta"},
+    {"sm_90", 78, 90, false, 0, 232448, 233472, 2048, 16, "shared::cluster", &hopper},
+    {"sm_90a", 80, 90, true, HAS_WGMMA | HAS_SETMAXNREG | HAS_MULTICAST, 232448, 233472, 2048, 16,
+     "shared::cluster", &hopper},
+    {"sm_120", 87, 120, false, 0, 101376, 102400, 1536, 8, "shared::cta", &hopper},
     {0},
 };
 

@@ -50,11 +50,11 @@ static bool mark_roots(Liveness *l, const Block *block)
         bool effect_inside = false;
         for (int i = 0; i < op->block_count; i++)
             effect_inside |= mark_roots(l, op->blocks[i]);
-        if (effect_inside)
+        if (effect_inside && is_control(op))
             mark_conditions(l, op);
-        if (op_is(op, WRITES | REPORTS))
+        if (op_is(op, EFFECTS))
             mark(l, op->args, op->arg_count);
-        has_effect |= effect_inside || op_is(op, WRITES | REPORTS);
+        has_effect |= effect_inside || op_is(op, EFFECTS);
     }
     return has_effect;
 }
@@ -109,7 +109,7 @@ static bool sweep(Liveness *l, Block *block)
 {
     bool has_effect = false;
     for (Op *op = block->first; op != block->last; op = op->next) {
-        bool effect = op_is(op, WRITES | REPORTS);
+        bool effect = op_is(op, EFFECTS);
         for (int i = 0; i < op->block_count; i++)
             effect |= sweep(l, op->blocks[i]);
         if (is_control(op))

@@ -47,6 +47,8 @@ static void build_entry(Context *c, void *data)
     Entry *entry = compile_numbered(c, b->function, b->facts, b->entries.count, &b->backend);
     record_entry(b, entry);
     write_entry(&b->text, b->function->signature, entry);
+    if (!b->options->emit_ir)
+        raise_version(&b->text, entry);
     describe_entry(b->describer, b->function->signature, entry);
 }
 
@@ -117,7 +119,7 @@ static void build_entries(Context *c, Builder *b)
 static void build_variant(Context *c, Builder *b, const Variant *variant)
 {
     const Function *f = b->function = optimized_function(c, variant);
-    if (b->options->emit_ir && !b->options->report) {
+    if (b->options->emit_ir && !b->options->report && !b->options->print_after) {
         text_printf(&b->text, "%s%s", b->text.length ? "\n" : "", ir_print(f));
         return;
     }
@@ -162,6 +164,35 @@ static void build_module(Context *c, void *data)
         write_description(&b->text, describer_finish(b->describer));
 }
 
+/* Finds a name among those that `name_of` counts out, or lists them in the error. */
+static TileStatus find_name(const char *name, const char *(*name_of)(int), const char *kind,
+                            int *index, TileError *error)
+{
+    for (*index = 0; name_of(*index); ++*index)
+        if (strcmp(name_of(*index), name) == 0)
+            return TILE_OK;
+    error_set(error, TILE_ERROR_USAGE, "no %s is called `%s`; there are", kind, name);
+    for (int i = 0; name_of(i); i++)
+        error_append(error, "%s %s", i ? "," : "", name_of(i));
+    return TILE_ERROR_USAGE;
+}
+
+static TileStatus set_debugging(BackendOptions *backend, const BuildOptions *options,
+                                TileError *error)
+{
+    int index = 0;
+    backend->report = options->report;
+    backend->print_ir = options->emit_ir;
+    backend->print_after = options->print_after;
+    if (options->print_after)
+        TRY(find_name(options->print_after, pass_name, "pass", &index, error));
+    for (int i = 0; i < options->disabled_count; i++) {
+        TRY(find_name(options->disabled[i], optimization_name, "optimisation", &index, error));
+        backend->disabled |= 1ULL << index;
+    }
+    return TILE_OK;
+}
+
 TileStatus module_build(TileModule *module, const BuildOptions *options, Build *build,
                         TileError *error)
 {
@@ -183,8 +214,7 @@ TileStatus module_build(TileModule *module, const BuildOptions *options, Build *
                        .work = &work,
                        .text.c = &result,
                        .warnings.c = &result};
-    builder.backend.report = options->report;
-    builder.backend.print_ir = options->emit_ir;
+    TRY(set_debugging(&builder.backend, options, error));
     TileStatus status = attempt(&result, build_module, &builder, error);
     arena_release(&work.arena);
     build->arena = result.arena;

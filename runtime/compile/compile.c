@@ -46,5 +46,6 @@ const char *standalone_ptx(Context *c, const TileModule *module, const Entry *en
     Text text = {.c = c};
     write_preamble(&text, options, module->program->sources, module->program->source_count);
     text_put(&text, entry->ptx);
+    raise_version(&text, entry);
     return text.data;
 }

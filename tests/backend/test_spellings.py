@@ -22,6 +22,9 @@ GATHERS = {
     "double_wrapped_indices",
 }
 
+# These have more copies of a product, one for each branch or loop.
+BRANCHING = {f"attention_{name}" for name in ("guarded", "with_break", "two_folds", "two_loops")}
+
 
 def base_of(name):
     return name.split("_")[0] + "_base"
@@ -39,7 +42,8 @@ def traffic(name):
 
 @pytest.mark.parametrize("name", [name for name in SPELLINGS if name not in GATHERS])
 def test_a_spelling_moves_its_data_as_its_base_does(name):
-    assert traffic(name) == traffic(base_of(name))
+    counted = set if name in BRANCHING else dict
+    assert counted(traffic(name)) == counted(traffic(base_of(name)))
 
 
 @pytest.mark.parametrize("name", sorted(GATHERS))

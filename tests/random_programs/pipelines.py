@@ -18,13 +18,16 @@ TILES_ACROSS = 3  # of an array that is loaded from
 class Pipelines:
     """In scope, loaded tiles are named v, accumulators w and loops' indices k."""
 
-    def __init__(self, p):
-        self.p, self.types = p, p.rng.choice(PAIRS)
+    def __init__(self, p, is_plain):
+        """A plain program suits wgmma, and mostly leaves its accumulators alone."""
+        self.p, self.is_plain = p, is_plain
+        self.types = ("bf16", "bf16") if is_plain else p.rng.choice(PAIRS)
         self.sum_type = "i32" if self.types[0] in ("i8", "u8") else "f32"
         sizes = [16, 32, 32, 64, 64, 64, *[128] * ("32" not in self.types[0])]
         self.sizes = p.one_of(
             [64], [64], [32], *(p.rng.sample(sizes, 2) for _ in range(3)), [64, 128]
         )
+        self.sizes = [64] if is_plain else self.sizes
         self.is_even = p.chance(0.5)  # all blocks make the same trips, and so may be persistent
         self.products_left = p.rng.randint(2, 5)
         self.arrays = []
@@ -56,7 +59,7 @@ class Pipelines:
         if alike and p.chance(0.4):
             array = p.rng.choice(alike)
         else:
-            extents = [TILES_ACROSS * size - p.one_of(0, 0, 0, 0, 16, 4) for size in shape]
+            extents = [TILES_ACROSS * size - p.one_of(*[0] * (4 + 8 * self.is_plain), 16, 4) for size in shape]
             array = p.array("", stored, extents, bound=BOUND)
             self.arrays.append(array)
         text = f"load({array.name}[{', '.join(map(self.window, shape))}])"
@@ -98,7 +101,7 @@ class Pipelines:
 
     def product(self, acc):
         factors = self.factors(acc)
-        start = self.p.one_of(*[acc] * 6, f"-{acc}", self.partner(acc))
+        start = self.p.one_of(*[acc] * (6 + 12 * self.is_plain), f"-{acc}", self.partner(acc))
         with perhaps_if(self.p, 0.15, self.condition()):
             self.p.emit(f"{acc} = mma({factors}, {start});")
 
@@ -124,6 +127,8 @@ class Pipelines:
         p, (rows, columns), depth = self.p, acc.shape, self.size()
         scores = Tile(p.name("t"), acc.type, (rows, depth))
         p.emit(f"var {scores} = mma({self.factors(scores)});")
+        if p.chance(0.25):
+            p.emit(f"{scores} = mma({self.factors(scores)}, {scores});")
         if p.chance(0.3):
             with p.block(f"if {self.condition()}"):
                 p.emit(f"{scores} = where(arange({depth}) < {self.number()} * 8, {scores}, 1);")
@@ -131,9 +136,20 @@ class Pipelines:
             peak = f"max({scores}, axis = 1, keepdims = true)"
             p.emit(f"{acc} *= (where({peak} > 24, -1, 1) as {acc.type});")
         self.products_left -= 1
-        right = self.operand(self.types[1], (depth, columns))
-        with perhaps_if(p, 0.15, self.condition()):
-            p.emit(f"{acc} = mma({as_operand(scores, self.types[0])}, {right}, {acc});")
+        if p.chance(0.25):
+            with p.block(f"if {self.condition()}"):
+                self.finish_chain(acc, scores)
+            p.lines.pop()
+            with p.block("} else"):
+                self.finish_chain(acc, scores)
+        else:
+            self.finish_chain(acc, scores)
+
+    def finish_chain(self, acc, scores):
+        shape = (scores.shape[1], acc.shape[1])
+        right = (self.load if self.is_plain else self.operand)(self.types[1], shape)
+        with perhaps_if(self.p, 0.15, self.condition()):
+            self.p.emit(f"{acc} = mma({as_operand(scores, self.types[0])}, {right}, {acc});")
 
     def use_tile(self):
         """Threads read a loaded tile themselves, whole or to reduce it."""
@@ -212,12 +228,14 @@ class Pipelines:
         """The first step has a product, if any is left to place."""
         p = self.p
         for step in range(steps):
-            options = [self.disturb] * (2 if step else 0)
+            options = [self.disturb] * (2 if step and not self.is_plain else 0)
             if self.products_left > 0:
-                options += [*[self.product] * 5, self.scaled_product, self.chain, self.chain]
+                options += [*[self.product] * 5, self.scaled_product]
+                options += [self.chain] * (7 if self.is_plain else 2)
             if self.products_left > 0 and len(p.scopes) <= MAX_DEPTH:
                 options += [self.loop, self.loop, self.branch]
-            p.rng.choice(options or [self.disturb])(acc)
+            if options or not self.is_plain:
+                p.rng.choice(options or [self.disturb])(acc)
             if p.loops and p.chance(0.05):
                 p.emit(f"if {self.condition()} {{ {p.one_of('break', 'continue')}; }}")
             acc = p.rng.choice(self.in_scope("w"))
@@ -226,7 +244,7 @@ class Pipelines:
 def pipelines(p):
     p.tidy, p.loose_zeros = p.one_of(1, 1, 0.7), True
     p.is_crowded = p.chance(0.85)
-    program = Pipelines(p)
+    program = Pipelines(p, p.chance(0.5))
     shape = (program.size(), program.size())
     accumulators = [program.accumulator(shape)]
     if p.chance(0.6):

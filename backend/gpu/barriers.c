@@ -1,0 +1,182 @@
+/* Inserts the barriers, fences and waits between the consumer's threads.
+ *
+ * Memory ops take effect in program order within a block, though each is spread over its threads.
+ * So an op that may touch what another has touched since the last barrier gets a barrier first, in
+ * global memory as in shared. Asynchronous work that a thread has started is waited for as late as
+ * can be, but before any barrier or branch. */
+#include "backend/gpu/gpu.h"
+
+/* Arrays, a bit each, that some thread may have touched since the last barrier. */
+typedef struct {
+    uint64_t read, written;
+} Hazards;
+
+typedef struct {
+    Plan *plan;
+    Hazards hazards;
+    bool copying;  /* some cp.async to private memory has not been waited for */
+    bool arriving; /* nor has the cluster's cluster.init */
+} State;
+
+static void await_copies(State *s, Op *before)
+{
+    if (s->copying)
+        insert_op(s->plan, before, OP_COPY_WAIT, NULL, 0);
+    s->copying = false;
+}
+
+static void await_all(State *s, Op *before)
+{
+    await_copies(s, before);
+    if (s->arriving)
+        insert_op(s->plan, before, OP_CLUSTER_WAIT, NULL, 0);
+    s->arriving = false;
+}
+
+static void pass_role_barrier(State *s)
+{
+    if (s->plan->config.cluster == 1)
+        s->hazards = (Hazards){0};
+}
+
+static void role_barrier(State *s, Op *before)
+{
+    await_copies(s, before);
+    insert_op(s->plan, before, OP_BARRIER, NULL, BARRIER_ROLE);
+    pass_role_barrier(s);
+}
+
+/* Among all the threads that share the tiles of one block of the kernel's grid. */
+static void full_barrier(State *s, Op *before)
+{
+    await_all(s, before);
+    insert_op(s->plan, before, OP_BARRIER, NULL,
+              s->plan->config.cluster == 1 ? BARRIER_ROLE : BARRIER_CLUSTER);
+    s->hazards = (Hazards){0};
+}
+
+/* Arrays that may overlap others all count as the last. */
+static uint64_t array_bit(const Plan *plan, const Op *op)
+{
+    if (!op_is(op, READS | WRITES) || access_is_stable(plan, op))
+        return 0;
+    int param = op->access.param;
+    return 1ULL << (plan->facts->arrays[param].noalias ? param : MAX_PARAMS - 1);
+}
+
+static void note_accesses(State *s, const Op *op)
+{
+    *(op_is(op, WRITES) ? &s->hazards.written : &s->hazards.read) |= array_bit(s->plan, op);
+    for (int i = 0; i < op->block_count; i++)
+        EACH_OP(inner, op->blocks[i])
+            note_accesses(s, inner);
+}
+
+static bool reads_copies(const Plan *plan, const Op *op)
+{
+    Values read = thread_reads(plan, op);
+    for (int i = 0; i < read.count; i++)
+        if (defined_by(read.items[i], OP_LOAD) && is_copied(plan, read.items[i]->op))
+            return true;
+    return false;
+}
+
+static bool is_ordered(const Op *op)
+{
+    return op->code == OP_ATOMIC && op->access.ordered;
+}
+
+static void before_op(State *s, Op *op)
+{
+    const Plan *plan = s->plan;
+    uint64_t conflicts = s->hazards.written | (op_is(op, WRITES) ? s->hazards.read : 0);
+    bool contended = false;
+    for (int i = 0; i < op->result_count; i++) {
+        const Placement *result = place(plan, op->results[i]);
+        contended |= result->buffer && result->buffer->contended && !result->tied;
+    }
+    if (conflicts & array_bit(plan, op) || is_ordered(op))
+        full_barrier(s, op);
+    else if (contended)
+        role_barrier(s, op);
+
+    const Placement *result = op->result_count ? place(plan, op->results[0]) : NULL;
+    if (op->block_count || op->code == OP_YIELD || op->code == OP_SCAN ||
+        (result && result->cluster_buffer))
+        await_all(s, op);
+    else if (s->copying && ((result && result->scratch) || reads_copies(plan, op)))
+        await_copies(s, op);
+}
+
+static void after_op(State *s, const Op *op)
+{
+    Plan *plan = s->plan;
+    Op *next = op->next;
+    const Placement *result = op->result_count ? place(plan, op->results[0]) : NULL;
+    note_accesses(s, op);
+    s->copying |= op->code == OP_LOAD && is_copied(plan, op);
+    if (op->code == OP_TO_SHARED) {
+        if (result->buffer->asynchronous)
+            insert_op(plan, next, OP_PROXY_FENCE, NULL, 0);
+        role_barrier(s, next);
+    } else if (is_ordered(op) || op_is(op, REPORTS)) {
+        /* A later assert or print, perhaps in another warp, must not get there first. */
+        full_barrier(s, next);
+    } else if (result && result->scratch && !is_lazy(plan, op->results[0])) {
+        pass_role_barrier(s); /* The op has one of its own, where its warps meet. */
+    }
+}
+
+static void visit_block(State *s, const Block *block);
+
+/* Conditions are the same in every thread, so barriers may stand in any branch or loop. A loop's
+ * first op comes after its last. */
+static void visit_control(State *s, const Op *op)
+{
+    if (op->code != OP_IF)
+        note_accesses(s, op);
+    Hazards before = s->hazards, after = op->code == OP_IF ? (Hazards){0} : before;
+    for (int i = 0; i < op->block_count; i++) {
+        s->hazards = before;
+        visit_block(s, op->blocks[i]);
+        after.read |= s->hazards.read;
+        after.written |= s->hazards.written;
+    }
+    s->hazards = after;
+}
+
+static void visit_block(State *s, const Block *block)
+{
+    for (Op *op = block->first, *next = NULL; op; op = next) {
+        next = op->next;
+        before_op(s, op);
+        if (op->code == OP_IF || is_loop(op) || op->code == OP_TILE_LOOP)
+            visit_control(s, op);
+        else
+            after_op(s, op);
+    }
+}
+
+void insert_barriers(Plan *plan)
+{
+    State s = {.plan = plan};
+    Block *body = plan->f->body;
+    find_contention(plan);
+    EACH_PLANNED(op, plan)
+        s.arriving |= op->code == OP_REDUCE && place(plan, op->results[0])->cluster_buffer;
+    if (s.arriving)
+        insert_op(plan, body->first, OP_CLUSTER_INIT, NULL, 0);
+    if (!plan->loads.count) {
+        visit_block(&s, body);
+        return;
+    }
+    Op *roles = body->last->prev;
+    visit_block(&s, roles->blocks[0]);
+    insert_op(plan, roles, OP_BARRIER, NULL,
+              plan->scheduler.multicast ? BARRIER_CLUSTER : BARRIER_BLOCK);
+    if (plan->producer.copies_vectors)
+        insert_op(plan, roles->blocks[1]->last, OP_COPY_WAIT, NULL, 0);
+    /* No block may leave while the other can still arrive on its mbarriers. */
+    if (plan->scheduler.multicast)
+        insert_op(plan, body->last, OP_BARRIER, NULL, BARRIER_CLUSTER);
+}

@@ -1,0 +1,43 @@
+/* The GPU IR as text: the tile IR's, with a remark on where each tile is stored. */
+#include "backend/gpu/gpu.h"
+
+static void put_storage(Text *out, const Plan *plan, const Value *value)
+{
+    static const char *const names[] = {"registers", "private shared", "rematerialised", "formula",
+                                        "shared"};
+    const Placement *at = place(plan, value);
+    if (at->pipeline)
+        text_printf(out, "pipeline %d", at->pipeline->index);
+    if (is_uniform(value) && at->storage != STORAGE_SHARED)
+        return;
+    text_put(out, names[at->storage]);
+    if (at->tied)
+        text_printf(out, " of %%%d", at->tied->id);
+    else if (at->storage == STORAGE_SHARED)
+        text_printf(out, " at %d", at->buffer->offset);
+    else if (is_distributed(plan, value) && at->layout)
+        text_printf(out, " %s", layout_string(plan->c, at->layout));
+}
+
+static const char *remark(const Op *op, const void *data)
+{
+    static const char *const scopes[] = {"warp", "role", "block", "cluster"};
+    const Plan *plan = data;
+    Text out = {.c = plan->c};
+    if (op->code == OP_BARRIER)
+        return scopes[op->index];
+    if (op->code == OP_ASYNC_COPY) {
+        const AsyncLoad *load = place(plan, op->args[ARG_VALUE])->load;
+        return load->multicast ? "TMA, multicast" : load->map.rank ? "TMA" : "cp.async";
+    }
+    if (op->result_count == 1)
+        put_storage(&out, plan, op->results[0]);
+    if (op->code == OP_ACQUIRE && op->index)
+        text_printf(&out, ", expects %d bytes", op->index);
+    return out.data;
+}
+
+const char *print_plan(const Plan *plan)
+{
+    return ir_print_with(plan->f, remark, plan);
+}

@@ -1,0 +1,86 @@
+/* The tile scheduler: in which order the blocks of a pipelined kernel take the grid.
+ *
+ * If all do the same work, as many as fit are persistent and share the grid, and the producer runs
+ * on into a block's next tile while the last one's result is stored. Neighbours along the grid's
+ * first axis can then also form a cluster of two, and each multicast half of a tile that both need.
+ * That spares L2, which counts most where rows straddle its lines. */
+#include "backend/gpu/gpu.h"
+
+enum { BY_FIRST_AXIS = 1, BY_OTHER = 2, BY_ANY = BY_FIRST_AXIS | BY_OTHER };
+
+static unsigned variation_of(const uint8_t *varies, const Op *op)
+{
+    unsigned by = op->code == OP_WHILE ? BY_ANY : 0;
+    for (int i = 0; i < (op->code == OP_FOR ? 3 : op->arg_count); i++)
+        by |= op->args[i] ? varies[op->args[i]->id] : 0;
+    return by;
+}
+
+/* For each value, what it may differ by from one block to another. */
+static uint8_t *find_variation(const Plan *plan)
+{
+    uint8_t *varies = NEW_ARRAY(plan->c, uint8_t, plan->f->value_count);
+    EACH_PLANNED(op, plan) {
+        uint8_t by = op->block_count || op_is(op, READS) || op->code == OP_AWAIT ? BY_ANY : 0;
+        if (op->code == OP_BID)
+            by = op->axis == 0 ? BY_FIRST_AXIS : BY_OTHER;
+        by |= variation_of(varies, op);
+        for (int i = 0; i < op->result_count; i++)
+            varies[op->results[i]->id] = by;
+        for (int i = 0; is_loop(op) && i < op->blocks[0]->param_count; i++)
+            varies[op->blocks[0]->params[i]->id] =
+                i == 0 && op->code == OP_FOR ? variation_of(varies, op) : by;
+    }
+    return varies;
+}
+
+/* Whether neighbours along the first axis fill a pipeline's stages in step. */
+static bool runs_in_step(const Plan *plan, const Pipeline *pipeline, const uint8_t *varies)
+{
+    for (int i = 0; i < plan->loads.count; i++) {
+        const AsyncLoad *load = plan->loads.items[i];
+        for (const Op *op = load->copy; load->pipeline == pipeline && (op = op->parent->owner);)
+            if (variation_of(varies, op) & BY_FIRST_AXIS)
+                return false;
+    }
+    return true;
+}
+
+static void choose_multicast(Plan *plan, const uint8_t *varies)
+{
+    if (!plan->has_wgmma || !target_has(plan, HAS_MULTICAST) || plan->blocks_per_sm > 1 ||
+        plan->few_blocks || plan->target->max_cluster < 2 || !is_enabled(plan, OPT_MULTICAST))
+        return;
+    for (int i = 0; i < plan->loads.count; i++) {
+        AsyncLoad *load = plan->loads.items[i];
+        load->multicast = load->map.rank && !(variation_of(varies, load->copy) & BY_FIRST_AXIS) &&
+                          runs_in_step(plan, load->pipeline, varies) && halve_boxes(load);
+        load->pipeline->multicast |= load->multicast;
+        plan->scheduler.multicast |= load->multicast;
+    }
+}
+
+void schedule_tiles(Plan *plan)
+{
+    if (!plan->loads.count)
+        return;
+    TileScheduler *scheduler = &plan->scheduler;
+    const uint8_t *varies = find_variation(plan);
+    unsigned uneven = 0;
+    EACH_PLANNED(op, plan)
+        uneven |= is_loop(op) ? variation_of(varies, op) : 0;
+
+    if (plan->streams_operands && is_enabled(plan, OPT_RASTER)) {
+        scheduler->raster_group = tuning(plan)->streaming_raster_group;
+    } else if (uneven == BY_FIRST_AXIS && is_enabled(plan, OPT_RASTER)) {
+        scheduler->raster_group = tuning(plan)->uneven_raster_group;
+        scheduler->raster_axis = 1;
+    }
+    scheduler->persistent = plan->streams_operands && !uneven && is_enabled(plan, OPT_PERSISTENT);
+    if (!scheduler->persistent)
+        return;
+    choose_multicast(plan, varies);
+    const Op *roles = plan->f->body->last->prev;
+    for (int role = 0; role < roles->block_count; role++)
+        wrap_ops(plan, roles->blocks[role]->first, OP_TILE_LOOP);
+}

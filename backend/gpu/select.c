@@ -1,0 +1,199 @@
+/* Chooses the loads that a producer runs ahead. One can go if nothing writes its array, and if the
+ * producer can work out its position alone: the backward slice of that position, with the loops and
+ * branches round it, must hold only scalars, small formulas and other such loads.
+ *
+ * The operands of products go first. Other loads in their loops then go too, since a kernel with
+ * products has too few warps to hide a load's latency. */
+#include "backend/gpu/gpu.h"
+#include "backend/ptx/arith.h"
+
+enum { MAX_CHAIN = 16, MAX_INDEX_COST = 64, LEAST_COPY_BYTES = 4 };
+
+typedef struct {
+    Plan *plan;
+    bool *needed; /* by id: the producer works it out */
+    Values added; /* by the load now being tried */
+} Slice;
+
+static void need(Slice *slice, Value *value)
+{
+    if (value && !slice->needed[value->id]) {
+        slice->needed[value->id] = true;
+        PUSH(slice->plan->c, slice->added, value);
+    }
+}
+
+static void need_control(Slice *slice, const Op *op)
+{
+    for (; op; op = op->parent->owner) {
+        for (int i = 0; i < (op->code == OP_FOR ? 3 : 1); i++)
+            need(slice, op->args[i]);
+        if (op->code == OP_WHILE)
+            need(slice, op->blocks[0]->last->args[0]);
+    }
+}
+
+/* The producer holds no tiles: it works each element out as a formula, which must stay small. */
+static bool is_small_formula(const Value *value, int *budget)
+{
+    if (!value || is_uniform(value))
+        return true;
+    for (int i = 0; value->op && *budget > 0 && i < value->op->arg_count; i++) {
+        *budget -= value->op->args[i] && !is_uniform(value->op->args[i]);
+        is_small_formula(value->op->args[i], budget);
+    }
+    return *budget > 0;
+}
+
+static bool need_operands(Slice *slice, const Op *op)
+{
+    int budget = MAX_INDEX_COST;
+    for (int i = 0; i < op->arg_count; i++) {
+        need(slice, op->args[i]);
+        if (!is_small_formula(op->args[i], &budget))
+            return false;
+    }
+    return true;
+}
+
+static bool need_definition(Slice *slice, const Value *value)
+{
+    const Op *op = value->op ? value->op : value->block->owner;
+    if (op->code == OP_IF || is_loop(op)) {
+        need_control(slice, op);
+        for (int i = 0; i < op->result_count; i++) {
+            Value *carried[4];
+            int count = carried_values(op, i, carried);
+            for (int j = 0; j < count && (value == carried[0] || value == carried[count - 1]); j++)
+                need(slice, carried[j]);
+        }
+        return is_uniform(value);
+    }
+    bool reads = op->code == OP_LOAD && access_is_stable(slice->plan, op) &&
+                 !place(slice->plan, value)->load;
+    return (reads || is_pointwise(op) || !op->arg_count) && need_operands(slice, op);
+}
+
+/* Adds what the load needs to the slice, unless some of that is beyond the producer. */
+static bool extend_slice(Slice *slice, const Op *load)
+{
+    slice->added.count = 0;
+    need_control(slice, load->parent->owner);
+    bool possible = need_operands(slice, load);
+    for (int i = 0; possible && i < slice->added.count; i++)
+        possible = need_definition(slice, slice->added.items[i]);
+    possible &= !slice->needed[load->results[0]->id];
+    for (int i = 0; !possible && i < slice->added.count; i++)
+        slice->needed[slice->added.items[i]->id] = false;
+    return possible;
+}
+
+/* Returns why not, if the load stays as it is; else why not by TMA, or NULL. */
+static const char *try_load(Slice *slice, const Op *op, bool is_operand)
+{
+    Plan *plan = slice->plan;
+    Value *tile = op->results[0];
+    int axis = access_contiguous_axis(plan, op), size = elem_size(tile->type.elem);
+    if (!access_is_stable(plan, op))
+        return "not pipelined: a store may reach the array";
+    if (axis < 0 && size < LEAST_COPY_BYTES)
+        return "not pipelined: no axis of the tile is known to have stride 1";
+    if (stored_size(plan, tile) != size)
+        return "not pipelined: it is kept in fewer bits than the array has";
+    if (plan->loads.count == MAX_ASYNC_LOADS)
+        return format_string(plan->c, "not pipelined: only %d loads can be", MAX_ASYNC_LOADS);
+
+    AsyncLoad load = {.tile = tile, .is_operand = is_operand};
+    axis = axis < 0 ? last_long_axis(tile->type.shape) : axis;
+    Buffer *buffer = tile_buffer(plan, tile, axis);
+    const char *why = plan_tensor_map(plan, op, buffer->tiling, &load.map);
+    if (why) {
+        load.width = MAX(MIN(access_width(plan, op), op->access.mask_run), 1);
+        if (load.width * size < LEAST_COPY_BYTES)
+            return format_string(plan->c, "not pipelined: %s, and cp.async needs %d aligned bytes",
+                                 why, LEAST_COPY_BYTES);
+        if (plan->has_products && !is_operand && !plan->producer.copies_vectors &&
+            !plan->f->hints.stages)
+            return format_string(plan->c,
+                                 "not pipelined: %s, and cp.async would slow a producer that "
+                                 "otherwise only drives TMA; hint(stages =) asks for it",
+                                 why);
+        load.layout = layout_along(plan, tile, axis, WARPGROUP);
+    }
+    if (!extend_slice(slice, op))
+        return "not pipelined: its position depends on work that cannot run ahead";
+
+    Placement *at = place(plan, tile);
+    buffer->align = MAX(buffer->align, BANK_BYTES);
+    at->buffer = buffer;
+    at->load = NEW(plan->c, AsyncLoad);
+    *at->load = load;
+    PUSH(plan->c, plan->loads, at->load);
+    plan->producer.copies_vectors |= why != NULL;
+    return why;
+}
+
+static int64_t bytes_of(const Value *tile)
+{
+    return (int64_t)shape_size(tile->type.shape) * elem_size(tile->type.elem);
+}
+
+/* Marks the loads that become `operand`, but for small ones that are broadcast, such as scales. */
+static void find_operand_loads(const Plan *plan, const Value *operand, bool *feeds, int *budget)
+{
+    const Op *op = operand->op;
+    if (!op || --*budget < 0 ||
+        (op->code == OP_BROADCAST && bytes_of(op->args[0]) < tuning(plan)->least_operand_bytes))
+        return;
+    feeds[op->position] |= op->code == OP_LOAD && !is_uniform(operand);
+    for (int i = 0; is_pointwise(op) && !op_is(op, ACCESSES) && i < op->arg_count; i++)
+        find_operand_loads(plan, op->args[i], feeds, budget);
+}
+
+static bool is_beside_operands(const Plan *plan, const Op *loop)
+{
+    for (int i = 0; i < plan->loads.count; i++)
+        if (plan->loads.items[i]->is_operand &&
+            innermost_loop(plan->loads.items[i]->tile->op) == loop)
+            return true;
+    return false;
+}
+
+/* Where many blocks share an SM, one loads while another computes, and a pipeline only costs room.
+ */
+static bool is_worth_pipelining(const Plan *plan, const Op *load)
+{
+    const Value *tile = load->results[0];
+    const Op *loop = innermost_loop(load);
+    if (!loop || is_uniform(tile) || 2 * bytes_of(tile) >= plan->target->shared_per_block)
+        return false;
+    if (plan->has_products)
+        return is_enabled(plan, OPT_SIDE_LOADS) && !plan->config.operands_only &&
+               is_beside_operands(plan, loop);
+    return (plan->few_blocks || plan->f->hints.stages > 1) &&
+           bytes_of(tile) >= tuning(plan)->least_async_bytes;
+}
+
+void select_async_loads(Plan *plan)
+{
+    if (plan->config.no_producer || plan->config.cluster > 1 || !is_enabled(plan, OPT_PIPELINES))
+        return;
+    Slice slice = {.plan = plan, .needed = NEW_ARRAY(plan->c, bool, plan->f->value_count)};
+    bool *feeds = NEW_ARRAY(plan->c, bool, plan->ops.count), repeats = false;
+    EACH_PLANNED(op, plan)
+        for (int which = 0; op->code == OP_MMA && which < 2; which++)
+            find_operand_loads(plan, op->args[which], feeds, &(int){MAX_CHAIN});
+    EACH_PLANNED(op, plan)
+        repeats |= feeds[op->position] && in_loop(op);
+
+    plan->streams_operands = repeats;
+    EACH_PLANNED(op, plan)
+        if (repeats && feeds[op->position]) {
+            place(plan, op->results[0])->note = try_load(&slice, op, true);
+            plan->streams_operands &= in_loop(op);
+        }
+    EACH_PLANNED(op, plan)
+        if (op->code == OP_LOAD && !feeds[op->position] && is_worth_pipelining(plan, op) &&
+            !slice.needed[op->results[0]->id])
+            place(plan, op->results[0])->note = try_load(&slice, op, false);
+}

@@ -1,0 +1,163 @@
+/* Decides what becomes of a loop's tail: the product with which an iteration ends, or one for each
+ * branch. If only the next iteration needs its result, the tensor cores need not fall idle at the
+ * back edge.
+ *
+ *     in flight:  issue P(j); wait for P(j - 1)
+ *     rotated:    issue Q(j); issue P(j - 1); wait for Q(j); ...work on Q(j)...; wait for P(j - 1)
+ *
+ * The second is for a P whose left operand is in registers, being the outcome of that work. */
+#include "backend/gpu/overlap.h"
+
+#include <string.h>
+
+const Products *add_product(Context *c, Op *op, const Products *rest)
+{
+    Products *list = NEW(c, Products);
+    *list = (Products){op, rest};
+    return list;
+}
+
+bool can_overlap(const Plan *plan, const Op *op)
+{
+    return is_product(op) && product_of(plan, op)->kind == PRODUCT_WARPGROUP &&
+           !product_of(plan, op)->promoted;
+}
+
+bool is_scheduled(const Op *op)
+{
+    for (int i = 0; i < op->block_count; i++)
+        EACH_OP(inner, op->blocks[i])
+            if (is_scheduled(inner))
+                return true;
+    return is_product(op) || op->code == OP_AWAIT;
+}
+
+bool has_lasting_operands(const Plan *plan, const Op *mma)
+{
+    const Op *loop = innermost_loop(mma);
+    for (int which = 0; which < 2; which++) {
+        const Value *tile = wgmma_operand(plan, mma, which);
+        if (tile && !stage_of(tile) && (!loop || is_inside(tile->op, loop)))
+            return false;
+    }
+    return true;
+}
+
+/* Adds the last product on each path through the block; false if a loop of them comes last. */
+static bool find_tail(Context *c, const Block *block, const Products **tail)
+{
+    Op *op = block->last;
+    while (op && (op->code == OP_AWAIT || !is_scheduled(op)))
+        op = op->prev;
+    if (op && op->code == OP_IF)
+        return find_tail(c, op->blocks[0], tail) && find_tail(c, op->blocks[1], tail);
+    if (op && is_product(op))
+        *tail = add_product(c, op, *tail);
+    return !op || is_product(op);
+}
+
+/* The fewest stages that a pipeline of the loop's own has among the product's operands. */
+static int fewest_stages(const Plan *plan, const Op *mma, const Op *loop)
+{
+    int stages = MAX_STAGES;
+    for (int which = 0; which < 2; which++) {
+        const Value *stage = stage_of(wgmma_operand(plan, mma, which));
+        if (stage && is_inside(stage->op, loop))
+            stages = MIN(stages, place(plan, stage)->pipeline->stages);
+    }
+    return stages;
+}
+
+/* Returns why the product must end with its iteration, or NULL. */
+static const char *why_not_outlasting(const Plan *plan, const Op *mma, const Op *loop)
+{
+    if (tied_root(plan, mma->results[0])->op != loop)
+        return "the loop does more with its result than accumulate it";
+    if (!has_lasting_operands(plan, mma))
+        return "the next iteration writes an operand's shared memory again";
+    /* The consumer holds two stages. Unless there is other work, it needs a third being filled. */
+    if (fewest_stages(plan, mma, loop) < (is_distributed(plan, mma->args[0]) ? 2 : 3))
+        return "there are too few stages to hold one for another iteration";
+    return NULL;
+}
+
+/* Whether two operands lie alike in a stage of the same pipeline, or are the same. */
+static bool lie_alike(const Plan *plan, const Value *a, const Value *b)
+{
+    if (a == b || !type_equal(a->type, b->type) || a->op->code != b->op->code)
+        return a == b;
+    if (is_view(a->op))
+        return memcmp(a->op->order, b->op->order, sizeof a->op->order) == 0 &&
+               lie_alike(plan, a->op->args[0], b->op->args[0]);
+    const Placement *left = place(plan, a), *right = place(plan, b);
+    return left->load && left->load->pipeline == right->load->pipeline &&
+           left->buffer->offset == right->buffer->offset &&
+           memcmp(&left->buffer->tiling, &right->buffer->tiling, sizeof(Tiling)) == 0;
+}
+
+/* Whether one instruction sequence can stand for both. */
+static bool are_alike(const Plan *plan, const Op *a, const Op *b)
+{
+    return tied_root(plan, a->results[0]) == tied_root(plan, b->results[0]) &&
+           type_equal(a->args[0]->type, b->args[0]->type) && is_distributed(plan, a->args[0]) &&
+           is_distributed(plan, b->args[0]) && lie_alike(plan, a->args[1], b->args[1]);
+}
+
+/* A thread's registers for the products that start a new accumulator on a path through the block.
+ */
+static int leading_registers(const Plan *plan, const Block *block)
+{
+    int registers = 0;
+    EACH_OP(op, block) {
+        if (op->code == OP_IF)
+            registers +=
+                MAX(leading_registers(plan, op->blocks[0]), leading_registers(plan, op->blocks[1]));
+        else if (can_overlap(plan, op) && !place(plan, op->results[0])->tied)
+            registers += layout_size(product_of(plan, op)->fragments, LEVEL_REG);
+    }
+    return registers;
+}
+
+static const char *why_not_rotated(const Plan *plan, const Products *tail, const Op *loop)
+{
+    const Op *mma = tail->op;
+    EACH_PRODUCT(at, tail)
+    if (!are_alike(plan, mma, at->op))
+        return "the loop's branches end with products that differ";
+    int registers = leading_registers(plan, loop->blocks[0]);
+    if (!registers)
+        return "its left operand is in registers, which the next iteration writes again";
+    registers += layout_words(place(plan, mma->args[0])->layout, mma->args[0]->type.elem);
+    for (int i = 0; i < loop->result_count; i++)
+        if (place(plan, loop->blocks[0]->params[i + (loop->code == OP_FOR)])->tied)
+            registers += layout_size(place(plan, loop->results[i])->layout, LEVEL_REG);
+    if (registers + tuning(plan)->spare_registers > plan->registers)
+        return "there are too few registers to keep its left operand for the next iteration";
+    return NULL;
+}
+
+const Products *choose_tail(Plan *plan, const Op *loop)
+{
+    const Products *tail = NULL;
+    if (!find_tail(plan->c, loop->blocks[0], &tail))
+        return NULL;
+    const char *why = NULL;
+    Overlap overlap = OVERLAP_IN_FLIGHT;
+    EACH_PRODUCT(at, tail)
+    {
+        if (!can_overlap(plan, at->op))
+            return NULL;
+        why = why ? why : why_not_outlasting(plan, at->op, loop);
+        overlap = is_distributed(plan, at->op->args[0]) ? OVERLAP_ROTATED : overlap;
+    }
+    if (!why && overlap == OVERLAP_ROTATED)
+        why = why_not_rotated(plan, tail, loop);
+    if (!why && !is_enabled(plan, overlap == OVERLAP_ROTATED ? OPT_ROTATION : OPT_IN_FLIGHT))
+        why = "overlap is switched off";
+    EACH_PRODUCT(at, tail)
+    {
+        product_of(plan, at->op)->overlap = why ? OVERLAP_WITHIN : overlap;
+        product_of(plan, at->op)->why_awaited = why;
+    }
+    return why ? NULL : tail;
+}

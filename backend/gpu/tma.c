@@ -1,0 +1,77 @@
+/* Which loads TMA can do, and the tensor map and boxes with which it does them. */
+#include "backend/gpu/gpu.h"
+
+enum { MAX_BOX = 256 }; /* elements along an axis */
+
+static const char *why_not_mapped(const Plan *plan, const Op *op)
+{
+    const ArrayFacts *facts = &plan->facts->arrays[op->access.param];
+    int unit = access_unit_axis(plan, op);
+    int aligned = __builtin_ctz(VECTOR_BYTES / elem_size(access_elem(plan, op)));
+    if (op->args[ARG_MASK] || access_is_clipped(op) || op->access.rank > MAX_MAP_RANK)
+        return "TMA takes no mask, no window of a window, and no rank over 5";
+    if (!facts->fits_i32 || !facts->nonzero)
+        return "TMA takes no extent or stride that may be 0, negative or huge";
+    for (int a = 0; a < op->access.rank; a++) {
+        if (AXIS_ARG(op, a, AXIS_INDEX))
+            return "TMA does not gather";
+        if (facts->align_log2 < MAX_ALIGN_LOG2 || (a != unit && facts->stride_log2[a] < aligned))
+            return "TMA needs the address and the strides in multiples of 16 bytes";
+    }
+    if (place(plan, AXIS_ARG(op, unit, AXIS_START))->range.zeros < aligned)
+        return "TMA needs a start that is proved to be a multiple of 16 bytes";
+    return NULL;
+}
+
+/* One box is one panel, or a part of one cut across the outermost axis. */
+static const char *map_tile(const Plan *plan, const Op *op, Tiling tiling, TensorMap *result)
+{
+    const Access *access = &op->access;
+    TensorMap map = {
+        .rank = 1,
+        .axes = {access_unit_axis(plan, op)},
+        .box = {tiling.panel_bytes / elem_size(access_elem(plan, op))},
+        .swizzle = tiling.phases > 1 ? tiling.panel_bytes : 0,
+    };
+    int outermost = 0;
+    for (int along = access->shape.rank - 1; along >= -1; along--)
+        for (int a = 0; a < access->rank; a++)
+            if (access->tile_axis[a] == along && a != map.axes[0]) {
+                map.axes[map.rank] = a;
+                map.box[map.rank] = along < 0 ? 1 : access->shape.dims[along];
+                outermost = map.box[map.rank] > 1 ? map.rank : outermost;
+                map.rank++;
+            }
+    while (outermost && map.swizzle && map.box[outermost] > MAX_BOX && map.box[outermost] % 16 == 0)
+        map.box[outermost] /= 2;
+    for (int i = 0; i < map.rank; i++)
+        if (map.box[i] > MAX_BOX || tiling.panel_bytes % VECTOR_BYTES ||
+            (map.swizzle && tiling.rows % 8))
+            return "the tile cannot be cut into TMA's boxes";
+    *result = map;
+    return NULL;
+}
+
+const char *plan_tensor_map(const Plan *plan, const Op *load, Tiling tiling, TensorMap *map)
+{
+    if (!is_enabled(plan, OPT_TMA))
+        return "TMA is switched off";
+    if (access_contiguous_axis(plan, load) < 0)
+        return "TMA needs a tile that lies along an axis of stride 1";
+    const char *why = why_not_mapped(plan, load);
+    return why ? why : map_tile(plan, load, tiling, map);
+}
+
+bool halve_boxes(AsyncLoad *load)
+{
+    TensorMap *map = &load->map;
+    int boxes = shape_size(load->tile->type.shape), outermost = 0;
+    for (int i = 0; i < map->rank; i++) {
+        boxes /= map->box[i];
+        outermost = map->box[i] > 1 ? i : outermost;
+    }
+    if (boxes % 2 && (!outermost || !map->swizzle || map->box[outermost] % 16))
+        return false;
+    map->box[outermost] /= 1 + boxes % 2;
+    return true;
+}

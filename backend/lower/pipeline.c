@@ -1,0 +1,142 @@
+/* The two ends of a pipeline. Each stage has two mbarriers:
+ *
+ *     producer:  wait(empty[s]); copy into stage s, completing on full[s]
+ *     consumer:  wait(full[s]); ...uses...; each warp arrives on empty[s]
+ *
+ * Each end counts its own stage and phase. The producer starts on the opposite phase, which a fresh
+ * mbarrier passes at once. */
+#include "backend/lower/lower.h"
+
+typedef enum { FULL, EMPTY } End;
+
+static const Pipeline *pipeline_of(const Lowering *l, const Value *stage)
+{
+    return place(l->plan, stage)->pipeline;
+}
+
+static Operand mbarrier_at(Lowering *l, const Pipeline *pipeline, End end, Operand stage)
+{
+    return ptx_address(l->p, ptx_mad(l->p, stage, imm(MBARRIER_BYTES), l->shared),
+                       pipeline->mbarriers + (int)end * pipeline->stages * MBARRIER_BYTES);
+}
+
+Operand full_mbarrier(Lowering *l, const Value *stage)
+{
+    return mbarrier_at(l, pipeline_of(l, stage), FULL, scalar(l, stage));
+}
+
+/* The lanes of each warp that arrive to release a stage. Both blocks of a cluster write a multicast
+ * stage, so a warp tells both, or its own twice. After cp.async every lane speaks for itself, which
+ * costs little beside the copies and lets compute-sanitizer follow the order. */
+static int arriving_lanes(const Pipeline *pipeline)
+{
+    return !pipeline->by_tma ? WARP_SIZE : pipeline->multicast ? 2 : 1;
+}
+
+void lower_pipeline_init(Lowering *l, const Op *op)
+{
+    (void)op;
+    Ptx *p = l->p;
+    const Plan *plan = l->plan;
+    Branch first = ptx_if(p, ptx_equal(p, l->role.thread, imm(0)));
+    for (int i = 0; i < plan->loads.count; i++)
+        if (plan->loads.items[i]->map.rank)
+            PTX(p, "prefetch.tensormap",
+                ptx_address(p, tensor_map_address(l, plan->loads.items[i]), 0));
+    for (int i = 0; i < plan->pipelines.count; i++) {
+        const Pipeline *pipeline = plan->pipelines.items[i];
+        for (int stage = 0; stage < pipeline->stages; stage++) {
+            PTX(p, "mbarrier.init.shared::cta.b64", mbarrier_at(l, pipeline, FULL, imm(stage)),
+                imm(pipeline->by_tma ? 1 : plan->producer.warps * WARP_SIZE));
+            PTX(p, "mbarrier.init.shared::cta.b64", mbarrier_at(l, pipeline, EMPTY, imm(stage)),
+                imm((int64_t)plan->warps * arriving_lanes(pipeline)));
+        }
+    }
+    ptx_do(p, "fence.mbarrier_init.release.cluster");
+    ptx_end_if(p, &first);
+}
+
+void start_cursors(Lowering *l)
+{
+    for (int i = 0; i < l->plan->pipelines.count; i++) {
+        Cursor *cursor = &l->role.cursors[i];
+        cursor->stage =
+            l->plan->pipelines.items[i]->stages > 1 ? ptx_variable(l->p, imm(0)) : imm(0);
+        cursor->phase = ptx_variable(l->p, imm(l->role.is_producer));
+    }
+}
+
+/* Defines the op's stage, and returns the parity to wait for there. */
+static Operand take_stage(Lowering *l, const Op *op)
+{
+    Ptx *p = l->p;
+    const Pipeline *pipeline = pipeline_of(l, op->results[0]);
+    const Cursor *cursor = &l->role.cursors[pipeline->index];
+    Operand stage = is_imm(cursor->stage) ? cursor->stage : ptx_variable(p, cursor->stage);
+    Operand phase = ptx_variable(p, cursor->phase), next = ptx_add(p, stage, imm(1));
+    Operand wraps = ptx_equal(p, next, imm(pipeline->stages));
+    ptx_move(p, cursor->stage, ptx_select(p, wraps, imm(0), next));
+    ptx_move(p, cursor->phase, ptx_select(p, wraps, ptx_xor(p, phase, imm(1)), phase));
+    remember_element(l, op->results[0], 0, stage);
+    return phase;
+}
+
+Branch begin_first_thread(Lowering *l)
+{
+    return ptx_if(l->p, ptx_equal(l->p, l->role.thread, imm(0)));
+}
+
+/* Lanes that ran on ahead of the first would leave the warp split for good. */
+void end_first_thread(Lowering *l, Branch *branch)
+{
+    ptx_end_if(l->p, branch);
+    if (!is_imm(branch->condition))
+        PTX(l->p, "bar.warp.sync", imm(ALL_LANES));
+}
+
+void lower_acquire(Lowering *l, const Op *op)
+{
+    const Value *stage = op->results[0];
+    const Pipeline *pipeline = pipeline_of(l, stage);
+    Operand phase = take_stage(l, op), empty = mbarrier_at(l, pipeline, EMPTY, scalar(l, stage));
+    if (!pipeline->by_tma) {
+        await_mbarrier(l, empty, phase);
+        return;
+    }
+    Branch first = begin_first_thread(l);
+    await_mbarrier(l, empty, phase);
+    PTX(l->p, "mbarrier.arrive.expect_tx.shared::cta.b64", named("_"), full_mbarrier(l, stage),
+        imm(op->index));
+    end_first_thread(l, &first);
+}
+
+void lower_commit(Lowering *l, const Op *op)
+{
+    PTX(l->p, "cp.async.mbarrier.arrive.noinc.shared::cta.b64", full_mbarrier(l, op->args[0]));
+}
+
+void lower_await(Lowering *l, const Op *op)
+{
+    Operand phase = take_stage(l, op);
+    await_mbarrier(l, full_mbarrier(l, op->results[0]), phase);
+}
+
+/* The wait for a wgmma is the whole warp's, so its first lane can speak for it. */
+void lower_release(Lowering *l, const Op *op)
+{
+    Ptx *p = l->p;
+    const Pipeline *pipeline = pipeline_of(l, op->args[0]);
+    Operand stage = scalar(l, op->args[0]), lane = l->role.lane;
+    Operand empty = mbarrier_at(l, pipeline, EMPTY, stage);
+    Operand arrives =
+        pipeline->by_tma ? ptx_less(p, lane, imm(arriving_lanes(pipeline))) : truth(true);
+    if (place(l->plan, op->args[0])->range.min == NO_STAGE)
+        arrives = ptx_and(p, arrives, ptx_less_equal(p, imm(0), stage));
+    if (pipeline->multicast)
+        empty = in_block(l, empty,
+                         ptx_select(p, pair_shares(l), ptx_rem(p, lane, imm(2)), pair_rank(l)));
+    PTX_IF(p, arrives,
+           pipeline->multicast ? "mbarrier.arrive.shared::cluster.b64"
+                               : "mbarrier.arrive.shared::cta.b64",
+           named("_"), empty);
+}

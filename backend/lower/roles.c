@@ -1,0 +1,49 @@
+/* The two roles are the sides of one branch, which is also what `setmaxnreg` needs. The consumer
+ * has the first warps. */
+#include "backend/lower/lower.h"
+
+static void lower_consumer(Lowering *l, const Block *block)
+{
+    l->role.barrier = 1; /* Barrier 0 is the whole block's. */
+    if (l->plan->producer.registers)
+        PTX(l->p, "setmaxnreg.inc.sync.aligned.u32", imm(l->plan->registers));
+    start_cursors(l);
+    lower_block(l, block);
+}
+
+static void lower_producer(Lowering *l, const Block *block)
+{
+    Ptx *p = l->p;
+    Role *role = &l->role;
+    const Producer *producer = &l->plan->producer;
+    role->is_producer = true;
+    role->warps = producer->warps;
+    role->warp = ptx_sub(p, role->warp, imm(l->plan->warps));
+    role->thread = ptx_sub(p, role->thread, imm(l->plan->warps * WARP_SIZE));
+    if (producer->registers)
+        PTX(p, "setmaxnreg.dec.sync.aligned.u32", imm(producer->registers));
+    if (producer->copies_vectors) {
+        start_cursors(l);
+        lower_block(l, block);
+        return;
+    }
+    /* One thread drives TMA. It is elected so that ptxas knows that it is alone. */
+    Branch first_warp = ptx_if(p, ptx_equal(p, role->warp, imm(0)));
+    Operand elected = ptx_reg(p, PRED);
+    ptx_append(p, truth(true), "elect.sync", " _|", OPERANDS(elected, imm(ALL_LANES)));
+    Branch one = ptx_if(p, elected);
+    role->thread = imm(0);
+    start_cursors(l);
+    lower_block(l, block);
+    ptx_end_if(p, &one);
+    ptx_end_if(p, &first_warp);
+}
+
+void lower_roles(Lowering *l, const Op *op)
+{
+    Branch branch = ptx_if(l->p, ptx_less(l->p, l->role.warp, imm(l->plan->warps)));
+    lower_consumer(l, op->blocks[0]);
+    ptx_else(l->p, &branch);
+    lower_producer(l, op->blocks[1]);
+    ptx_end_if(l->p, &branch);
+}

@@ -1,0 +1,129 @@
+/* Shares out an SM: how many pipelined blocks run on it, how many stages each has in the shared
+ * memory that is left, and how many registers its threads get. */
+#include "backend/gpu/gpu.h"
+#include "backend/ptx/arith.h"
+
+enum {
+    RESERVED_BYTES = 1024,   /* of an SM's shared memory, by the system, for each block */
+    QUARTER_REGISTERS = 512, /* a lane */
+    MAX_REGISTERS = 248,
+    MAX_MOVED_REGISTERS = 232,
+    PANEL_COLUMNS = 64, /* of the widest panel of B, in which a wgmma must not start */
+};
+
+/* A thread's registers at launch, if so many blocks share an SM. They are allocated for each
+ * quarter of the SM, so a ninth warp caps every thread at 168. */
+static int launch_registers(const Plan *plan, int blocks)
+{
+    int warps = ceil_div(blocks * (plan->warps + plan->producer.warps), 4);
+    return MIN(round_down(QUARTER_REGISTERS / warps, 8), MAX_REGISTERS);
+}
+
+static bool holds_accumulator(const Plan *plan, const Op *op, int i)
+{
+    const Placement *result = place(plan, op->results[i]);
+    if (!is_loop(op))
+        return result->product && !result->tied;
+    const Value *param = op->blocks[0]->params[i + (op->code == OP_FOR)];
+    return plan->has_products ? place(plan, param)->tied != NULL : is_distributed(plan, param);
+}
+
+/* The most registers that a thread holds at once for the results of products or, with none, for
+ * tiles that loops carry. In a loop, what is made from a result lasts to the end of its block. */
+static int count_accumulators(const Plan *plan)
+{
+    int *change = NEW_ARRAY(plan->c, int, plan->ops.count + 1), live = 0, most = 0;
+    EACH_PLANNED(op, plan) {
+        for (int i = 0; i < op->result_count; i++) {
+            const Placement *result = place(plan, op->results[i]);
+            if (!holds_accumulator(plan, op, i))
+                continue;
+            int registers = layout_size(
+                result->product ? result->product->fragments : result->layout, LEVEL_REG);
+            int end =
+                result->product && in_loop(op) ? op->parent->last->position : result->last_use;
+            change[op->position] += registers;
+            change[MAX(end, end_of(op) + 1)] -= registers;
+        }
+        live += change[op->position];
+        most = MAX(most, live);
+    }
+    return most;
+}
+
+int least_stages(const Plan *plan)
+{
+    return plan->f->hints.stages ? MIN(plan->f->hints.stages, MAX_STAGES) : plan->by_rows ? 2 : 3;
+}
+
+/* With several blocks on an SM, one's start and end hide behind another's loop. */
+static void choose_stages(Plan *plan, int accumulators)
+{
+    const Tuning *knobs = tuning(plan);
+    int64_t fixed =
+        round_up(plan->shared_bytes + plan->pipelines.count * 2 * MAX_STAGES * MBARRIER_BYTES,
+                 SWIZZLE_PERIOD);
+    int64_t stage = 0;
+    for (int i = 0; i < plan->pipelines.count; i++)
+        *(plan->pipelines.items[i]->in_loop ? &stage : &fixed) +=
+            plan->pipelines.items[i]->stage_bytes;
+    stage = MAX(stage, 1);
+    int64_t wanted = MIN(MAX(knobs->enough_in_flight / stage, knobs->enough_stages), MAX_STAGES);
+    wanted = plan->f->hints.stages ? least_stages(plan) : wanted;
+    int needed = accumulators + (plan->by_rows || !plan->has_products ? knobs->work_registers
+                                                                      : knobs->product_registers);
+    int most = plan->few_blocks ? 1 : plan->streams_operands ? 2 : knobs->most_blocks;
+    for (plan->blocks_per_sm = most; plan->blocks_per_sm > 1; plan->blocks_per_sm--) {
+        int64_t room = plan->target->shared_per_sm / plan->blocks_per_sm - RESERVED_BYTES - fixed;
+        plan->stages = (int)MIN(wanted, room / stage);
+        if (room / stage >= least_stages(plan) &&
+            launch_registers(plan, plan->blocks_per_sm) >= needed)
+            return;
+    }
+    plan->stages = (int)MAX(1, MIN(wanted, (plan->target->shared_per_block - fixed) / stage));
+}
+
+/* Only a whole warpgroup can give registers back. It keeps what it needs, and the consumer's
+ * warpgroups share the rest. */
+static void move_registers(Plan *plan, int accumulators)
+{
+    const Tuning *knobs = tuning(plan);
+    int groups = plan->warps / WARPGROUP;
+    if (!plan->has_wgmma || !target_has(plan, HAS_SETMAXNREG) || plan->warps % WARPGROUP ||
+        groups < 2 || groups > 4 || accumulators <= knobs->work_registers ||
+        !is_enabled(plan, OPT_MOVED_REGISTERS))
+        return;
+    plan->producer.warps = WARPGROUP;
+    int pool = launch_registers(plan, plan->blocks_per_sm) * (groups + 1);
+    int kept = plan->producer.copies_vectors ? knobs->copy_registers : knobs->tma_registers;
+    plan->registers = MIN(round_down((pool - kept) / groups, 8), MAX_MOVED_REGISTERS);
+    plan->producer.registers = round_down(pool - groups * plan->registers, 8);
+}
+
+/* ptxas can spill round an instruction but not within one, so a wgmma's accumulator must fit in the
+ * registers that a thread is launched with. For mma.sync it loads fragments as far ahead as it may,
+ * and spills for that; a warp barrier stops it. */
+static void limit_products(Plan *plan, bool under_pressure)
+{
+    int room = launch_registers(plan, MAX(plan->blocks_per_sm, 1)) - tuning(plan)->spare_registers;
+    EACH_PLANNED(op, plan)
+        if (op->code == OP_MMA) {
+            product_of(plan, op)->max_columns =
+                MAX(round_down(2 * room, PANEL_COLUMNS), PANEL_COLUMNS);
+            product_of(plan, op)->sync_period = under_pressure ? 2 : 0;
+        }
+}
+
+void choose_occupancy(Plan *plan)
+{
+    if (!plan->pipelines.count) {
+        limit_products(plan, false);
+        return;
+    }
+    int accumulators = count_accumulators(plan);
+    plan->producer.warps = plan->producer.copies_vectors ? WARPGROUP : 1;
+    choose_stages(plan, accumulators);
+    plan->registers = launch_registers(plan, plan->blocks_per_sm);
+    move_registers(plan, accumulators);
+    limit_products(plan, accumulators + tuning(plan)->work_registers > plan->registers);
+}

@@ -1,0 +1,75 @@
+/* The order of the back end's passes. The function is verified after each one that changes it, and
+ * can be printed after any. */
+#include "backend/gpu/gpu.h"
+
+#include <string.h>
+
+typedef struct {
+    const char *name;
+    void (*run)(Plan *plan);
+    bool is_final;    /* it cannot change whether the plan fits, so only the chosen plan needs it */
+    bool synchronous; /* it leaves a schedule with all its barriers */
+} Pass;
+
+static const Pass passes[] = {
+    {.name = "pad", .run = pad_products},
+    {.name = "select", .run = select_async_loads},
+    {.name = "roles", .run = split_roles},
+    {.name = "classify", .run = classify_values},
+    {.name = "layouts", .run = assign_layouts},
+    {.name = "reconcile", .run = reconcile_layouts},
+    {.name = "operands", .run = place_operands},
+    {.name = "storage", .run = choose_storage},
+    {.name = "unused", .run = remove_unused},
+    {.name = "scratch", .run = plan_scratch},
+    {.name = "accumulators", .run = tie_accumulators},
+    {.name = "pipelines", .run = build_pipelines},
+    {.name = "buffers", .run = allocate_shared},
+    {.name = "occupancy", .run = choose_occupancy},
+    {.name = "stages", .run = allocate_stages},
+    {.name = "tiles", .run = schedule_tiles, .is_final = true},
+    {.name = "barriers", .run = insert_barriers, .is_final = true, .synchronous = true},
+    {.name = "overlap", .run = overlap_products, .is_final = true, .synchronous = true},
+};
+
+const char *pass_name(int index)
+{
+    return index < COUNT_OF(passes) ? passes[index].name : NULL;
+}
+
+const char *optimization_name(int index)
+{
+    static const char *const names[] = {
+#define OPTIMIZATION(id, name) name,
+#include "backend/plan/optimizations.def"
+#undef OPTIMIZATION
+    };
+    return index < COUNT_OF(names) ? names[index] : NULL;
+}
+
+static void run_pass(Plan *plan, const Pass *pass)
+{
+    int changes = plan->f->changes;
+    pass->run(plan);
+    if (plan->f->changes != changes) {
+        number_ops(plan);
+        ir_verify(plan->f, pass->name);
+        if (pass->synchronous)
+            verify_schedule(plan, pass->name);
+    }
+    if (plan->options->print_after && strcmp(plan->options->print_after, pass->name) == 0)
+        plan->printed = print_plan(plan);
+}
+
+void run_fitting_passes(Plan *plan)
+{
+    for (int i = 0; !passes[i].is_final; i++)
+        run_pass(plan, &passes[i]);
+}
+
+void run_final_passes(Plan *plan)
+{
+    for (int i = 0; i < COUNT_OF(passes); i++)
+        if (passes[i].is_final)
+            run_pass(plan, &passes[i]);
+}
