@@ -26,10 +26,6 @@ set_target_properties(tilec_native PROPERTIES
   OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package})
 
 if(SKBUILD)
-  # A wheel holds the compiler twice. -O3 makes these parts far larger, and no launch faster.
-  foreach(part tilec_frontend tilec_backend tilec)
-    target_compile_options(${part} PRIVATE $<$<CONFIG:Release>:-O2>)
-  endforeach()
   install(TARGETS tilec_native DESTINATION tilec COMPONENT python)
   install(TARGETS tilec DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
   return()

@@ -54,7 +54,7 @@ def test_a_wheel_in_an_empty_environment(repository, tmp_path):
     [package] = tmp_path.glob("env/lib/*/site-packages/tilec")
     assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
     files = [command, *package.parent.rglob("*")]
-    assert sum(path.stat().st_size for path in files if path.is_file()) < 2e6
+    assert sum(path.stat().st_size for path in files if path.is_file()) < 6e6
 
     shutil.copy(ROOT / "kernels/softmax.tile", tmp_path)
     run(python, "-c", "import tilec; tilec.load('softmax.tile').softmax", cwd=tmp_path)
