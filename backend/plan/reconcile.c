@@ -51,22 +51,27 @@ static void reconcile_view(Plan *plan, Op *op)
     op->args[0] = shared_copy(plan, tile);
 }
 
-/* Worth a conversion: lanes cross an access's rows and could lie along them, or they take single
- * elements and cover less than half a sector of each row, as every other column of an accumulator
- * does. */
+/* Every other column of a 16-bit accumulator, say, has a quarter of a sector of each of 8 rows. */
+static bool is_thinned_fragment(const Plan *plan, const Op *op)
+{
+    const Value *tile = access_tile(op);
+    const Layout *layout = place(plan, tile)->layout;
+    int rank = tile->type.shape.rank;
+    return plan->has_products && has_fragment_lanes(layout, rank) &&
+           layout_run(layout, rank - 1) == 1 && elem_size(tile->type.elem) <= 2 &&
+           access_width(plan, op) > 1;
+}
+
+/* Worth a conversion: lanes cross an access's rows, and could lie along them. */
 static bool is_uncoalesced(const Plan *plan, const Op *op)
 {
     const Value *tile = access_tile(op);
     const Layout *layout = place(plan, tile)->layout;
     int axis = access_contiguous_axis(plan, op), lanes = layout_lane_axis(layout);
-    int size = elem_size(tile->type.elem);
     if (plan->config.minimal_shared || plan->config.cluster > 1 || op->code == OP_ATOMIC ||
-        axis < 0 || lanes == COPY || tile->type.shape.dims[axis] * size < SECTOR_BYTES)
-        return false;
-    int along = layout_span(layout, LEVEL_LANE, axis);
-    if (along >= 8 ||
-        (lanes == axis && (layout_run(layout, axis) > 1 || along * size >= SECTOR_BYTES / 2 ||
-                           access_width(plan, op) == 1)))
+        axis < 0 || lanes == COPY || (lanes == axis && !is_thinned_fragment(plan, op)) ||
+        layout_span(layout, LEVEL_LANE, axis) >= 8 ||
+        tile->type.shape.dims[axis] * elem_size(tile->type.elem) < SECTOR_BYTES)
         return false;
     for (int i = 0; i < op->arg_count; i++)
         if (op->args[i] != tile && is_distributed(plan, op->args[i]))

@@ -207,3 +207,8 @@ def test_sorts(device, shape, type):
 def test_random_numbers_are_interleaved_in_registers():
     ptx = tilec(KERNELS / "dropout.tile", "--arch", "sm_90a", "-o", "-")
     assert grade_of(ptx.split("// tilec entry")[1]) == REGISTERS
+
+
+def test_a_few_indices_are_loaded_where_they_are_used():
+    ptx = tilec(KERNELS / "embedding.tile", "-DI=i32", "--arch", "sm_90a", "-o", "-")
+    assert grade_of(ptx.split("// tilec entry")[1]) == REGISTERS
