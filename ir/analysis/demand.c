@@ -82,6 +82,9 @@ static void demand_operand(Demand *d, const Op *op, int i, const Conditions *wan
         own = *wanted;
         if (op->code == OP_SELECT && i > 0 && !defined_by(operand, OP_BROADCAST))
             add_mask_conditions(d->x, &own, op->args[0], i == 2);
+        /* Only one side of an `and` can lean on the other. */
+        if (op->code == OP_AND && i == 0 && defined_by(operand, OP_INSIDE))
+            add_mask_conditions(d->x, &own, op->args[1], false);
     }
     demand(d, operand, &own);
 }

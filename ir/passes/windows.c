@@ -203,17 +203,18 @@ static void widen_bounds(Rewrite *r, int axis)
     }
 }
 
-/* Whether a load has something left that knowing its demand could take away. */
+/* Whether a load or an `inside` has something left that knowing its demand could take away. */
 static bool could_use_demand(Pass *pass, const Op *op)
 {
-    if (op->code != OP_LOAD || !op->access.shape.rank)
+    if (op_is(op, WRITES) || !op->access.shape.rank)
         return false;
     for (int axis = 0; axis < op->access.rank; axis++) {
         Value *index = AXIS_ARG(op, axis, AXIS_INDEX);
         if (index && !form_of(pass->x, index)->affine.unknown)
             return true;
     }
-    return op->args[ARG_MASK] || (pass->has_products && access_is_clipped(op));
+    return op->args[ARG_MASK] ||
+           (op->code == OP_LOAD && pass->has_products && access_is_clipped(op));
 }
 
 static Value *find_window(Builder *b, Op *op, void *data)
@@ -225,8 +226,8 @@ static Value *find_window(Builder *b, Op *op, void *data)
     if (pass->uses_demand) {
         /* Bounds save traffic, but a product's operands gain more from TMA, which takes none. */
         r.demand = *demand_of(pass->x, op->results[0]);
-        r.overreads =
-            pass->has_products && is_read_only(b->f->signature, pass->x->facts, op->access.param);
+        r.overreads = op->code == OP_LOAD && pass->has_products &&
+                      is_read_only(b->f->signature, pass->x->facts, op->access.param);
     }
     for (int axis = 0; axis < op->access.rank; axis++)
         absorb_index(&r, axis);

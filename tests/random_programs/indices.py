@@ -172,7 +172,8 @@ def loaded(p, type, axes):
     if len(axes) == 2 and p.chance(0.1):
         text = f"transpose(load({view(p, array(p, '', type, axes[::-1]), axes[::-1], 0.2)}))"
     if p.chance(0.25):
-        kept = f"in_bounds({place})" if p.chance(0.2) else mask(p, axes)
+        kept = f"in_bounds({place})" if p.chance(0.3) else mask(p, axes)
+        kept = f"({kept} and {mask(p, axes)})" if p.chance(0.2) else kept
         wide, other = text + " as f32" * p.chance(0.3), p.one_of(0, 0, 1, -2)
         text = p.one_of(f"where({kept}, {wide}, {other})", f"where(not {kept}, {other}, {wide})")
     return f"({text} as {type})"

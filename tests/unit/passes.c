@@ -153,6 +153,8 @@ static const Case specialized[] = {
     {"let i = reshape(arange(256), [16, 16]); store(o, load(x[i % 16, i >> 4]));", "= iota", 0},
     {"store(o, (s + arange(16)) % m < m and minimum(arange(16), n - 1) < n);", "= lt ", 0},
     {"store(o, (s + arange(16)) % n < n and minimum(arange(16), n) < n);", "= lt ", 2},
+    {"let i = arange(16) + 3; store(o, in_bounds(x[0, minimum(i, n - 1)]) and i < n);", "= min ", 0},
+    {"let i = arange(16) + 3; store(o, in_bounds(x[0, minimum(i, n - 1)]) or i < n);", "= min ", 1},
     /* padding */
     {"store(o, where(arange(16) < s, transpose(load(x[3 +: 16, :16])), 0));", "= select ", 0},
     {"store(o, where(arange(16) < s, load(x[:16, :16]), 7));", "= select ", 0},
