@@ -88,6 +88,32 @@ static Range block_index(const Analysis *a, int axis)
     return range_make(ELEM_I64, 0, (count > 0 ? MIN(count, INT32_MAX) : INT32_MAX) - 1, 0);
 }
 
+/* Looks under a conversion that keeps every value. */
+static const Value *unconverted(const Analysis *a, const Value *value)
+{
+    const Op *convert = defined_by(value, OP_CONVERT);
+    if (!convert || !elem_is_integer(convert->args[0]->type.elem))
+        return value;
+    Range from = *range_at(a, convert->args[0]);
+    return from.min >= 0 && from.max <= INT32_MAX && elem_size(value->type.elem) >= 4
+               ? convert->args[0]
+               : value;
+}
+
+/* In a grid of rows * columns blocks, bid // columns is below rows. */
+static Range flat_grid_row(const Analysis *a, const Op *op, Range quotient)
+{
+    const Op *bid = defined_by(unconverted(a, op->args[0]), OP_BID);
+    const Op *grid = bid ? defined_by(unconverted(a, a->f->grid[bid->axis]), OP_MUL) : NULL;
+    for (int side = 0; grid && side < 2; side++) {
+        Range rows = *range_at(a, grid->args[side]), columns = *range_at(a, grid->args[!side]);
+        if (rows.min > 0 && columns.min > 0 &&
+            unconverted(a, op->args[1]) == unconverted(a, grid->args[!side]))
+            narrow(&quotient, 0, rows.max - 1, 0);
+    }
+    return quotient;
+}
+
 static Range combined(const Analysis *a, const Op *op)
 {
     Type type = op->args[0]->type;
@@ -109,7 +135,9 @@ static Range result_range(const Analysis *a, const Op *op)
         Range args[3];
         for (int i = 0; i < op->arg_count; i++)
             args[i] = *range_at(a, op->args[i]);
-        return range_evaluate(op->code, op->args[op->arg_count - 1]->type.elem, type.elem, args);
+        Range range =
+            range_evaluate(op->code, op->args[op->arg_count - 1]->type.elem, type.elem, args);
+        return op->code == OP_FLOORDIV ? flat_grid_row(a, op, range) : range;
     }
     switch (op->code) {
     case OP_CONST:

@@ -140,3 +140,15 @@ def test_a_gather_of_rows_finds_them_before_its_loop(rows, tmp_path):
         }}"""
     loop = innermost_loop(aligned_entry(source, tmp_path), "cp.async.cg")
     assert not re.findall(r"ld\.global|div\.", loop)
+
+
+def test_the_rows_of_a_flat_grid_fit_32_bits(tmp_path):
+    source = """
+        kernel k(x: f32[m, n], y: out f32[m, n]) grid(cdiv(m, 6) * cdiv(n, 256)) {
+            let i, j = bid(0) // cdiv(n, 256) * 6, bid(0) % cdiv(n, 256) * 256;
+            store(y[i +: 6, j +: 256], load(x[((i as i32) + arange(6, i32)) % m, j +: 256]));
+        }"""
+    plain = source.replace("((i as i32) + arange(6, i32)) % m", "i +: 6")
+    assert aligned_entry(source, tmp_path).count("div.") == aligned_entry(plain, tmp_path).count(
+        "div."
+    )
