@@ -2,7 +2,8 @@
 
 From the project's root, after a Release build in build/ (or $TILEC_BUILD):
 
-    python -m bench                                   everything
+    python -m bench                                   everything but the sweep
+    python -m bench sweep                             hundreds of shapes, with nothing tuned
     python -m bench softmax/e4m3 'matmul/*4096'       some cases
     python -m bench --with tilec,cublas,cudnn         some contenders
     python -m bench attention --try 'BN=64,128 hint(stages=3)' --all
@@ -46,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="'[FILE.tile] [NAME=V[,V...]]... [hint(...)]'",
         help="adds tilec with another source, other static values or a hint to each case",
     )
-    add("--all", action="store_true", help="print every candidate's time, not only the best")
+    add("--all", action="store_true", help="print every candidate's time, and every case's")
     add("--json", type=Path, default=BUILD / "bench.json", help="where the results go")
     add("--jobs", type=int, default=min(12, os.cpu_count() or 1), help="processes that compile")
     add("--limit", type=float, default=600, metavar="SECONDS", help="stop early, with what is done")
@@ -66,7 +67,10 @@ def is_chosen(name: str, options: argparse.Namespace) -> bool:
     def matches(patterns: list[str]) -> bool:
         return any(fnmatch.fnmatch(name + "/", pattern.rstrip("/") + "/*") for pattern in patterns)
 
-    return matches(options.cases or ["*"]) and not matches(options.skip)
+    wanted = options.cases or ["*"]
+    if name.startswith("sweep/"):  # only when it is asked for by name
+        wanted = [pattern for pattern in wanted if pattern.startswith("sweep")]
+    return matches(wanted) and not matches(options.skip)
 
 
 def experiment(tile: Tile, text: str) -> Tile:
@@ -92,9 +96,9 @@ def job_for(case: Case, options: argparse.Namespace) -> Job:
 
 
 def warm_caches(jobs: list[Job], blamed: list[workers.Blamed], count: int, deadline: float) -> None:
-    """Compiles in parallel: the driver, Triton and torch.compile each keep a cache on disk."""
+    """Compiles in parallel: the driver (for cuDNN too), Triton and torch.compile cache on disk."""
     small_jobs, owners = [], []
-    for name in "compile", "triton", "tilec":  # the slowest first
+    for name in "compile", "cudnn", "triton", "tilec":  # the slowest first
         for job, owner in reversed(list(zip(jobs, blamed))):
             for contender, candidates in job.contenders.items():
                 if contender.startswith(name):
@@ -113,7 +117,7 @@ def run(jobs: list[Job], host_cases: list[str], options: argparse.Namespace) -> 
     results: dict[str, Any] = {
         "date": datetime.date.today().isoformat(),
         "versions": {"PyTorch": torch.__version__, "Triton": triton.__version__},
-        "cases": {job.case.name: {"error": "not reached in time"} for job in jobs},
+        "cases": {job.case.name: {"error": table.NOT_REACHED} for job in jobs},
         "host": {},
     }
     start = time.monotonic()

@@ -14,7 +14,6 @@ from bench.check import Checker
 from bench.model import Candidate, Candidates, Case
 from bench.workers import Announce, Blamed, Broken, Step
 
-ROTATED_BYTES = 300e6
 STEP_SECONDS = {"tilec": 6, "triton": 20}  # after which a candidate has hung, if not 60
 
 
@@ -83,9 +82,11 @@ class Measurement(Run):
         super().__init__(job, blamed, announce)
         case, arrays = job.case, self.inputs + self.outputs
         self.bytes = size_of(arrays)
-        self.rotation = math.ceil(ROTATED_BYTES / self.bytes) if self.on_gpu else 1
+        copies = min(math.ceil(case.effort.rotated_bytes / self.bytes), case.effort.most_copies)
+        self.rotation = copies if self.on_gpu else 1
         self.sets = [arrays] + [[a.clone() for a in arrays] for _ in range(self.rotation - 1)]
-        self.timer = timing.Timer if self.on_gpu else timing.HostTimer
+        timer = timing.Timer if self.on_gpu else timing.HostTimer
+        self.timer = functools.partial(timer, shortest=case.effort.graph_seconds)
         with torch.device(job.device):
             checked = [self.inputs] + ([case.harder_inputs()] if case.harder_inputs else [])
             self.checkers = [Checker(each, case.reference(*each), case.slack) for each in checked]
@@ -135,7 +136,9 @@ def measure(job: Job, blamed: Blamed, announce: Announce) -> dict[str, Any]:
             timers[name] = timer
     if not job.case.flops:
         timers["copy"], results["copy"] = run.copy_timer(), {}
-    for name, seconds in timing.medians(timers, rest=job.case.flops > 0).items():
+    for name, seconds in timing.medians(
+        timers, job.case.flops > 0, job.case.effort.replays
+    ).items():
         results[name]["seconds"] = seconds
     for (name, label), why in run.errors.items():
         results[name].setdefault("errors", {})[label] = why

@@ -128,6 +128,20 @@ def ahead_of_time(path: Path, kernel: str, arch: str, statics: str) -> str:
         return ptx.read_text().replace(".target sm_120", ".target sm_90")
 
 
+@dataclass(frozen=True)
+class Effort:
+    """How long a case is timed for."""
+
+    rotated_bytes: float  # launches take turns on this much data, to keep it out of the cache
+    most_copies: int  # or on this many copies of a case's arrays, if that is less
+    graph_seconds: float
+    replays: int
+
+
+THOROUGH = Effort(300e6, 1024, 1e-3, 15)
+BRIEF = Effort(150e6, 128, 4e-4, 5)
+
+
 @dataclass
 class Case:
     """`name` is a path whose first part is the group, such as softmax/e4m3/4096."""
@@ -143,6 +157,7 @@ class Case:
     slack: float = 1e-4
     flops: float = 0  # with none, the case is bound by memory and is timed against a copy
     harder_inputs: Callable[[], list[torch.Tensor]] | None = None  # only checked
+    effort: Effort = THOROUGH
 
     def contenders(self) -> dict[str, Candidates]:
         tiles = {"tilec": self.tile} | self.other_tiles

@@ -1,19 +1,20 @@
 """Writes the tables and the chart of docs/performance.md from a run's results.
 
-    python -m bench.report RESULTS.json...
+    python -m bench.report [--merge] RESULTS.json...
 
 The results are kept as bench/results.json, which is the default. Of several files, a later one's
-cases replace an earlier one's. The text between the page's two marker lines is replaced.
+cases replace an earlier one's, and --merge starts from the kept results. The sweep's cases are kept
+apart for each card. The text between the page's two marker lines is replaced.
 """
 
+import argparse
 import json
 import re
 import statistics
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import chart, table
+from bench import chart, summary, table
 from bench.table import Result
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -27,7 +28,6 @@ TITLES = {
     "untuned": "Row-wise kernels that the compiler was not tuned on",
     "matmul": "Matrix products, M×N×K",
     "attention": "Attention, by head size",
-    "spellings": "Other spellings of indices, masks and loops",
     "decode": "Paged decode, by the cache's type",
 }
 HOST_TITLES = {
@@ -44,7 +44,7 @@ HOST_TITLES = {
 
 
 def markdown(header: list[str], rows: list[list[str]]) -> Iterator[str]:
-    rule = ["---" if title in ("", "case", "tilec's values") else "--:" for title in header]
+    rule = ["---" if title in ("", "case", "at", "tilec's values") else "--:" for title in header]
     for row in header, rule, *rows:
         yield f"| {' | '.join(row)} |"
     yield ""
@@ -90,23 +90,63 @@ def host_table(cases: dict[str, Result]) -> Iterator[str]:
     yield from markdown(["", *(table.CONTENDERS[name] for name in names)], rows)
 
 
+def summary_table(title: str, times: dict[str, summary.Times]) -> Iterator[str]:
+    summaries = summary.summarise(times).items()
+    rows = [[summary.GROUPS[group], *each.cells()] for group, each in summaries]
+    for row in rows:
+        row[-1] = re.sub(r"(?<=\d)x", "×", row[-1].replace("/", " "))
+    yield f"### {title}\n"
+    yield from markdown(["", "cases", "mean", "worst", "at"], rows)
+
+
+def when(dates: set[str]) -> str:
+    return f"from {min(dates)} to {max(dates)}" if len(dates) > 1 else f"on {min(dates)}"
+
+
 def figures(results: Result) -> Iterator[str]:
-    devices = {case["device"] for case in results["cases"].values() if "device" in case}
+    cases = results["cases"].values()
+    devices = {case["device"] for case in cases if "device" in case}
+    dates = {case.get("date", results["date"]) for case in cases} or {results["date"]}
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     speed = table.copy_speed(results)
     copy = f" A copy kernel moved {speed:,.0f} GB/s, read plus written." if speed else ""
-    yield f"Measured on {results['date']}: {', '.join(sorted(devices))}, {versions}.{copy}\n"
+    yield f"Measured {when(dates)}: {', '.join(sorted(devices))}, {versions}.{copy}\n"
+    for card, sweep in sorted(results.get("sweeps", {}).items()):
+        title = f"With nothing tuned: {card}, on {sweep['date']} (tilec's speed ÷ the other's)"
+        yield from summary_table(title, sweep["times"])
     for group, cases in table.groups(results).items():
-        yield from random_table(cases) if group == "random" else group_table(group, cases)
+        if group == "spellings":
+            title = "Other spellings of one kernel (speed ÷ the plainest spelling's)"
+            yield from summary_table(title, table.summarised_times(results))
+        else:
+            yield from random_table(cases) if group == "random" else group_table(group, cases)
     if results["host"]:
         yield from host_table(results["host"])
 
 
+def merge(results: Result, later: Result) -> None:
+    """Adds a run, or kept results. A case that a run did not reach replaces nothing."""
+    results.setdefault("date", later["date"])
+    results["versions"] = later["versions"]
+    results["host"] |= later["host"]
+    results["sweeps"] |= later.get("sweeps", {})
+    cards = [case["device"] for case in later["cases"].values() if "device" in case]
+    for name, case in later["cases"].items():
+        if case.get("error") == table.NOT_REACHED or not cards:
+            continue
+        if name.startswith("sweep/"):
+            sweep = results["sweeps"].setdefault(cards[0], {"times": {}})
+            sweep["date"] = later["date"]
+            sweep["times"][name] = [t and float(f"{t:.4g}") for t in summary.times_of(case)]
+        else:
+            dated = {} if later["date"] == results["date"] else {"date": later["date"]}
+            results["cases"][name] = dated | case
+
+
 def write(paths: list[Path], root: Path) -> None:
-    results: Result = {"cases": {}, "host": {}}
+    results: Result = {"cases": {}, "host": {}, "sweeps": {}}
     for path in paths:
-        later = json.loads(path.read_text())
-        results = later | {part: results[part] | later[part] for part in ("cases", "host")}
+        merge(results, json.loads(path.read_text()))
     page = root / "docs/performance.md"
     before, _, rest = page.read_text().partition(BEGIN)
     page.write_text(
@@ -120,4 +160,9 @@ def write(paths: list[Path], root: Path) -> None:
 
 
 if __name__ == "__main__":
-    write([Path(name) for name in sys.argv[1:]] or [ROOT / "bench/results.json"], ROOT)
+    parser = argparse.ArgumentParser("python -m bench.report")
+    parser.add_argument("runs", nargs="*", type=Path, metavar="RESULTS.json")
+    parser.add_argument("--merge", action="store_true", help="keep the cases that the runs lack")
+    options = parser.parse_args()
+    kept = [ROOT / "bench/results.json"] if options.merge or not options.runs else []
+    write(kept + options.runs, ROOT)

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Iterator
 from typing import Any
 
+from bench import summary
+
 Result = dict[str, Any]
 CONTENDERS = {
     "tilec": "tilec",
@@ -17,11 +19,14 @@ CONTENDERS = {
     "cudnn": "cuDNN",
     "driver": "bare `cuLaunchKernel`",
 }
+NOT_REACHED = "not reached in time"
 UNITS = {"%": "% of copy", "T": "TFLOP/s", "us": "microseconds", "B": "% of the base spelling"}
 
 
 def unit_of(name: str, case: Result) -> str:
-    if name.startswith(("few-rows/", "matmul/bf16/16x")):
+    if name.startswith(
+        ("few-rows/", "matmul/bf16/16x", "sweep/products", "sweep/batches", "sweep/rows")
+    ):
         return "us"
     if name.startswith("spellings/"):
         return "B"
@@ -146,10 +151,25 @@ def _failure_lines(results: Result) -> Iterator[str]:
         yield f"... and {len(alike) - 10} other kinds of failure"
 
 
-def render(results: Result, every_candidate: bool) -> str:
-    lines = list(_candidate_lines(results)) if every_candidate else []
+def summarised_times(results: Result) -> dict[str, summary.Times]:
+    cases = results["cases"].items()
+    return {name: summary.times_of(case) for name, case in cases if summary.is_summarised(name)}
+
+
+def _summary_lines(results: Result) -> Iterator[str]:
+    rows = [["", "cases", "mean", "worst", "at"]]
+    for group, each in summary.summarise(summarised_times(results)).items():
+        rows.append([group, *each.cells()])
+        rows[-1][-1] += "".join(f"; {score:.2f} {name}" for score, name in each.ranked[1:3])
+    yield from aligned(rows) if rows[1:] else ()
+
+
+def render(results: Result, everything: bool) -> str:
+    lines = list(_candidate_lines(results)) if everything else []
     lines += _failure_lines(results)
     for group, cases in groups(results).items():
+        if group == "sweep" and not everything:
+            continue
         if group != "random" or len(cases) < 10:
             lines += _group_lines(group, cases)
             continue
@@ -157,6 +177,7 @@ def render(results: Result, every_candidate: bool) -> str:
             each = " ".join(f"{width}:{share:.0f}" for width, share in shares.items())
             least, median = min(shares.values()), statistics.median(shares.values())
             lines.append(f"random/{type_} least {least:.1f}, median {median:.1f} %: {each}")
+    lines += _summary_lines(results)
     for name, case in results["host"].items():
         each = ", ".join(f"{who} {value:.4g}" for who, value in case.get("figures", {}).items())
         lines.append(f"{name} ({case['unit']}): {each}")

@@ -1,4 +1,4 @@
-"""Device time, from replays of CUDA graphs that last a millisecond or more."""
+"""Device time, from replays of CUDA graphs that are long enough to hide their own launch."""
 
 import contextlib
 import functools
@@ -12,7 +12,6 @@ import torch
 
 from bench.model import Candidate
 
-SHORTEST_GRAPH = 1e-3
 LONGEST_CASE = 0.5  # past this, a case has fewer rounds
 Sets = list[list[torch.Tensor]]
 
@@ -53,12 +52,12 @@ def device_seconds(steps: list[Callable[[], None]]) -> list[float]:
 class Timer:
     """Launches a candidate on each set of arrays in turn, so that none is found in the cache."""
 
-    def __init__(self, candidate: Candidate, sets: Sets) -> None:
+    def __init__(self, candidate: Candidate, sets: Sets, shortest: float) -> None:
         self.sets = sets  # the graph holds their addresses
         self.launches = len(sets)
         self._capture(candidate, sets)
-        if self.rough * self.launches < SHORTEST_GRAPH:
-            self.launches *= math.ceil(SHORTEST_GRAPH / (self.rough * self.launches))
+        if self.rough * self.launches < shortest:
+            self.launches *= math.ceil(shortest / (self.rough * self.launches))
             self._capture(candidate, sets)
 
     def _capture(self, candidate: Candidate, sets: Sets) -> None:
@@ -78,13 +77,13 @@ class Timer:
 class HostTimer(Timer):
     """For a dry run, on the CPU."""
 
-    def __init__(self, candidate: Candidate, sets: Sets) -> None:
+    def __init__(self, candidate: Candidate, sets: Sets, shortest: float) -> None:
         start = time.perf_counter()
         candidate(*sets[0])
         self.rough = time.perf_counter() - start
 
 
-def medians(timers: dict[str, Timer], rest: bool, replays: int = 15) -> dict[str, float]:
+def medians(timers: dict[str, Timer], rest: bool, replays: int) -> dict[str, float]:
     """Seconds for one launch of each. Every round runs them all, starting from a different one.
 
     Tensor cores draw enough power to lower the clock, so with `rest` each round follows a pause.

@@ -25,16 +25,19 @@ SPECIALISED = grid(tile=(128, 128), warps=4, stages=2, tma=True, specialise=True
 
 def reference(q: Tensor, k: Tensor, v: Tensor, window: int | None, cap: float = 0) -> Tensor:
     """With a window, each query sees that many keys, ending at its own."""
-    age = torch.arange(q.shape[2])[:, None] - torch.arange(q.shape[2])
+    position = torch.arange(q.shape[2], dtype=torch.int32)
+    age = position[:, None] - position
+    hidden = (age < 0) | (age >= (window or 0))
     results = []
-    for queries, keys, values in zip(q.float(), k.float(), v.float()):
+    heads = max(1, 2**28 // age.numel())  # at a time
+    for queries, keys, values in zip(*(x.float().flatten(0, 1).split(heads) for x in (q, k, v))):
         scores = queries * q.shape[3] ** -0.5 @ keys.mT
         if cap:
             scores.div_(cap).tanh_().mul_(cap)
         if window:
-            scores.masked_fill_((age < 0) | (age >= window), -torch.inf)
+            scores.masked_fill_(hidden, -torch.inf)
         results.append(scores.softmax(-1) @ values)
-    return torch.stack(results)
+    return torch.cat(results).view(q.shape)
 
 
 def sdpa(backend: SDPBackend, causal: bool) -> Candidates:
@@ -45,9 +48,9 @@ def sdpa(backend: SDPBackend, causal: bool) -> Candidates:
     return {"": run}
 
 
-def forward(d: int, causal: bool, tiny: bool) -> Case:
-    batch, heads, length, _ = shape = (1, 2, 256, d) if tiny else (4, 16, 4096, d)
-    configs = [c for c in TRITON_CONFIGS[d] if not causal or c["tile"][0] >= c["tile"][1]]
+def forward(shape: tuple[int, int, int, int], causal: bool) -> Case:
+    batch, heads, length, d = shape
+    configs = [c for c in TRITON_CONFIGS.get(d, []) if not causal or c["tile"][0] >= c["tile"][1]]
     configs += [] if causal else SPECIALISED
     return Case(
         f"attention/{'causal' if causal else 'full'}/{d}",
@@ -122,7 +125,7 @@ def decode(dtype: torch.dtype, tiny: bool) -> Case:
 def cases(tiny: bool) -> Iterator[Case]:
     for d in 128, 64:
         for causal in False, True:
-            yield forward(d, causal, tiny)
+            yield forward((1, 2, 256, d) if tiny else (4, 16, 4096, d), causal)
     yield variation("window", 1024, 0.0, tiny)
     yield variation("softcap", 4096, 50.0, tiny)
     yield variation("window-softcap", 1024, 50.0, tiny)

@@ -19,24 +19,47 @@ def store_row(y, values, N: tl.constexpr, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def rms_norm_kernel(x, weight, y, N: tl.constexpr, BLOCK: tl.constexpr):
-    start = tl.program_id(0) * N
-    values = load_row(x + start, N, BLOCK)
-    scale = tl.rsqrt(tl.sum(values * values) / N + 1e-6)
-    store_row(y + start, values * scale * load_row(weight, N, BLOCK), N, BLOCK)
+def block_of_rows(M: tl.constexpr, N: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    """This block's rows as a column, their elements' offsets, and which of those exist."""
+    row, column = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None], tl.arange(0, BLOCK)
+    live = (column < N)[None, :]
+    if M % ROWS != 0:
+        live = live & (row < M)
+    return row, row * N + column, live
 
 
 @triton.jit
-def layer_norm_kernel(x, weight, bias, y, mean, rstd, N: tl.constexpr, BLOCK: tl.constexpr):
-    row = tl.program_id(0)
-    values = load_row(x + row * N, N, BLOCK)
-    average = tl.sum(values) / N
-    centred = tl.where(tl.arange(0, BLOCK) < N, values - average, 0)
-    scale = tl.rsqrt(tl.sum(centred * centred) / N + 1e-5)
+def rms_norm_kernel(
+    x, weight, y, M: tl.constexpr, N: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr
+):
+    _, offsets, live = block_of_rows(M, N, ROWS, BLOCK)
+    values = tl.load(x + offsets, mask=live, other=0.0).to(tl.float32)
+    scale = tl.rsqrt(tl.sum(values * values, 1)[:, None] / N + 1e-6)
+    tl.store(y + offsets, values * scale * load_row(weight, N, BLOCK), mask=live)
+
+
+@triton.jit
+def layer_norm_kernel(
+    x,
+    weight,
+    bias,
+    y,
+    mean,
+    rstd,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    row, offsets, live = block_of_rows(M, N, ROWS, BLOCK)
+    values = tl.load(x + offsets, mask=live, other=0.0).to(tl.float32)
+    average = tl.sum(values, 1)[:, None] / N
+    centred = tl.where(live, values - average, 0)
+    scale = tl.rsqrt(tl.sum(centred * centred, 1)[:, None] / N + 1e-5)
     result = centred * scale * load_row(weight, N, BLOCK) + load_row(bias, N, BLOCK)
-    store_row(y + row * N, result, N, BLOCK)
-    tl.store(mean + row, average)
-    tl.store(rstd + row, scale)
+    tl.store(y + offsets, result, mask=live)
+    tl.store(mean + row, average, mask=row < M)
+    tl.store(rstd + row, scale, mask=row < M)
 
 
 @triton.jit
@@ -48,21 +71,25 @@ def quantize_rows_kernel(x, q, scales, N: tl.constexpr, BLOCK: tl.constexpr):
     tl.store(scales + row, scale)
 
 
-def by_row(kernel: triton.JITFunction, arrays: tuple[torch.Tensor, ...], warps: int) -> None:
-    rows, width = arrays[0].shape
-    kernel[(rows,)](*arrays, width, triton.next_power_of_2(width), num_warps=warps)
+def by_rows(
+    kernel: triton.JITFunction, arrays: tuple[torch.Tensor, ...], rows: int, warps: int
+) -> None:
+    count, width = arrays[0].shape
+    launch = kernel[(triton.cdiv(count, rows),)]
+    launch(*arrays, count, width, rows, triton.next_power_of_2(width), num_warps=warps)
 
 
-def rms_norm(*arrays: torch.Tensor, warps: int) -> None:
-    by_row(rms_norm_kernel, arrays, warps)
+def rms_norm(*arrays: torch.Tensor, warps: int, rows: int = 1) -> None:
+    by_rows(rms_norm_kernel, arrays, rows, warps)
 
 
-def layer_norm(*arrays: torch.Tensor, warps: int) -> None:
-    by_row(layer_norm_kernel, arrays, warps)
+def layer_norm(*arrays: torch.Tensor, warps: int, rows: int = 1) -> None:
+    by_rows(layer_norm_kernel, arrays, rows, warps)
 
 
 def quantize_rows(*arrays: torch.Tensor, warps: int) -> None:
-    by_row(quantize_rows_kernel, arrays, warps)
+    rows, width = arrays[0].shape
+    quantize_rows_kernel[(rows,)](*arrays, width, triton.next_power_of_2(width), num_warps=warps)
 
 
 @triton.jit

@@ -13,7 +13,7 @@ import pytest
 from samples import ROOT
 
 sys.path.append(str(ROOT))
-from bench import report, workers  # noqa: E402
+from bench import report, summary, table, workers  # noqa: E402
 
 
 def risky(job, blamed, announce):
@@ -53,6 +53,53 @@ def test_each_headline_figure_of_the_readme_is_a_published_one():
     headlines, published = rows("README.md"), rows("docs/performance.md")
     assert headlines
     assert [row for row in headlines if not any(row <= other for other in published)] == []
+
+
+def a_run(date, card, ratios):
+    """Each case takes a second, and what it stands beside takes `ratio`; None fails."""
+    cases = {}
+    for name, ratio in ratios.items():
+        other = "tilec-base" if name.startswith("spellings") else "cublas"
+        contenders = {"tilec": {"seconds": 1} if ratio else {}, other: {"seconds": ratio or 1}}
+        cases[name] = {"device": card, "bytes": 1, "flops": 1, "contenders": contenders}
+    return {"date": date, "versions": {}, "cases": cases, "host": {}}
+
+
+def test_partial_runs_merge_and_each_card_keeps_its_sweep():
+    a, b, c = (f"sweep/products/bf16/{name}" for name in ("a/1x2", "b", "c"))
+    spellings = {"spellings/norm/i32": 1, "spellings/norm/clamped": 0.25, "spellings/x/wrapped": 1}
+    runs = [
+        a_run("2001-01-01", "H100", {a: 0.1, b: 2, "matmul/kept": 1}),
+        a_run("2001-01-02", "H200", {a: 4, b: 1, c: None}),
+        a_run("2001-01-03", "H100", {a: 0.5} | spellings),
+    ]
+    runs[2]["cases"][b] = {"error": table.NOT_REACHED}
+    results = {"cases": {}, "host": {}, "sweeps": {}}
+    for run in runs:
+        report.merge(results, run)
+    lines = [line for line in report.figures(results) if line and "---" not in line]
+    layers = summary.GROUPS["sweep/products/bf16"]
+    assert lines[0].startswith("Measured from 2001-01-01 to 2001-01-03: H100,")
+    assert "H100" in lines[1] and lines[3] == f"| {layers} | 2 | 1.00 | 0.50 | a 1×2 |"
+    assert "H200" in lines[4] and lines[6] == f"| {layers} | 3 (1 failed) | 2.00 | fails | c |"
+    assert lines[9].startswith("| kept |")
+    assert lines[-2:] == [
+        "| plain indices, masks and loops | 1 | 1.00 | 1.00 | norm i32 |",
+        "| wrapped or clamped indices | 2 | 0.50 | 0.25 | norm clamped |",
+    ]
+
+
+def test_the_sweep_runs_only_when_asked_for():
+    for module in "torch", "triton":
+        pytest.importorskip(module, reason=f"the benchmark needs {module}")
+
+    def names(*patterns):
+        command = [sys.executable, "-m", "bench", "--list", *patterns]
+        return subprocess.check_output(command, cwd=ROOT, text=True).split()
+
+    assert not [name for name in names() if name.startswith("sweep")]
+    groups = {summary.group_of(name) for name in names("sweep")}
+    assert groups == {group for group in summary.GROUPS if group.startswith("sweep")}
 
 
 def test_a_dry_run_tells_right_from_wrong(tmp_path):
