@@ -38,7 +38,8 @@ typedef enum {
 } GridSize;
 
 typedef struct {
-    uint8_t grid; /* a GridSize */
+    uint8_t grid;  /* a GridSize, of the grid times `split` */
+    uint8_t split; /* the blocks that should share a loop, if over 1; this too only guides */
     ArrayFacts arrays[MAX_PARAMS];
     SymbolFacts symbols[MAX_SYMBOLS];
 } Facts;
