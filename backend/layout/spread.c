@@ -11,15 +11,6 @@ typedef struct {
     int64_t cost;
 } Shares;
 
-enum {
-    ELEMENT_COST = 8,
-    VECTOR_COST = 6,
-    SHUFFLE_COST = 3,
-    SHARED_COST = 5, /* an element, there and back */
-    BARRIER_COST = 20,
-    COALESCED_BYTES = 64,
-};
-
 /* The least divisor of `available` that is at least `wanted`, else all of it. */
 static int take_share(int available, int wanted)
 {
@@ -48,12 +39,13 @@ static int longest_axis(Shape shape)
 /* What it costs that elements a period apart along an axis are in different threads. */
 static int64_t moving_cost(const Spread *spread, const Shares *s, int axis)
 {
+    const Tuning *t = spread->tuning;
     int threads = s->lanes[axis] * s->warps[axis];
     int covered = threads * (axis == spread->axis ? spread->width : 1);
     if (threads == 1 || spread->periods[axis] % covered == 0)
         return 0;
-    return s->warps[axis] > 1 ? (int64_t)s->slots * SHARED_COST + 2L * BARRIER_COST
-                              : (int64_t)s->slots * SHUFFLE_COST;
+    return s->warps[axis] > 1 ? (int64_t)s->slots * t->shared_cost + 2L * t->barrier_cost
+                              : (int64_t)s->slots * t->shuffle_cost;
 }
 
 /* With `within_periods`, the threads across the contiguous axis reach no further than those. */
@@ -74,19 +66,21 @@ static Shares share_out(const Spread *spread, int lanes, int warps, bool within_
         slots *= s.repeats[a];
     }
 
+    const Tuning *t = spread->tuning;
     s.slots = (int)slots;
-    s.cost = slots * ELEMENT_COST + slots / spread->width * VECTOR_COST;
+    s.cost = slots * t->element_cost + slots / spread->width * t->vector_cost;
     if (spread->one_row && slots > (int64_t)s.repeats[spread->axis] * spread->width)
         s.cost *= 8;
     int bytes = lanes * spread->width * spread->narrowest;
-    if (bytes < COALESCED_BYTES && s.repeats[spread->axis] * warps > 1)
-        s.cost += s.cost * COALESCED_BYTES / bytes;
+    if (bytes < t->coalesced_bytes && s.repeats[spread->axis] * warps > 1)
+        s.cost += s.cost * t->coalesced_bytes / bytes;
     for (int a = 0; a < spread->shape.rank; a++) {
         int64_t results = slots / s.repeats[a] / (a == spread->axis ? spread->width : 1);
         s.cost += moving_cost(spread, &s, a);
         if (spread->reduced >> a & 1)
-            s.cost += results * (__builtin_ctz(s.lanes[a]) * SHUFFLE_COST + 2 * (s.warps[a] - 1)) +
-                      (s.warps[a] > 1 ? BARRIER_COST : 0);
+            s.cost +=
+                results * (__builtin_ctz(s.lanes[a]) * t->shuffle_cost + 2 * (s.warps[a] - 1)) +
+                (s.warps[a] > 1 ? t->barrier_cost : 0);
     }
     return s;
 }

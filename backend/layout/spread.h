@@ -3,8 +3,10 @@
 #define BACKEND_SPREAD_H
 
 #include "backend/layout/layout.h"
+#include "backend/target/target.h"
 
 typedef struct {
+    const Tuning *tuning;
     Shape shape;
     int warps, blocks;
     int axis;                 /* that is contiguous in memory */

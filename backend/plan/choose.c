@@ -5,17 +5,10 @@
 #include <string.h>
 
 enum {
-    /* A tile that is reduced is held whole, as f32, which leaves too few bytes in flight sooner
-     * than HELD_ELEMENTS; sooner still if they are 8-bit. */
-    HELD_REDUCED = 8192,
-    HELD_REDUCED_BYTES = 4096,
-    PRIVATE_BYTES = 160, /* of a tile in private shared memory, a thread, at most */
-    EASY_REGISTERS = 32, /* of one tile, a thread: more begins to cost occupancy */
     MOST_REGISTERS = 128,
     COMPACT_REGISTERS = 4,
     LINE_BYTES = 128, /* of the caches */
     MAX_WARPS = 32,
-    SCANNING_WARPS = 8, /* at most, since every thread adds up the totals of all */
 };
 
 static int size_of(const Plan *plan, const Op *op)
@@ -56,7 +49,8 @@ static bool is_wide(const Plan *plan, const Constraints *constraints)
     int held = HELD_ELEMENTS;
     if (dominant && constraints->reduced && !constraints->carried && !constraints->reshaped &&
         !constraints->scanned && !plan->has_products)
-        held = size_of(plan, dominant) == 1 ? HELD_REDUCED_BYTES : HELD_REDUCED;
+        held = size_of(plan, dominant) == 1 ? tuning(plan)->held_reduced_8_bit
+                                            : tuning(plan)->held_reduced;
     return shape_size(constraints->shape) > held && !plan->config.unrolled;
 }
 
@@ -91,6 +85,7 @@ static bool is_worth_peeling(const Plan *plan, const Constraints *constraints, c
 static Spread plain_spread(const Plan *plan, const Constraints *constraints, const Op *dominant)
 {
     Spread spread = {
+        .tuning = tuning(plan),
         .shape = constraints->shape,
         .warps = plan->warps,
         .blocks = is_wide(plan, constraints) ? plan->config.cluster : 1,
@@ -213,6 +208,7 @@ static Spread spread_along(const Plan *plan, const Value *tile, int axis, int wa
     if (tile->op && op_is(tile->op, READS) && access_contiguous_axis(plan, tile->op) == axis)
         width = access_width(plan, tile->op);
     return (Spread){
+        .tuning = tuning(plan),
         .shape = tile->type.shape,
         .warps = warps,
         .blocks = 1,
@@ -244,7 +240,7 @@ static int warps_for_held(Plan *plan, const Constraints *constraints)
     int tiles = constraints->accesses.count + constraints->carried + plan->loads.count;
     bool crowded = tiles > 4 || plan->few_blocks;
     bool is_light = constraints->reduced && !constraints->carried && !plan->few_blocks;
-    int easy = is_light ? EASY_REGISTERS : EASY_REGISTERS / 2;
+    int easy = is_light ? tuning(plan)->easy_registers : tuning(plan)->easy_registers / 2;
     int wanted = ceil_div(shape_size(constraints->shape), WARP_SIZE * easy);
     int most = MIN(2 * wanted, crowded ? 16 : 8), best = 1;
     int64_t least = INT64_MAX;
@@ -277,16 +273,18 @@ static int warps_for(Plan *plan, const Constraints *constraints)
     if (shape_size(constraints->shape) <= HELD_ELEMENTS && !is_wide(plan, constraints))
         return warps_for_held(plan, constraints);
     if (is_latency_bound(plan, constraints)) {
-        bool is_thin = shape_size(constraints->shape) <= HELD_REDUCED * plan->config.cluster;
+        bool is_thin =
+            shape_size(constraints->shape) <= tuning(plan)->held_reduced * plan->config.cluster;
         return is_thin && plan->facts->grid == GRID_FEW ? 8 : 16;
     }
     if (plan->config.unrolled || constraints->carried ||
         (plan->few_blocks && plan->config.cluster == 1))
         return plan->loads.count ? MAX_WARPS / 2 : MAX_WARPS;
     int64_t bytes = (int64_t)shape_size(constraints->shape) * loaded_size(plan, constraints);
-    int warps = 2, most = constraints->scanned ? SCANNING_WARPS : MAX_WARPS / 2;
+    int warps = 2, most = constraints->scanned ? tuning(plan)->scanning_warps : MAX_WARPS / 2;
     while (warps < most &&
-           (int64_t)warps * WARP_SIZE * PRIVATE_BYTES * plan->config.cluster < bytes)
+           (int64_t)warps * WARP_SIZE * tuning(plan)->thread_private_bytes * plan->config.cluster <
+               bytes)
         warps *= 2;
     return warps;
 }
