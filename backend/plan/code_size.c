@@ -9,6 +9,7 @@ enum {
     THREAD_REGISTERS = 255,  /* the hardware's limit */
     MAX_HINTED_CODE = 12000, /* instructions a thread */
     MAX_UNROLLED_CODE = 24000,
+    LEAST_ROLLED_OP = 32, /* instructions, on average; loops round shorter ones save too little */
 };
 
 /* Roughly, the instructions for one element. */
@@ -58,14 +59,17 @@ static int copies_of(const Plan *plan, const Op *op)
     return op->result_count ? registers_of(plan, op->results[0]) : 0;
 }
 
-static int64_t estimate_code(const Plan *plan)
+/* Also counts the ops that make the code. */
+static int64_t estimate_code(const Plan *plan, int64_t *ops)
 {
     int64_t code = 0;
     EACH_PLANNED(op, plan) {
         int64_t each = instructions_for(op);
         for (int i = 0; i < op->arg_count; i++)
             each += op->args[i] ? place(plan, op->args[i])->cost / 2 : 0;
-        code += each * copies_of(plan, op);
+        each *= copies_of(plan, op);
+        code += each;
+        *ops += each > 0;
     }
     return code;
 }
@@ -88,7 +92,7 @@ static int held_registers(const Plan *plan)
 
 bool shrink_code(Plan *plan)
 {
-    int64_t code = estimate_code(plan);
+    int64_t ops = 0, code = estimate_code(plan, &ops);
     if (plan->f->hints.warps && !plan->why_more_warps) {
         int held = held_registers(plan);
         if (held > THREAD_REGISTERS)
@@ -102,7 +106,8 @@ bool shrink_code(Plan *plan)
             return true;
     }
     /* Loops keep their tiles in shared memory, which a config may have none to spare for. */
-    if (code <= MAX_UNROLLED_CODE || plan->rolls_for_size || plan->config.minimal_shared)
+    if (code <= MAX(MAX_UNROLLED_CODE, ops * LEAST_ROLLED_OP) || plan->rolls_for_size ||
+        plan->config.minimal_shared)
         return false;
     return plan->rolls_for_size = true;
 }

@@ -62,6 +62,11 @@ def test_long_chains_on_large_tiles_become_loops(loop, tmp_path):
     assert warps_and_lines(source, tmp_path)[1] < MOST_LINES
 
 
+def test_many_ops_on_small_tiles_stay_in_registers(tmp_path):
+    source = on_rows(256, "for i in static_range(2000) { v = maximum(v * 0.5, i); }")
+    assert "shared" not in aligned_entry(source, tmp_path).partition("{")[2]
+
+
 def test_a_product_with_more_warps_than_its_hint(device):
     a, b = small((128, 32), "bf16"), small((32, 128), "bf16", seed=1)
     np.testing.assert_array_equal(device.kernel(product(128, 128))(a, b), wide(a) @ wide(b))
