@@ -60,12 +60,15 @@ add_library(
   plan/lifetimes.c
   plan/occupancy.c
   plan/operands.c
+  plan/orders.c
   plan/passes.c
   plan/placement.c
   plan/plan.c
   plan/products.c
+  plan/promise.c
   plan/reconcile.c
   plan/relations.c
+  plan/reloads.c
   plan/report.c
   plan/scratch.c
   plan/storage.c

@@ -144,6 +144,13 @@ static void assume_apart(const Signature *signature, bool wholly, Facts *facts)
     }
 }
 
+void reference_facts(Context *c, const Function *f, Facts *facts)
+{
+    memset(facts, 0, sizeof *facts);
+    assume_aligned(f->signature, find_array_uses(c, f), facts);
+    assume_apart(f->signature, true, facts);
+}
+
 int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES])
 {
     const ArrayUses *uses = find_array_uses(c, f);

@@ -56,6 +56,7 @@ typedef struct {
     int ptx_version;    /* the lowest that has its instructions */
     Facts facts;
     bool heeds_grid; /* whether another Facts.grid could give other code */
+    bool reproducible;
     int threads, cluster, resident;
     int shared_bytes; /* all dynamic */
     int recipe_count, assert_count;
@@ -105,6 +106,9 @@ typedef struct {
 } ArrayUses;
 
 ArrayUses *find_array_uses(Context *c, const Function *f);
+
+/* Those of a call in a full grid, on arrays that are aligned and do not overlap. */
+void reference_facts(Context *c, const Function *f, Facts *facts);
 
 /* The facts to compile for when the arguments are not known, the strongest first and none last.
  * Returns how many. */

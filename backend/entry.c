@@ -82,6 +82,7 @@ Entry *compile_entry(Context *c, const Function *f, const Facts *facts, const ch
         .ptx_version = version_needed(&l),
         .facts = *facts,
         .heeds_grid = plan->heeds_grid,
+        .reproducible = options->reproducible,
         .threads = (plan->warps + plan->producer.warps) * WARP_SIZE,
         .cluster = cluster_size(plan),
         .resident = plan->scheduler.persistent ? plan->blocks_per_sm : 0,

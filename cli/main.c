@@ -68,6 +68,7 @@ void open_module(Command *command)
         .define_count = (size_t)given->defines.count,
         .arch = given->arch,
         .flags = (given->lineinfo ? TILE_LINEINFO : 0) | (given->strict_fp ? TILE_STRICT_FP : 0) |
+                 (given->reproducible ? TILE_REPRODUCIBLE : 0) |
                  (command->c->color ? TILE_COLOR : 0),
     };
     command->module = tile_module_open(given->file, &options, &command->error);

@@ -127,6 +127,8 @@ static const Option options[] = {
     {"--lineinfo", NULL, COMPILE, set_flag, AT(lineinfo), "keep source lines for profilers"},
     {"--strict-fp", NULL, COMPILE | LAUNCHES, set_flag, AT(strict_fp),
      "make no rewrite that changes a float's value"},
+    {"--reproducible", NULL, COMPILE | LAUNCHES, set_flag, AT(reproducible),
+     "give the same bits at any batch size or alignment"},
     {"-v", NULL, COMPILE | RUN, set_flag, AT(verbose), "report what the compiler chose, and why"},
     {"--device", "DEVICE", LAUNCHES, set_device, AT(device), "auto (default), cpu, cuda or cuda:N"},
     {"--expect", "GOLDEN", RUN, set_text, AT(expect), "compare the results with a file"},

@@ -36,6 +36,7 @@ Function *ir_clone(Context *c, const Function *f)
     Function *copy = ir_function(c, f->signature, f->loc);
     Value **copies = NEW_ARRAY(c, Value *, f->value_count);
     copy->hints = f->hints;
+    copy->is_rounded = f->is_rounded;
     ir_clone_block(copy, f->body, copy->body, copies);
     for (int axis = 0; axis < COUNT_OF(f->grid); axis++)
         copy->grid[axis] = copy_of(copies, f->grid[axis]);

@@ -7,10 +7,13 @@ static Value *splat_like(Builder *b, const Value *like, Elem elem, Bits bits)
     return ir_splat(b, (Type){elem, like->type.shape}, bits);
 }
 
+/* The host's `exp` is not the GPU's, so a constant that only some facts reveal is not folded. */
 static Value *fold_constants(Builder *b, OpCode code, Elem elem, Value *const *args)
 {
     int arity = op_info[code].arity;
     Bits bits[3];
+    if (b->f->is_rounded && op_info[code].elems == FLOATS)
+        return NULL;
     for (int i = 0; i < arity; i++)
         if (!ir_constant(args[i], &bits[i]))
             return NULL;

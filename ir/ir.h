@@ -132,6 +132,7 @@ struct Op {
         struct {
             int axis;
             OpCode combine;
+            int pin; /* names it in every entry of a reproducible variant */
         };
         int order[MAX_RANK];
         struct {
@@ -166,7 +167,8 @@ typedef struct {
     Block *body;
     Value *grid[3]; /* i64 scalars, defined in the body before anything that depends on a `bid` */
     int value_count;
-    int changes; /* counts edits, so that a pass that made none need not be verified */
+    int changes;     /* counts edits, so that a pass that made none need not be verified */
+    bool is_rounded; /* choose_roundings() has run, so no float may change its value */
 } Function;
 
 enum { MAX_BLOCK_DEPTH = 256 };

@@ -36,7 +36,8 @@ static TileStatus read_options(const TileOptions *given, TileOptions *options, T
         return error_set(error, TILE_ERROR_USAGE,
                          "TileOptions.size is %zu: set it to sizeof(TileOptions)", given->size);
     memcpy(options, given, MIN(given->size, sizeof *options));
-    bool unknown = options->flags & ~(uint64_t)(TILE_LINEINFO | TILE_COLOR | TILE_STRICT_FP);
+    bool unknown = options->flags &
+                   ~(uint64_t)(TILE_LINEINFO | TILE_COLOR | TILE_STRICT_FP | TILE_REPRODUCIBLE);
     for (size_t i = sizeof *options; i < given->size; i++)
         unknown |= ((const char *)given)[i] != 0;
     if (unknown)
@@ -111,6 +112,13 @@ static TileStatus fill_module(TileModule *module, const char *name, const TileOp
         return error_conclude(error, TILE_ERROR_MODULE, name);
     }
     TRY(status);
+    if (module->image.description.reproducible)
+        module->flags |= TILE_REPRODUCIBLE;
+    else if (!module->program && module->flags & TILE_REPRODUCIBLE)
+        return error_set(error, TILE_ERROR_MODULE,
+                         "%s was not compiled to be reproducible\n"
+                         "compile it again from its source, with --reproducible",
+                         name);
     for (int i = 0; i < module->defines.count; i++)
         TRY(check_define_is_used(module, module->defines.items[i].name, error));
     return error_clear(error);

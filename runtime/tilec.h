@@ -204,9 +204,12 @@ typedef struct {
 } TileOptions;
 
 enum {
-    TILE_LINEINFO = 1, /* source lines for profilers */
-    TILE_COLOR = 2,    /* compile errors carry terminal escapes */
-    TILE_STRICT_FP = 4 /* no rewrite may change a float's value */
+    TILE_LINEINFO = 1,  /* source lines for profilers */
+    TILE_COLOR = 2,     /* compile errors carry terminal escapes */
+    TILE_STRICT_FP = 4, /* no rewrite may change a float's value */
+    /* An output's bits do not depend on the batch round it, on how arrays lie in memory, or on the
+     * number of SMs. A compiled module is refused unless it was compiled so. */
+    TILE_REPRODUCIBLE = 8
 };
 
 /* Opens source, or PTX or a cubin that tilec wrote, told apart by their contents; needs no GPU.

@@ -20,7 +20,7 @@ struct Group {
     Constraints constraints;
     Op *product;
     LIST(Relation) relations;
-    const Layout *layout;
+    const Layout *layout, *pinned;
 };
 
 typedef struct {
@@ -167,6 +167,7 @@ static void note_constraints(Assigner *a, Op *op)
             (from->constraints.shape.dims[axis] != to->constraints.shape.dims[axis]) << axis;
     if ((op->code == OP_REDUCE || op->code == OP_SCAN) && from) {
         from->constraints.reduced |= 1U << op->axis;
+        from->pinned = from->pinned ? from->pinned : pinned_layout(a->plan, op);
         from->constraints.scanned |= op->code == OP_SCAN;
         a->plan->by_rows |= from->product && op->axis == from->constraints.shape.rank - 1;
     }
@@ -246,14 +247,18 @@ static void choose_layouts(Assigner *a)
             group_of(a, op->results[0])->layout = layout;
     }
     for (int i = 0; i < count; i++)
+        if (!groups[i]->product)
+            groups[i]->layout = groups[i]->pinned;
+    for (int i = 0; i < count; i++)
         if (groups[i]->product)
             spread_choice(a, groups[i]);
     EACH_PLANNED(op, plan)
         for (int which = 0; op->code == OP_MMA && which < 2; which++)
             choose_for_operand(a, op, which);
     for (int i = 0; i < count; i++)
-        if (!groups[i]->layout) {
-            groups[i]->layout = choose_layout(plan, &groups[i]->constraints);
+        if (!groups[i]->layout || groups[i]->pinned) {
+            if (!groups[i]->layout)
+                groups[i]->layout = choose_layout(plan, &groups[i]->constraints);
             spread_choice(a, groups[i]);
         }
 }

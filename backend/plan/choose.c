@@ -227,6 +227,14 @@ const Layout *layout_along(Plan *plan, const Value *tile, int axis, int warps)
     return spread_vectors(plan->c, &spread);
 }
 
+const Layout *layout_for_access(Plan *plan, const Op *op)
+{
+    Spread spread =
+        spread_along(plan, access_tile(op), access_contiguous_axis(plan, op), plan->warps);
+    spread.width = access_width(plan, op);
+    return spread_vectors(plan->c, &spread);
+}
+
 const Layout *layout_across(Plan *plan, const Value *tile, int axis)
 {
     Spread spread = spread_along(plan, tile, axis, plan->warps);
@@ -293,7 +301,8 @@ void choose_warps(Plan *plan, const Constraints *largest)
 {
     int most = plan->loads.count ? MAX_WARPS - WARPGROUP : MAX_WARPS;
     int hinted = plan->config.unhinted ? 0 : plan->f->hints.warps;
-    int asked = plan->config.warps ? plan->config.warps : plan->why_more_warps ? 0 : hinted;
+    int forced = plan->orders ? plan->orders->warps : plan->config.warps;
+    int asked = forced ? forced : plan->why_more_warps ? 0 : hinted;
     int warps = asked                ? asked
                 : plan->has_products ? MAX(product_warps(plan), hinted)
                 : largest            ? MAX(warps_for(plan, largest), hinted)

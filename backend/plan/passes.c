@@ -13,6 +13,7 @@ typedef struct {
 
 static const Pass passes[] = {
     {.name = "pad", .run = pad_products},
+    {.name = "reload", .run = reload_sums},
     {.name = "select", .run = select_async_loads},
     {.name = "roles", .run = split_roles},
     {.name = "classify", .run = classify_values},

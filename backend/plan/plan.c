@@ -25,6 +25,10 @@ static Plan *attempt(const Plan *base, const Range *ranges, Config config)
 {
     Plan *plan = NEW(base->c, Plan);
     *plan = *base;
+    if (base->orders) {
+        config.cluster = base->orders->cluster;
+        config.unpadded = base->orders->unpadded;
+    }
     plan->config = config;
     plan->f = ir_clone(plan->c, base->f);
     for (int id = 0; id < plan->f->value_count; id++)
@@ -39,7 +43,20 @@ static Plan *attempt(const Plan *base, const Range *ranges, Config config)
 
 static bool works(const Plan *plan)
 {
-    return !plan->bad_cluster && plan->shared_bytes <= plan->target->shared_per_block;
+    return !plan->bad_cluster && plan->shared_bytes <= plan->target->shared_per_block &&
+           keeps_orders(plan);
+}
+
+static noreturn void refuse_orders(const Plan *plan)
+{
+    Context *c = plan->c;
+    error_at(c, plan->f->loc,
+             "`%s` cannot be reproducible here: its sums keep the order that %d block%s of %d "
+             "warps would give them, and that does not fit these arrays on this GPU",
+             plan->f->signature->kernel, plan->orders->cluster,
+             plan->orders->cluster == 1 ? "" : "s", plan->orders->warps);
+    note_at(c, (Loc){0}, "use smaller tiles, and a loop over the rest");
+    unwind(c, FAILURE_FIT);
 }
 
 static noreturn void refuse(const Plan *plan)
@@ -117,7 +134,7 @@ static Plan *deepen(const Plan *base, const Range *ranges, Plan *plan)
 static Plan *search(const Plan *base, const Range *ranges)
 {
     Plan *solo = attempt(base, ranges, (Config){.cluster = 1});
-    int cluster = cluster_for(base, solo->private_bytes);
+    int cluster = base->orders ? 1 : cluster_for(base, solo->private_bytes);
     if (cluster > 1) {
         Plan *split = attempt(base, ranges, (Config){.cluster = cluster});
         if (works(split) && (base->f->hints.cluster || split->private_bytes < solo->private_bytes))
@@ -150,6 +167,8 @@ static Plan *search(const Plan *base, const Range *ranges)
         if (plan->config.cluster == 1 && plan->shared_bytes < least->shared_bytes)
             least = plan;
     }
+    if (base->orders)
+        refuse_orders(base);
     refuse(least);
 }
 
@@ -173,7 +192,8 @@ static bool has_few_blocks(const Function *f, const Range *ranges)
     return blocks <= MAX_SMS;
 }
 
-Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const BackendOptions *options)
+Plan *fit_plan(Context *c, const Function *f, const Facts *facts, const BackendOptions *options,
+               const Orders *orders)
 {
     Function *special = ir_clone(c, f);
     specialize(special, facts);
@@ -182,12 +202,23 @@ Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const Backen
                  .f = ir_clone(c, special),
                  .facts = facts,
                  .options = options,
-                 .target = &options->target};
+                 .target = &options->target,
+                 .orders = orders};
+    if (orders && orders->cluster > base.target->max_cluster)
+        refuse_orders(&base);
     const Range *ranges = analyze_ranges(base.f, facts);
     base.heeds_grid = heeds_grid(base.f->body);
     base.few_blocks =
         base.heeds_grid && (facts->grid != GRID_ANY || has_few_blocks(base.f, ranges));
-    Plan *plan = search(&base, ranges);
+    return search(&base, ranges);
+}
+
+Plan *plan_entry(Context *c, Function *f, const Facts *facts, const BackendOptions *options)
+{
+    if (options->reproducible)
+        check_reproducible(f);
+    const Orders *orders = options->reproducible ? fix_orders(c, f, options) : NULL;
+    Plan *plan = fit_plan(c, f, facts, options, orders);
     run_final_passes(plan);
     return plan;
 }

@@ -119,6 +119,13 @@ typedef struct {
     bool unpadded;       /* a product whose K the tensor cores cannot take is done without them */
 } Config;
 
+/* What all the entries of a reproducible variant share: see orders.c. */
+typedef struct {
+    int warps, cluster;
+    bool unpadded;
+    const Layout **layouts; /* by Op.pin */
+} Orders;
+
 typedef struct {
     int warps;
     int registers;       /* that it keeps, if it gives the rest to the consumer; else 0 */
@@ -138,6 +145,7 @@ typedef struct {
     const Facts *facts;
     const BackendOptions *options;
     const Target *target;
+    const Orders *orders; /* that it must keep, or NULL */
     Config config;
     LIST(Placement *) places;
     LIST(Buffer *) buffers;
@@ -189,9 +197,24 @@ static inline bool is_enabled(const Plan *plan, Optimization optimization)
          at_ < end_ && (op = *at_); at_++)
 
 /* plan.c */
-Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const BackendOptions *options);
+Plan *plan_entry(Context *c, Function *f, const Facts *facts, const BackendOptions *options);
+/* The same without the final passes. */
+Plan *fit_plan(Context *c, const Function *f, const Facts *facts, const BackendOptions *options,
+               const Orders *orders);
 noreturn void fail_to_fit(const Plan *plan, const Value *tile, int64_t needed, int64_t available,
                           const char *what);
+
+/* orders.c: gives the function's sums their pins. NULL if it has neither sums nor products. */
+const Orders *fix_orders(Context *c, Function *f, const BackendOptions *options);
+/* That the op's operands must have, or NULL. */
+const Layout *pinned_layout(const Plan *plan, const Op *op);
+bool keeps_orders(const Plan *plan);
+
+/* promise.c: fails if no order of sums would make the function reproducible. */
+void check_reproducible(const Function *f);
+
+/* reloads.c: whether a pinned layout has a store take its runs in many pieces. */
+bool is_scattered(const Plan *plan, const Op *store, const Layout *layout);
 
 /* passes.c: the first settles all that decides whether the plan fits, and the second the rest. */
 void run_fitting_passes(Plan *plan);
@@ -306,6 +329,7 @@ bool access_follows(const Plan *plan, const Op *op, const Peel *peel);
 
 /* The passes, in order: passes.c says where those of backend/gpu come between. */
 void pad_products(Plan *plan);
+void reload_sums(Plan *plan);
 void classify_values(Plan *plan);
 void assign_layouts(Plan *plan);
 void reconcile_layouts(Plan *plan);
@@ -373,6 +397,8 @@ typedef struct {
 
 void choose_warps(Plan *plan, const Constraints *largest);
 const Layout *choose_layout(Plan *plan, const Constraints *constraints);
+/* With runs no longer than the access can take at once. */
+const Layout *layout_for_access(Plan *plan, const Op *op);
 /* For a tile that goes to or from shared memory along `axis`. */
 const Layout *layout_along(Plan *plan, const Value *tile, int axis, int warps);
 /* The same for one that comes from there along another axis. Neither side has bank conflicts. */

@@ -34,6 +34,21 @@ static void reconcile_reduction(Plan *plan, Op *op)
             grade_conversion(plan, convert_result(plan, op->results[i], made), -1);
 }
 
+/* A group has one layout, and may have met two pins, or a pin and a product. */
+static void reconcile_pin(Plan *plan, Op *op)
+{
+    const Layout *pinned = pinned_layout(plan, op);
+    if (!pinned || layout_equal(pinned, place(plan, op->args[0])->layout))
+        return;
+    for (int i = 0; i < op->arg_count; i++)
+        if (is_distributed(plan, op->args[i])) {
+            op->args[i] = insert_conversion(plan, op, op->args[i], pinned);
+            grade_conversion(plan, op->args[i]->op, -1);
+        }
+    for (int i = 0; op->code == OP_SCAN && i < op->result_count; i++)
+        grade_conversion(plan, convert_result(plan, op->results[i], pinned), -1);
+}
+
 /* A view moves nothing itself, so its operand is brought into the layout that it needs. */
 static void reconcile_view(Plan *plan, Op *op)
 {
@@ -62,16 +77,19 @@ static bool is_thinned_fragment(const Plan *plan, const Op *op)
            access_width(plan, op) > 1;
 }
 
-/* Worth a conversion: lanes cross an access's rows, and could lie along them. */
+/* Worth a conversion: lanes cross an access's rows or lie far apart, and could lie side by side. */
 static bool is_uncoalesced(const Plan *plan, const Op *op)
 {
     const Value *tile = access_tile(op);
     const Layout *layout = place(plan, tile)->layout;
     int axis = access_contiguous_axis(plan, op), lanes = layout_lane_axis(layout);
     if (plan->config.minimal_shared || plan->config.cluster > 1 || op->code == OP_ATOMIC ||
-        axis < 0 || lanes == COPY || (lanes == axis && !is_thinned_fragment(plan, op)) ||
-        layout_span(layout, LEVEL_LANE, axis) >= 8 ||
+        axis < 0 || lanes == COPY ||
         tile->type.shape.dims[axis] * elem_size(tile->type.elem) < SECTOR_BYTES)
+        return false;
+    bool crosses = (lanes != axis || is_thinned_fragment(plan, op)) &&
+                   layout_span(layout, LEVEL_LANE, axis) < 8;
+    if (!crosses && !(layout_is_plain(layout) && is_scattered(plan, op, layout)))
         return false;
     for (int i = 0; i < op->arg_count; i++)
         if (op->args[i] != tile && is_distributed(plan, op->args[i]))
@@ -85,7 +103,9 @@ static void reconcile_access(Plan *plan, Op *op)
     const Layout *layout = place(plan, tile)->layout;
     if (is_uncoalesced(plan, op)) {
         int axis = access_contiguous_axis(plan, op);
-        const Layout *along = layout_along(plan, tile, axis, plan->warps);
+        const Layout *along = is_scattered(plan, op, layout)
+                                  ? layout_for_access(plan, op)
+                                  : layout_along(plan, tile, axis, plan->warps);
         if (op->code == OP_LOAD) {
             grade_conversion(plan, convert_result(plan, tile, along), axis);
         } else {
@@ -152,6 +172,7 @@ void reconcile_layouts(Plan *plan)
     route_rearrangements(plan);
     EACH_PLANNED(op, plan) {
         replace_operands(plan, op);
+        reconcile_pin(plan, op);
         if ((op->code == OP_REDUCE || is_view(op)) && is_distributed(plan, op->args[0]) &&
             !is_uniform(op->results[0]))
             (op->code == OP_REDUCE ? reconcile_reduction : reconcile_view)(plan, op);

@@ -35,7 +35,8 @@ static void report_hints(const Plan *plan, Text *out)
 {
     const Hints *hints = &plan->f->hints;
     report_hint(out, "warps", hints->warps, plan->warps,
-                plan->config.warps || plan->config.unhinted
+                plan->orders ? "a reproducible kernel keeps the warps that aligned rows get"
+                : plan->config.warps || plan->config.unhinted
                     ? "the tiles fit only with another number"
                 : plan->why_more_warps ? plan->why_more_warps
                                        : "the producer needs some of a block's 32");
@@ -72,6 +73,8 @@ static void report_block(const Plan *plan, Text *out)
                         scheduler->raster_axis);
         text_put(out, "\n");
     }
+    if (plan->orders)
+        text_put(out, "block: reproducible, so it sums as for aligned rows in a full grid\n");
     if (plan->rolls_for_size)
         text_put(out, "block: tiles are walked in loops, since unrolled code would be too long\n");
     report_hints(plan, out);

@@ -37,7 +37,9 @@ void choose_roundings(Function *f, bool strict)
 {
     const unsigned *sensitivity = strict ? NULL : analyze_sensitivity(f);
     bool fused = !strict && fuse_sums(f, sensitivity);
-    if (!choose_quotients(f, sensitivity) && !fused)
+    bool divided = choose_quotients(f, sensitivity);
+    f->is_rounded = true;
+    if (!divided && !fused)
         return;
     merge_duplicates(f);
     remove_dead_code(f);

@@ -37,16 +37,16 @@ static TileModule *open_handle(const char *name, const char *data, size_t size,
     return handle;
 }
 
-/* Library(name, defines, lineinfo, strict_fp, data, imports). With None for `data`, `name` is a
- * path. With None for `imports`, they are read from their files. */
+/* Library(name, defines, lineinfo, strict_fp, reproducible, data, imports). With None for `data`,
+ * `name` is a path. With None for `imports`, they are read from their files. */
 static PyObject *library_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
     const char *name, *data, **texts;
     Py_ssize_t size;
     PyObject *defines, *imports;
-    int lineinfo, strict_fp;
-    if (!PyArg_ParseTuple(args, "yOppz#O", &name, &defines, &lineinfo, &strict_fp, &data, &size,
-                          &imports))
+    int lineinfo, strict_fp, reproducible;
+    if (!PyArg_ParseTuple(args, "yOpppz#O", &name, &defines, &lineinfo, &strict_fp, &reproducible,
+                          &data, &size, &imports))
         return NULL;
     Library *library =
         borrow_texts(defines, &texts) ? (Library *)PyType_GenericAlloc(type, 0) : NULL;
@@ -55,7 +55,8 @@ static PyObject *library_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
             .size = sizeof options,
             .defines = texts,
             .define_count = (size_t)PyTuple_Size(defines),
-            .flags = (lineinfo ? TILE_LINEINFO : 0) | (strict_fp ? TILE_STRICT_FP : 0),
+            .flags = (lineinfo ? TILE_LINEINFO : 0) | (strict_fp ? TILE_STRICT_FP : 0) |
+                     (reproducible ? TILE_REPRODUCIBLE : 0),
         };
         library->handle = open_handle(name, data, (size_t)size, &options, imports);
         if (!library->handle)

@@ -77,14 +77,17 @@ def load(
     defines: Mapping[str, Any] | None = None,
     lineinfo: bool = False,
     strict_fp: bool = False,
+    reproducible: bool = False,
 ) -> Module:
     """Opens a .tile file, or a .ptx or .cubin that tilec wrote.
 
     `defines` sets static parameters and top-level constants, as -D does. `lineinfo` records source
-    lines for profilers. `strict_fp` turns off every rewrite that changes a float's value. A kernel
-    is compiled when it is called, for the arguments of the call.
+    lines for profilers. `strict_fp` turns off every rewrite that changes a float's value. With
+    `reproducible`, an output's bits do not depend on the batch round it, or on how arrays lie in
+    memory. A kernel is compiled when it is called, for the arguments of the call.
     """
-    options = os.fsencode(path), defines_of(defines or {}), bool(lineinfo), bool(strict_fp)
+    flags = bool(lineinfo), bool(strict_fp), bool(reproducible)
+    options = os.fsencode(path), defines_of(defines or {}), *flags
     return Module(Library(*options, None, None))
 
 
@@ -95,10 +98,12 @@ def compile(
     defines: Mapping[str, Any] | None = None,
     lineinfo: bool = False,
     strict_fp: bool = False,
+    reproducible: bool = False,
 ) -> Module:
     """Like `load`, from a file's contents. `name` stands for its path, in messages and imports."""
     if not isinstance(source, (str, bytes)):
         raise ArgumentError(f"compile takes text, not {type(source).__name__}; load takes a path")
     data = source.encode(errors="surrogatepass") if isinstance(source, str) else source
-    options = os.fsencode(name), defines_of(defines or {}), bool(lineinfo), bool(strict_fp)
+    flags = bool(lineinfo), bool(strict_fp), bool(reproducible)
+    options = os.fsencode(name), defines_of(defines or {}), *flags
     return Module(Library(*options, data, None))

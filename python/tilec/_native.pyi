@@ -19,6 +19,7 @@ class Library:
         defines: tuple[str, ...],
         lineinfo: bool,
         strict_fp: bool,
+        reproducible: bool,
         data: bytes | None,
         imports: _Imports | None,
         /,

@@ -8,7 +8,8 @@ BackendOptions backend_options(const TileModule *module, const Limits *limits)
     const Target *best = limits ? target_for_gpu(limits->capability) : &targets[0];
     BackendOptions options = {.target = module->target ? *module->target : *best,
                               .lineinfo = module->flags & TILE_LINEINFO,
-                              .strict_fp = module->flags & TILE_STRICT_FP};
+                              .strict_fp = module->flags & TILE_STRICT_FP,
+                              .reproducible = module->flags & TILE_REPRODUCIBLE};
     Target *target = &options.target;
     if (limits) {
         target->shared_per_block = MIN(target->shared_per_block, limits->shared_per_block);

@@ -13,7 +13,8 @@
 #define DESCRIPTION_MAGIC "\x89tilec\r\n"
 #define DESCRIPTION_SYMBOL "tilec_description"
 
-enum { FORMAT_VERSION = 1 };
+/* A module is written in the lowest version that has all its tags. */
+enum { FIRST_VERSION = 1, FORMAT_VERSION = 2 };
 enum { MAGIC_SIZE = 8, VERSION_AT = 8, SIZE_AT = 12, CHECKSUM_AT = 16, HEADER_SIZE = 20 };
 enum { MAX_RECIPES = 640, MAX_TENSOR_MAPS = 32, ROWS_PER_ENTRY = 3 };
 enum { TF32_NUMBER = 15 }; /* types are numbered as TileType, but a term may have this one too */
@@ -24,6 +25,7 @@ typedef enum {
     TAG_RESIDENT = 3,
     TAG_SHARED = 4,
     TAG_ASSERT = 5,
+    TAG_REPRODUCIBLE = 13,
 
     TAG_POINTER = 16,
     TAG_STRIDE = 17,
@@ -88,6 +90,7 @@ typedef struct {
 typedef struct {
     int kernel_count;
     DescribedKernel *kernels;
+    bool reproducible; /* all its entries are */
 } Description;
 
 /* `bytes` start with the magic, and may run on past the description. It trusts none of them, and

@@ -354,6 +354,8 @@ static bool read_tagged(Reader *r, Row row, EntryReader *e)
             *settings[tag] = take_below(r, &row, 1 << 24, "a launch setting");
         else if (tag == TAG_ASSERT)
             read_assert(r, &row, e);
+        else if (tag == TAG_REPRODUCIBLE)
+            e->entry.reproducible = true;
         else if (tag >= TAG_POINTER && tag <= TAG_TENSOR_MAP)
             read_recipe(r, &row, (RecipeKind)recipe_numbers.values[tag - TAG_POINTER], e);
         else if (tag >= TAG_ALIGNED && tag <= TAG_LIKE)
@@ -444,6 +446,18 @@ static Row check_header(Reader *r, const uint8_t *bytes, size_t size)
     return (Row){pool, pool + length};
 }
 
+static bool is_reproducible(const Description *description)
+{
+    int entries = 0, marked = 0;
+    for (int i = 0; i < description->kernel_count; i++)
+        for (int j = 0; j < description->kernels[i].variant_count; j++) {
+            const KernelVariant *variant = &description->kernels[i].variants[j];
+            for (int k = 0; k < variant->entry_count; k++, entries++)
+                marked += variant->entries[k].reproducible;
+        }
+    return entries && marked == entries;
+}
+
 Description read_description(Context *c, const uint8_t *bytes, size_t size, size_t module_size)
 {
     Reader reader = {.c = c, .budget = 32 * module_size + (1 << 20)}, *r = &reader;
@@ -462,5 +476,6 @@ Description read_description(Context *c, const uint8_t *bytes, size_t size, size
     description.kernels = TAKE_ARRAY(r, DescribedKernel, description.kernel_count);
     for (int i = 0; i < description.kernel_count; i++)
         read_kernel(r, take_row(r, &root), &description.kernels[i]);
+    description.reproducible = is_reproducible(&description);
     return description;
 }

@@ -14,6 +14,7 @@ struct Describer {
     size_t table_size;
     Text root, kernel, variant; /* rows that are still growing */
     Text row;
+    uint32_t version;
 };
 
 static void put(Text *row, uint64_t number)
@@ -92,6 +93,7 @@ Describer *describer_new(Context *c)
 {
     Describer *d = NEW(c, Describer);
     d->c = d->pool.c = d->root.c = d->kernel.c = d->variant.c = d->row.c = c;
+    d->version = FIRST_VERSION;
     return d;
 }
 
@@ -250,6 +252,10 @@ void describe_entry(Describer *d, const Signature *signature, const Entry *entry
 
     PUT(row, TAG_THREADS, entry->threads, TAG_CLUSTER, MAX(entry->cluster, 1), TAG_RESIDENT,
         entry->resident, TAG_SHARED, entry->shared_bytes);
+    if (entry->reproducible) {
+        put(row, TAG_REPRODUCIBLE);
+        d->version = MAX(d->version, 2);
+    }
     put_row(d, &d->variant, row);
 
     for (int i = 0; i < entry->recipe_count; i++)
@@ -277,7 +283,7 @@ Text describer_finish(Describer *d)
 
     Text out = {.c = d->c};
     text_put_bytes(&out, DESCRIPTION_MAGIC, MAGIC_SIZE);
-    put_word(&out, FORMAT_VERSION);
+    put_word(&out, d->version);
     put_word(&out, (uint32_t)d->pool.length);
     put_word(&out, description_checksum((const uint8_t *)d->pool.data, d->pool.length));
     text_put_bytes(&out, d->pool.data, d->pool.length);

@@ -79,8 +79,9 @@ static void summarise(Context *c, void *data)
     if (module->program)
         text_printf(&s->text, "%s: source\n", module->name);
     else
-        text_printf(&s->text, "%s: %s for %s\n", module->name,
-                    module->image.kind == IMAGE_PTX ? "PTX" : "cubin", module->image.arch.name);
+        text_printf(&s->text, "%s: %s for %s%s\n", module->name,
+                    module->image.kind == IMAGE_PTX ? "PTX" : "cubin", module->image.arch.name,
+                    module->flags & TILE_REPRODUCIBLE ? ", reproducible" : "");
     for (int i = 0; i < module->kernel_count; i++) {
         s->kernel = &module->kernels[i];
         if (!module->program) {

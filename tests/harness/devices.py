@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from .kernel import Kernel
-from .library import STRICT_FP, Library, Options, TileError
+from .library import REPRODUCIBLE, STRICT_FP, Library, Options, TileError
 
 ROOT = Path(__file__).resolve().parents[2]
 KERNELS = ROOT / "kernels"
@@ -60,13 +60,14 @@ def real_library():
 
 
 @functools.cache
-def simulated_library(card, scratch):
+def simulated_library(card, scratch, machine=()):
     """A copy of the library keeps its own driver, so one process can have several cards."""
-    folder = scratch / card
+    folder = scratch / "-".join([card, *(f"{name}{value}" for name, value in machine)])
     folder.mkdir()
     library = Library(shutil.copy(BUILD / "libtilec.so", folder))
     driver = shutil.copy(BUILD / "libsimcuda.so", folder)
-    with mock.patch.dict(os.environ, TILE_CUDA_DRIVER=driver, SIMCUDA_ARCH=card):
+    settings = {f"SIMCUDA_{name.upper()}": str(value) for name, value in machine}
+    with mock.patch.dict(os.environ, settings, TILE_CUDA_DRIVER=driver, SIMCUDA_ARCH=card):
         library.device_count(ctypes.c_int())
     # Simcuda.set_fault(0), so that one test's fault does not fail the rest.
     controls = (ctypes.c_void_p * 8).in_dll(ctypes.CDLL(driver), "simcuda")
@@ -91,7 +92,8 @@ def real_card():
 
 
 class Device:
-    def __init__(self, name, scratch):
+    def __init__(self, name, scratch, **machine):
+        """`machine` sets the simulator's variables, as `sms=2` does SIMCUDA_SMS."""
         self.kind, self.arch, how = (*name.split(":"), None, None)[:3]
         self.ahead_of_time = how == "ptx"
         self.scratch, self.modules = scratch, []
@@ -104,20 +106,23 @@ class Device:
                 raise Unavailable("there is no GPU")
             if self.arch == "sm_90a" and self.card != "sm_90":
                 raise Unavailable(f"sm_90a needs a Hopper GPU, not {self.card}")
-        simulated = self.kind == "sim"
-        self.library = simulated_library(self.card, scratch) if simulated else real_library()
+        if self.kind == "sim":
+            self.library = simulated_library(self.card, scratch, tuple(machine.items()))
+        else:
+            self.library = real_library()
 
-    def kernel(self, source, name=None, strict_fp=False, **statics):
+    def kernel(self, source, name=None, strict_fp=False, reproducible=False, **statics):
         """The kernel of a Path or of source text. Ahead of time, open statics must be given."""
         path = source if isinstance(source, Path) else self.save(source)
         defines = [
             f"{k}={str(v).lower() if isinstance(v, bool) else v}" for k, v in statics.items()
         ]
         options = Options(ctypes.sizeof(Options))
+        options.flags = STRICT_FP * strict_fp | REPRODUCIBLE * reproducible
         if self.ahead_of_time:
-            path = self.compile(path, name, defines, strict_fp)
+            switches = ["--strict-fp"] * strict_fp + ["--reproducible"] * reproducible
+            path = self.compile(path, name, defines, switches)
         else:
-            options.flags = STRICT_FP if strict_fp else 0
             options.defines = (ctypes.c_char_p * len(defines))(*(d.encode() for d in defines))
             options.define_count, options.arch = len(defines), self.arch and self.arch.encode()
         module = self.library.module_open(bytes(path), options)
@@ -132,13 +137,12 @@ class Device:
         path.write_text(source)
         return path
 
-    def compile(self, path, name, defines, strict_fp):
-        output = self.scratch_file((path, name, defines, strict_fp, self.arch, self.card), ".ptx")
+    def compile(self, path, name, defines, switches):
+        output = self.scratch_file((path, name, defines, switches, self.arch, self.card), ".ptx")
         if not output.exists():
             flags = [flag for define in defines for flag in ("-D", define)]
             flags += ["--kernel", name] if name else []
-            flags += ["--strict-fp"] if strict_fp else []
-            ptx = tilec(path, "--arch", self.arch, *flags, "-o", "-")
+            ptx = tilec(path, "--arch", self.arch, *flags, *switches, "-o", "-")
             if self.card == "sm_90":  # Hopper has every instruction of the sm_120 path
                 ptx = ptx.replace(".target sm_120", ".target sm_90")
             output.write_text(ptx)

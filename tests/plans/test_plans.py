@@ -10,6 +10,8 @@ PLAN   matches what `-v` says of the line of code above, or of the block if that
 IR     matches ops of the GPU IR, in the order in which semicolons part the patterns
 PTX    matches the entry's text
 NO-... must not match
+
+A file that starts with `# FLAGS: ...` is compiled with those.
 """
 
 import functools
@@ -65,6 +67,8 @@ def command(*args):
 @functools.cache
 def compiled(file, arch, as_ir, flags):
     """By entry's name, its text and its report."""
+    if found := re.match(r"# FLAGS: (.*)", file.read_text()):
+        flags = (*flags, *found[1].split())
     result = command(file, "--arch", arch, "-v", "-o", "-", *flags, *["--emit", "ir"] * as_ir)
     assert result.returncode == 0, result.stderr
     texts = re.findall(r"^// tilec entry (\w+):(.*?)^}$", result.stdout, re.M | re.S)

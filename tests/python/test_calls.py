@@ -280,6 +280,16 @@ def test_strict_fp_reaches_the_compiler(from_file, tmp_path):
     assert strict.explain(x).ptx == pickle.loads(pickle.dumps(strict)).explain(x).ptx
 
 
+@pytest.mark.parametrize("from_file", [False, True])
+def test_reproducible_reaches_the_compiler(from_file, tmp_path):
+    source = "kernel k(x: f32[256], y: out f32[1]) grid(1) { store(y[0], sum(load(x))); }"
+    (tmp_path / "k.tile").write_text(source)
+    open_, what = (tilec.load, tmp_path / "k.tile") if from_file else (tilec.compile, source)
+    x, kernel = np.ones(256, np.float32), open_(what, reproducible=True).k
+    assert "reproducible" not in open_(what).k.explain(x).plan
+    assert "reproducible" in pickle.loads(pickle.dumps(kernel)).explain(x).plan
+
+
 def test_importing_needs_no_framework():
     script = "import sys, tilec; assert not {'numpy', 'torch', 'cupy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ)

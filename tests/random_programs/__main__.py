@@ -16,6 +16,7 @@ from harness.devices import Device, expand
 
 from .check import DoesNotFit, Rejected, difference, shrink
 from .generate import FAMILIES, generate
+from .reproducible import disagreement, trial
 
 SECONDS_A_PROGRAM = 120
 MOST_THAT_MAY_NOT_FIT = 0.05
@@ -26,12 +27,15 @@ def parse_options():
     parser.add_argument("--devices", default="sim", help="as for pytest; the seeds take turns")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1)
-    parser.add_argument("--family", choices=FAMILIES, help="by default, a mix")
+    parser.add_argument("--family", choices=[*FAMILIES, "batches"], help="by default, a mix")
+    parser.add_argument("--reproducible", action="store_true", help="compare compiled runs")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--shrink", type=float, default=10, help="seconds for each failure")
     parser.add_argument("--failures", type=int, default=5, help="stop after this many")
     parser.add_argument("--seconds", type=float, default=86400, help="stop after this long")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.reproducible |= options.family == "batches"
+    return options
 
 
 def device_for(options, seed):
@@ -54,8 +58,19 @@ def keep_device_memory(library):
     library.device_free = lambda address: unused[sizes[address]].append(address)
 
 
+def run_trial(options, seed, scratch):
+    source, calls = trial(seed, options.family)
+    try:
+        problem = disagreement(source, calls, device_for(options, seed), scratch)
+    except DoesNotFit as error:
+        return "did not fit", str(error), True
+    return ("failed", source + problem, "FAULT" not in problem) if problem else ("agreed", "", True)
+
+
 def run_seed(options, seed, scratch):
     """The outcome, what to say about it, and whether this process can go on."""
+    if options.reproducible:
+        return run_trial(options, seed, scratch)
     program = generate(seed, options.family)
     reference, device = Device("cpu", scratch), Device(device_for(options, seed), scratch)
     if device.kind == "gpu":
@@ -101,7 +116,10 @@ class Worker:
             return self.pipe.recv()
         except EOFError:
             self.process.join()
-            source = generate(self.seed, options.family).source()
+            if options.reproducible:
+                source = trial(self.seed, options.family)[0]
+            else:
+                source = generate(self.seed, options.family).source()
             return "failed", f"{source}the process ended with {self.process.exitcode}", False
 
 
@@ -145,6 +163,7 @@ def main():
             counts[outcome] += 1
             if outcome != "agreed":
                 family = f" --family {options.family}" if options.family else ""
+                family += " --reproducible" * options.reproducible
                 command = f"--devices {device_for(options, seed)} --first {seed}{family}"
                 print(f"{outcome}: python -m random_programs {command}\n{text}\n", flush=True)
             if counts["failed"] >= options.failures:

@@ -159,8 +159,8 @@ FAMILIES = {
 }
 
 
-def generate(seed, family=None):
-    p = Program(random.Random(seed))
+def generate(seed, family=None, is_inexact=False):
+    p = Program(random.Random(seed), is_inexact=is_inexact)
     drawn = p.rng.choices(list(FAMILIES), [share for _, share in FAMILIES.values()])[0]
     launch_shape(p, family or drawn)
     FAMILIES[family or drawn][0](p)

@@ -202,6 +202,9 @@ def take(p, x):
 
 def accumulable(p, x, form, count):
     """`x` made safe to sum or multiply in any order, and the result's bound."""
+    if p.is_inexact and (x.is_float or p.chance(0.5)):
+        noise = f"sin({cast(x, 'f32')} + {coordinate(x.shape, len(x.shape) - 1)})"
+        return Tile(f"(1 + {noise} / 64)" if "prod" in form else noise, "f32", x.shape), math.inf
     if not x.is_float:
         return x, math.inf
     if "prod" in form:
@@ -218,7 +221,7 @@ def reduction(p, x, axis=None, keepdims=None):
     type, bound, finite = widened(x.type), x.bound, False
     if form in ("sum", "prod"):
         x, bound = accumulable(p, x, form, x.size if whole else x.shape[axis])
-        finite = x.finite
+        type, finite = widened(x.type), x.finite
     elif form in ("any", "all"):
         x, type = cast(x, "bool"), "bool"
     elif "arg" in form:
@@ -233,7 +236,11 @@ def softmax(p, x, axis=None):
     """Its shape of work, rounded so that it compares exactly."""
     axis = p.rng.randrange(len(x.shape)) if axis is None else axis
     x, along = small(x, 4096, False), f"axis = {axis}, keepdims = true"
-    powers = p.let(f"round(exp({x} - max({x}, {along})) * 32)", "f32", x.shape, 32)
+    powers = f"exp({x} - max({x}, {along}))"
+    if p.is_inexact:
+        powers = p.let(powers, "f32", x.shape)
+    else:
+        powers = p.let(f"round({powers} * 32)", "f32", x.shape, 32)
     p.used.add(powers.text)
     return p.let(f"div_rn({powers}, sum({powers}, {along}))", "f32", x.shape)
 

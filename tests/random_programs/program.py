@@ -131,6 +131,7 @@ class Program:
     max_size: int = 1024  # of a tile
     tidy: float = 0.5  # how often an array is dense and aligned
     loose_zeros: bool = False  # a sum has been taken, so a zero may have either sign
+    is_inexact: bool = False  # its sums round, so only two compiled runs can be compared
     is_crowded: bool = False  # it runs in more copies than the device has room for
 
     def chance(self, probability):

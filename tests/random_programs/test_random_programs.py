@@ -13,6 +13,7 @@ from harness.devices import BUILD, Device, expand
 
 from .check import difference, shrink
 from .generate import generate
+from .reproducible import disagreement, trial
 
 
 @pytest.mark.parametrize(
@@ -30,11 +31,38 @@ from .generate import generate
     ids=str,
 )
 def test_batch(request, family, count):
+    run_batch(request, family, count)
+
+
+@pytest.mark.parametrize(
+    "family, count",
+    [
+        ("batches", 150),
+        ("general", 60),
+        ("short_rows", 36),
+        ("products", 18),
+        ("pipelines", 12),
+        ("large_tiles", 6),
+        ("wide_rows", 6),
+    ],
+    ids=str,
+)
+def test_reproducible_batch(request, family, count):
+    run_batch(request, family, count, "--reproducible")
+
+
+def test_bits_differ_without_the_flag(tmp_path):
+    trials = [trial(seed, "batches") for seed in range(20)]
+    found = [disagreement(*each, "sim:sm_90a", tmp_path, reproducible=False) for each in trials]
+    assert sum((problem or "").startswith("MISMATCH") for problem in found) >= 8, found
+
+
+def run_batch(request, family, count, *flags):
     devices = [name for name in expand(request.config.option.devices) if name != "cpu"]
     if not devices:
         pytest.skip("there is no device to compare with the interpreter")
     options = ["--devices", ",".join(devices), "--family", family, "--count", str(count)]
-    command = [sys.executable, "-m", "random_programs", *options, "--shrink", "2"]
+    command = [sys.executable, "-m", "random_programs", *options, *flags, "--shrink", "2"]
     environment = os.environ | {"TILEC_BUILD": str(BUILD)}
     result = subprocess.run(
         command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True

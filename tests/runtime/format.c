@@ -38,8 +38,8 @@ TEST(format_of_a_newer_version_is_named)
 {
     Opened opened;
     open_up(&opened, scale_source);
-    opened.bytes[VERSION_AT]++;
-    FAILS_NULL(reopen(&opened, true), TILE_ERROR_MODULE, "test.ptx: ", "format version 2", "newer");
+    opened.bytes[VERSION_AT] = FORMAT_VERSION + 1;
+    FAILS_NULL(reopen(&opened, true), TILE_ERROR_MODULE, "test.ptx: ", "format version 3", "newer");
     free(opened.ptx);
 }
 

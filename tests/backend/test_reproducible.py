@@ -1,0 +1,89 @@
+"""What --reproducible promises, on the shipped kernels, and what it refuses.
+
+tests/random_programs holds the promise against generated kernels.
+"""
+
+import ctypes
+
+import numpy as np
+import pytest
+from harness import KERNELS, TileError, assert_same_bits, normal, place, tilec, wide
+from harness.devices import Device
+from harness.library import REPRODUCIBLE, Options
+
+WIDE_SUM = """
+kernel total(x: f32[m, n], y: out f32[m, n]) grid(m) {
+    let row = load(x[bid(0), :65536]);
+    store(y[bid(0), :65536], row / sum(row));
+}"""
+
+
+@pytest.mark.parametrize("width, size", [(4099, 5120), (32768, 32768), (50257, 51200)])
+def test_a_softmax_row_is_the_same_alone_and_among_others(device, width, size):
+    softmax = device.kernel(KERNELS / "softmax.tile", reproducible=True, T="f32", TS=size)
+    x = normal((140 if device.kind == "gpu" else 6, width), "f32")
+    together = softmax(x)
+    powers = np.exp(wide(x))
+    # The interpreter adds one term at a time, which loses the most.
+    np.testing.assert_allclose(together, powers / powers.sum(1, keepdims=True), rtol=1e-4)
+    for row, layout in (1, "dense"), (2, "offset"), (5, "strided"):
+        assert_same_bits(softmax(place(x[row : row + 1], layout))[0], together[row])
+
+
+def test_facts_do_not_fold_an_approximate_function(tmp_path):
+    """Its first entry knows which way the `where` goes, and the host would round otherwise."""
+    (tmp_path / "k.tile").write_text("""
+        kernel k(y: out f32[n]) grid(1) {
+            store(y[:64], full([64], 1.0) * sin(where(n % 4 == 0, 0.7, 0.9)));
+        }""")
+    entries = tilec(tmp_path / "k.tile", "--reproducible", "-o", "-").split("// tilec entry")[1:]
+    assert len(entries) > 1 and all("sin.approx" in entry for entry in entries)
+
+
+@pytest.mark.parametrize(
+    "body, why",
+    [
+        ("atomic_add(y[0], sum(load(x[bid(0) * 64 +: 64])));", "atomics add floats"),
+        (
+            "var t = 0.0; for i in range(bid(0), n, num_blocks(0)) { t += load(x[i]); }"
+            "store(y[bid(0)], t);",
+            "its range depends on the number of SMs",
+        ),
+    ],
+)
+def test_a_kernel_that_cannot_keep_the_promise_is_refused(tmp_path, body, why):
+    path = tmp_path / "k.tile"
+    path.write_text(f"kernel k(x: f32[n], y: inout f32[m]) grid(2 * num_sms) {{\n{body}\n}}")
+    tilec(path, "-o", "-")
+    with pytest.raises(TileError, match=f"k.tile:2:.*`k` cannot be reproducible: .*{why}"):
+        tilec(path, "--reproducible", "-o", "-")
+
+
+def test_a_compiled_module_records_the_flag(tmp_path):
+    (tmp_path / "k.tile").write_text(WIDE_SUM)
+    tilec(tmp_path / "k.tile", "-o", tmp_path / "plain.ptx")
+    tilec(tmp_path / "k.tile", "--reproducible", "-o", tmp_path / "same.ptx")
+    assert "for sm_90, reproducible\n" in tilec("info", tmp_path / "same.ptx")
+    assert "for sm_90\n" in tilec("info", tmp_path / "plain.ptx")
+
+    library, options = Device("cpu", tmp_path).library, Options(ctypes.sizeof(Options))
+    options.flags = REPRODUCIBLE
+    library.module_close(library.module_open(bytes(tmp_path / "same.ptx"), options))
+    with pytest.raises(TileError, match="compile it again from its source, with --reproducible"):
+        library.module_open(bytes(tmp_path / "plain.ptx"), options)
+
+
+def test_a_smaller_gpu_gives_the_same_bits_or_none(tmp_path):
+    x = normal((2, 60000), "f32")
+
+    def run(reproducible=True, **machine):
+        device = Device("sim:sm_90a", tmp_path, **machine)
+        try:
+            return device.kernel(WIDE_SUM, reproducible=reproducible)(x)
+        finally:
+            device.close()
+
+    assert_same_bits(run(sms=132, max_cluster=8, shared_per_block=48 << 10), run(sms=1))
+    run(reproducible=False, max_cluster=4)
+    with pytest.raises(TileError, match="cannot be reproducible here.*8 blocks"):
+        run(max_cluster=4)
