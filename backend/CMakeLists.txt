@@ -1,6 +1,8 @@
 add_library(
   tilec_backend OBJECT
   ahead.c
+  choose/estimate.c
+  choose/profile.c
   entry.c
   gpu/accumulators.c
   gpu/barriers.c

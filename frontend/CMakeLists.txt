@@ -11,7 +11,8 @@ add_library(tilec_frontend OBJECT
   ${FLEX_lexer_OUTPUTS} ${BISON_parser_OUTPUTS}
   syntax/encoding.c syntax/hints.c syntax/literal.c syntax/name_map.c syntax/outline.c
   syntax/program.c syntax/tree.c
-  variants/define.c variants/inference.c variants/list.c variants/signature.c variants/terms.c
+  variants/define.c variants/inference.c variants/ladder.c
+  variants/list.c variants/signature.c variants/terms.c
   elaborate/advice.c elaborate/call.c elaborate/control.c elaborate/exact.c elaborate/expression.c
   elaborate/kernel.c elaborate/operand.c elaborate/operator.c elaborate/region.c elaborate/report.c
   elaborate/scope.c elaborate/statement.c elaborate/view.c

@@ -11,7 +11,7 @@
 
 #include "ir/signature.h"
 
-enum { MAX_SOURCE_SIZE = 4 << 20, MAX_VARIANTS = 1024 };
+enum { MAX_SOURCE_SIZE = 4 << 20, MAX_VARIANTS = 1024, MAX_AUTOS = 8, MAX_LADDER = 64 };
 
 typedef struct KernelSyntax KernelSyntax;
 
@@ -24,7 +24,8 @@ typedef struct {
     /* Only name, kind, rank, optional, the extents' text and elem are set; elem is ELEM_COUNT
      * unless the type is named outright. */
     const Param *params;
-    bool open; /* some static parameter is taken from the arguments, unless defined */
+    bool open;          /* some static parameter is taken from the arguments, unless defined */
+    uint64_t automatic; /* bit i: static parameter i is `auto` */
     const KernelSyntax *syntax;
 } KernelOutline;
 
@@ -62,10 +63,21 @@ Program *parse_program_with(Context *c, const Source *source, const Imports *imp
 /* Whether a define of this name means anything in the program. */
 bool program_has_static(const Program *program, const char *name);
 
+/* The values that an `auto` static parameter may take, rising. */
+typedef struct {
+    int count;
+    const int64_t *values;
+} Ladder;
+
+/* One for each static parameter; empty unless it is `auto`. */
+Ladder *list_ladders(Context *c, const KernelOutline *kernel, const Define *defines,
+                     int define_count);
+
 /* The kernel's variants in launch order, less those that a static `require` drops; at least one.
  * With `args` (one a parameter), open static parameters and the presence of optional arrays are
  * taken from them. With NULL, an open one is an error that asks for -D, and each optional array
- * doubles the variants. Defines that the kernel has no use for are ignored. */
+ * doubles the variants. An `auto` value that is not defined takes each of its ladder in turn.
+ * Defines that the kernel has no use for are ignored. */
 Variants list_variants(Context *c, const KernelOutline *kernel, const Define *defines,
                        int define_count, const Argument *args);
 

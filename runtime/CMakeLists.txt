@@ -1,6 +1,7 @@
 add_library(tilec_runtime OBJECT
   error.c formatting.c hash_table.c kernel.c locks.c module.c
   bind/arguments.c bind/bind.c bind/choose.c bind/facts.c bind/mismatch.c bind/overlap.c
+  choose/profiles.c choose/search.c
   compile/ahead.c compile/compile.c compile/explain.c compile/interpret.c
   cuda/code_cache.c
   cuda/context_guard.c cuda/context_state.c cuda/device.c cuda/driver.c cuda/launch.c

@@ -156,6 +156,20 @@ static void set_params(Context *c, TileKernel *kernel, const Param *params, int 
     }
 }
 
+static void find_autos(Context *c, TileKernel *kernel, const KernelOutline *outline)
+{
+    const Ladder *ladders = NULL;
+    for (int i = 0; i < kernel->static_count; i++) {
+        if (!(outline->automatic >> i & 1) || kernel->statics[i].values)
+            continue;
+        if (!ladders) {
+            ladders = list_ladders(c, outline, kernel->defines.items, kernel->defines.count);
+            kernel->autos = NEW_ARRAY(c, Auto, MAX_AUTOS);
+        }
+        kernel->autos[kernel->auto_count++] = (Auto){kernel->statics[i].name, ladders[i]};
+    }
+}
+
 void init_kernel(Context *c, TileKernel *kernel, TileModule *module, int index, Defines defines)
 {
     const KernelOutline *outline = module->program ? &module->program->kernels[index] : NULL;
@@ -173,6 +187,7 @@ void init_kernel(Context *c, TileKernel *kernel, TileModule *module, int index, 
     }
     if (outline) {
         set_params(c, kernel, outline->params, outline->param_count);
+        find_autos(c, kernel, outline);
     } else {
         set_params(c, kernel, first->params, first->param_count);
         select_variants(c, kernel, described);

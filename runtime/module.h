@@ -69,6 +69,12 @@ struct Note {
     const char *text;
 };
 
+/* An `auto` static parameter that no define has fixed. */
+typedef struct {
+    const char *name;
+    Ladder ladder;
+} Auto;
+
 struct TileKernel {
     TileModule *module;
     int index; /* in the program or the description */
@@ -77,6 +83,8 @@ struct TileKernel {
     TileParam *params;
     TileStatic *statics;
     Defines defines;
+    int auto_count;
+    Auto *autos;
     const VariantList *compiled; /* of a compiled module, unless the defines select no variant */
     HashTable lists;             /* from source: all of them, by their static values */
     _Atomic(const VariantList *) recent[RECENT_LISTS]; /* a ring of those that calls try first */
@@ -128,17 +136,32 @@ typedef struct {
     const VariantList *list;
     KernelVariant *variant;
     Call call;
+    int split;      /* for Facts.split */
+    double seconds; /* as estimated; 0 if there was nothing to choose */
 } Choice;
 
-/* The first variant that the arguments fit, with them bound to it. */
+/* The first variant that the arguments fit, with them bound to it; for `auto` values, any. */
 TileStatus choose_variant(TileKernel *kernel, Arguments *arguments, int num_sms, Choice *choice,
                           TileError *error);
-/* Has calls try this list first. */
+/* The facts that the chosen entry is compiled for. */
+void facts_of_choice(const Choice *choice, const ArrayUses *uses, const Arguments *arguments,
+                     Facts *facts);
+/* Has calls try this list first. The caller holds the lock. */
 void use_variant_list(TileKernel *kernel, const VariantList *list);
 /* tile_kernel_infer(), without the kernel's name before a message. */
 TileStatus infer_outputs(TileKernel *kernel, TileArg *args, size_t count, TileError *error);
 /* list_variants() with the kernel's defines, for signatures that the host can run. */
 Variants list_source_variants(Context *c, const TileKernel *kernel, const Argument *args);
+
+/* ---- choose/search.c ---- */
+
+/* What a launch should run: choose_variant(), with the `auto` values and the split that the cost
+ * model prefers. `limits` is NULL where there is no GPU, for an H100's. */
+TileStatus choose_schedule(TileKernel *kernel, Arguments *arguments, int num_sms,
+                           const Limits *limits, Choice *choice, TileError *error);
+/* The same with no regard for cost, nor for whether the variant compiles. */
+TileStatus choose_any_values(TileKernel *kernel, Arguments *arguments, int num_sms, Choice *choice,
+                             TileError *error);
 
 /* ---- bind/mismatch.c ---- */
 

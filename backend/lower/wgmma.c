@@ -3,10 +3,6 @@
  * fence and its wait nothing may touch its registers, or ptxas serialises it. */
 #include "backend/lower/multiply.h"
 
-/* The hardware adds fp8 products in fewer bits than f32. Unless the user allows that, a few at a
- * time go to scratch registers, as wide as can be spared, and are added in f32. */
-enum { PROMOTED_COLUMNS = 128 };
-
 /* A part of the product, for each warpgroup's 64 rows. */
 typedef struct {
     int row, column, columns, k, depth;
@@ -126,6 +122,8 @@ static void issue(Lowering *l, const Multiply *x, Patch patch, Operand acc, bool
     }
 }
 
+/* The hardware adds fp8 products in fewer bits than f32. Unless the user allows that, a few at a
+ * time go to scratch registers, as wide as can be spared, and are added in f32. */
 static void promote(Lowering *l, Multiply *x, Patch patch)
 {
     Operand scratch = ptx_regs(l->p, B32, patch.columns / 2);

@@ -12,8 +12,7 @@ enum {
     LEAST_ROLLED_OP = 32, /* instructions, on average; loops round shorter ones save too little */
 };
 
-/* Roughly, the instructions for one element. */
-static int instructions_for(const Op *op)
+int instructions_for(const Op *op)
 {
     switch (op->code) {
     case OP_POW:

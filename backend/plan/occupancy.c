@@ -57,7 +57,7 @@ int least_stages(const Plan *plan)
 }
 
 /* With several blocks on an SM, one's start and end hide behind another's loop. */
-static void choose_stages(Plan *plan, int accumulators)
+static void choose_stages(Plan *plan)
 {
     const Tuning *knobs = tuning(plan);
     int64_t fixed =
@@ -70,8 +70,9 @@ static void choose_stages(Plan *plan, int accumulators)
     stage = MAX(stage, 1);
     int64_t wanted = MIN(MAX(knobs->enough_in_flight / stage, knobs->enough_stages), MAX_STAGES);
     wanted = plan->f->hints.stages ? least_stages(plan) : wanted;
-    int needed = accumulators + (plan->by_rows || !plan->has_products ? knobs->work_registers
-                                                                      : knobs->product_registers);
+    int needed =
+        plan->accumulators +
+        (plan->by_rows || !plan->has_products ? knobs->work_registers : knobs->product_registers);
     int most = plan->few_blocks ? 1 : plan->streams_operands ? 2 : knobs->most_blocks;
     for (plan->blocks_per_sm = most; plan->blocks_per_sm > 1; plan->blocks_per_sm--) {
         int64_t room = plan->target->shared_per_sm / plan->blocks_per_sm - RESERVED_BYTES - fixed;
@@ -85,12 +86,12 @@ static void choose_stages(Plan *plan, int accumulators)
 
 /* Only a whole warpgroup can give registers back. It keeps what it needs, and the consumer's
  * warpgroups share the rest. */
-static void move_registers(Plan *plan, int accumulators)
+static void move_registers(Plan *plan)
 {
     const Tuning *knobs = tuning(plan);
     int groups = plan->warps / WARPGROUP;
     if (!plan->has_wgmma || !target_has(plan, HAS_SETMAXNREG) || plan->warps % WARPGROUP ||
-        groups < 2 || groups > 4 || accumulators <= knobs->work_registers ||
+        groups < 2 || groups > 4 || plan->accumulators <= knobs->work_registers ||
         !is_enabled(plan, OPT_MOVED_REGISTERS))
         return;
     plan->producer.warps = WARPGROUP;
@@ -116,14 +117,15 @@ static void limit_products(Plan *plan, bool under_pressure)
 
 void choose_occupancy(Plan *plan)
 {
+    plan->accumulators = count_accumulators(plan);
     if (!plan->pipelines.count) {
+        plan->registers = launch_registers(plan, 1);
         limit_products(plan, false);
         return;
     }
-    int accumulators = count_accumulators(plan);
     plan->producer.warps = plan->producer.copies_vectors ? WARPGROUP : 1;
-    choose_stages(plan, accumulators);
+    choose_stages(plan);
     plan->registers = launch_registers(plan, plan->blocks_per_sm);
-    move_registers(plan, accumulators);
-    limit_products(plan, accumulators + tuning(plan)->work_registers > plan->registers);
+    move_registers(plan);
+    limit_products(plan, plan->accumulators + tuning(plan)->work_registers > plan->registers);
 }

@@ -20,9 +20,10 @@ enum {
     BANK_BYTES = 128, /* a line of shared memory, across all its banks */
     SWIZZLE_PERIOD = 8 * BANK_BYTES,
     MBARRIER_BYTES = 8,
-    FEW_BUFFERS = 24,      /* with more, all reuse bytes, and every write to one gets a barrier */
-    HELD_ELEMENTS = 16384, /* the largest tile that is faster in registers than private */
-    WARPGROUP = 4,         /* warps */
+    FEW_BUFFERS = 24,       /* with more, all reuse bytes, and every write to one gets a barrier */
+    HELD_ELEMENTS = 16384,  /* the largest tile that is faster in registers than private */
+    PROMOTED_COLUMNS = 128, /* of the scratch registers through which fp8 sums are promoted */
+    WARPGROUP = 4,          /* warps */
     EPILOGUE_BYTES = 16 * 128, /* a warp, of the buffer through which it stores fragments */
 };
 
@@ -162,8 +163,9 @@ typedef struct {
     bool streams_operands; /* its products load all their operands in loops */
 
     /* What was chosen. */
-    int warps;     /* of the consumer, which is all of them unless there is a producer */
-    int registers; /* that a consumer's thread may use beside a producer */
+    int warps;        /* of the consumer, which is all of them unless there is a producer */
+    int registers;    /* that a consumer's thread may use */
+    int accumulators; /* of those, the most that hold products' results or carried tiles */
     Producer producer;
     int stages;        /* of each pipeline in a loop */
     int blocks_per_sm; /* that shared memory was planned for, or 0 */
@@ -364,6 +366,8 @@ const Layout *layout_backward(Context *c, const Op *op, int operand, const Layou
 
 /* code_size.c: whether the layouts give too much code, and should be chosen again. */
 bool shrink_code(Plan *plan);
+/* Roughly, the instructions for one element. */
+int instructions_for(const Op *op);
 
 /* conversions.c */
 void route_rearrangements(Plan *plan);

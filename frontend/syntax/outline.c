@@ -106,6 +106,16 @@ static void check_clauses(Context *c, KernelSyntax *kernel)
                 kernel->name->name->text);
 }
 
+/* `auto` is a name like any other, which the program may have taken for something else. */
+static bool is_auto(const Header *header, const StaticSyntax *item)
+{
+    const Node *value = item->values;
+    return value && !value->next && (value->kind == NODE_NAME || value->kind == NODE_CALL) &&
+           strcmp(value->name->text, "auto") == 0 &&
+           !visible_definition(header->kernel->program, value->name, value->loc.source) &&
+           !find_among(header->declared.items, header->declared.count, value->name);
+}
+
 KernelOutline outline_kernel(Context *c, KernelSyntax *kernel)
 {
     KernelOutline outline = {.name = kernel->name->name->text,
@@ -134,8 +144,11 @@ KernelOutline outline_kernel(Context *c, KernelSyntax *kernel)
     for (int i = 0; i < outline.static_count; i++) {
         StaticSyntax *item = &kernel->statics.items[i];
         outline.static_names[i] = item->name->name->text;
-        item->from_extents =
-            item->values && !item->values->next && any_name(item->values, is_symbol, kernel);
+        outline.automatic |= (uint64_t)is_auto(&header, item) << i;
+        if (__builtin_popcountll(outline.automatic) > MAX_AUTOS)
+            fail_at(c, item->name->loc, "a kernel has at most %d `auto` values", MAX_AUTOS);
+        item->from_extents = !(outline.automatic >> i & 1) && item->values && !item->values->next &&
+                             any_name(item->values, is_symbol, kernel);
         outline.open |= !item->values || item->from_extents;
     }
     check_clauses(c, kernel);

@@ -42,6 +42,13 @@ bool linear_form(Elaborator *e, const Value *value, Linear *form);
 const Node *complete_signature(Elaborator *e, Signature *signature, const Item *statics,
                                const bool *pinned);
 
+/* list.c: with the top-level constants in scope. */
+Elaborator *new_header_elaborator(Context *c, const KernelOutline *kernel, const Define *defines,
+                                  int define_count);
+
+/* ladder.c */
+Ladder ladder_of(Elaborator *e, const StaticSyntax *item);
+
 /* inference.c */
 /* The value of an open static parameter, from the arguments. */
 Item infer_static(Elaborator *e, const StaticSyntax *open, const Argument *args);

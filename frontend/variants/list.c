@@ -120,6 +120,10 @@ static void choose_statics(Listing *listing, int index)
     if (given(defined)) {
         for (int i = 0; i < defined->count; i++)
             try_static(listing, index, defined->items[i]);
+    } else if (listing->outline->automatic >> index & 1) {
+        Ladder ladder = ladder_of(e, syntax);
+        for (int i = 0; i < ladder.count; i++)
+            try_static(listing, index, integer_item(ladder.values[i]));
     } else if (syntax->values && !syntax->from_extents) {
         EACH_NODE(value, syntax->values)
             try_static(listing, index, evaluate(e, value));
@@ -171,17 +175,23 @@ static noreturn void reject_empty(const Listing *listing)
            explained ? why->string : "");
 }
 
-Variants list_variants(Context *c, const KernelOutline *kernel, const Define *defines,
-                       int define_count, const Argument *args)
+Elaborator *new_header_elaborator(Context *c, const KernelOutline *kernel, const Define *defines,
+                                  int define_count)
 {
-    const KernelSyntax *syntax = kernel->syntax;
-    const Syntax *program = syntax->program;
-    Elaborator *e = new_elaborator(c, syntax);
+    const Syntax *program = kernel->syntax->program;
+    Elaborator *e = new_elaborator(c, kernel->syntax);
     e->defines = defines;
     e->define_count = define_count;
     for (int i = 0; i < program->consts.count; i++)
         global_const(e, program->consts.items[i], NULL);
+    return e;
+}
 
+Variants list_variants(Context *c, const KernelOutline *kernel, const Define *defines,
+                       int define_count, const Argument *args)
+{
+    const KernelSyntax *syntax = kernel->syntax;
+    Elaborator *e = new_header_elaborator(c, kernel, defines, define_count);
     int count = kernel->static_count;
     Listing listing = {e,
                        kernel,

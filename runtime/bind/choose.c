@@ -24,6 +24,9 @@ static uint64_t find_deciding_scalars(const VariantList *list)
 void use_variant_list(TileKernel *kernel, const VariantList *list)
 {
     unsigned count = atomic_load(&kernel->recent_count);
+    for (unsigned i = 0; i < MIN(count, RECENT_LISTS); i++)
+        if (atomic_load(&kernel->recent[i]) == list)
+            return;
     atomic_fetch_or(&kernel->deciding_scalars, find_deciding_scalars(list));
     atomic_store(&kernel->recent[count % RECENT_LISTS], list);
     atomic_store(&kernel->recent_count, count + 1);
@@ -164,8 +167,12 @@ TileStatus choose_variant(TileKernel *kernel, Arguments *arguments, int num_sms,
 {
     TileModule *module = kernel->module;
     choice->call.num_sms = num_sms;
+    choice->split = 1;
+    choice->seconds = 0;
     if (search(kernel, arguments, choice))
         return TILE_OK;
+    if (kernel->auto_count)
+        return choose_any_values(kernel, arguments, num_sms, choice, error);
     if (!module->program)
         return explain_mismatch(kernel->compiled->items, kernel->compiled->count, arguments,
                                 num_sms, error);
@@ -173,6 +180,15 @@ TileStatus choose_variant(TileKernel *kernel, Arguments *arguments, int num_sms,
     TileStatus status = choose_from_source(kernel, arguments, choice, error);
     lock_release(&module->lock);
     return status;
+}
+
+void facts_of_choice(const Choice *choice, const ArrayUses *uses, const Arguments *arguments,
+                     Facts *facts)
+{
+    Call call = choice->call;
+    call.grid[2] *= choice->split; /* The shares of a split loop fill the GPU as blocks do. */
+    facts_of_call(choice->variant->signature, uses, arguments, &call, facts);
+    facts->split = (uint8_t)(choice->split > 1 ? choice->split : 0);
 }
 
 TileStatus infer_outputs(TileKernel *kernel, TileArg *args, size_t count, TileError *error)

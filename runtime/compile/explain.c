@@ -46,7 +46,8 @@ static TileStatus complete_arguments(Explainer *e, const TileArg *args, size_t c
 
 static TileStatus choose(Explainer *e, int num_sms, TileError *error)
 {
-    TRY(choose_variant(e->kernel, &e->arguments, num_sms, &e->choice, error));
+    TRY(choose_schedule(e->kernel, &e->arguments, num_sms, e->state ? &e->state->limits : NULL,
+                        &e->choice, error));
     return count_blocks(&e->choice.call, &e->blocks, error);
 }
 
@@ -110,6 +111,8 @@ static void put_heading(Explainer *e, const char *arch)
     text_printf(&e->plan, "  launch: a grid of %" PRId64 " x %" PRId64 " x %" PRId64 ", %s\n",
                 grid[0], grid[1], grid[2],
                 e->blocks ? format_launch(&(TextBuffer){0}, e->entry) : "so nothing runs");
+    if (e->choice.seconds > 0)
+        text_printf(&e->plan, "  estimate: %.1f microseconds\n", 1e6 * e->choice.seconds);
     text_printf(&e->plan, "  assumes: %s\n",
                 format_facts(&(TextBuffer){0}, signature, &e->entry->facts));
 }
@@ -124,7 +127,7 @@ static void explain_source(Context *c, void *data)
         options.target.max_cluster = e->loaded->cluster_limit;
     const Function *f = optimized_function(c, e->choice.variant->source);
     Facts facts;
-    facts_of_call(f->signature, find_array_uses(c, f), &e->arguments, &e->choice.call, &facts);
+    facts_of_choice(&e->choice, find_array_uses(c, f), &e->arguments, &facts);
     e->entry = compile_numbered(c, f, &facts, 0, &options);
     e->ptx = standalone_ptx(c, module, e->entry, &options);
     put_heading(e, options.target.name);

@@ -60,7 +60,13 @@ static TileStatus interpret_call(TileKernel *kernel, const TileArg *args, size_t
             return error_set(error, TILE_ERROR_ARGUMENT,
                              "`%s` is on a GPU, and the interpreter takes host memory",
                              kernel->params[i].name);
-    TRY(choose_variant(kernel, &arguments, HOST_NUM_SMS, &choice, error));
+    /* It takes the values that a GPU would, but has no limit on the size of tiles. */
+    TileStatus status =
+        kernel->auto_count ? choose_schedule(kernel, &arguments, HOST_NUM_SMS, NULL, &choice, error)
+                           : TILE_ERROR_COMPILE;
+    if (status == TILE_ERROR_COMPILE)
+        status = choose_variant(kernel, &arguments, HOST_NUM_SMS, &choice, error);
+    TRY(status);
     TRY(count_blocks(&choice.call, &blocks, error));
     return run_choice(kernel, &(Run){&choice, blocks == 0, observer}, error);
 }

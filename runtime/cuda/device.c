@@ -26,7 +26,7 @@ TileStatus tile_device_count(int *count, TileError *error)
 
 static TileStatus device_limits(int device, Limits *limits, TileError *error)
 {
-    int major, minor;
+    int major, minor, memory_khz, bus_bits;
     const struct {
         unsigned attribute;
         int *value;
@@ -38,11 +38,14 @@ static TileStatus device_limits(int device, Limits *limits, TileError *error)
         {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, &limits->threads_per_block},
         {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, &limits->max_blocks},
         {CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, &limits->has_clusters},
+        {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, &memory_khz},
+        {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, &bus_bits},
     };
     for (int i = 0; i < COUNT_OF(queries); i++)
         TRY(DRIVER(error, cuDeviceGetAttribute, (queries[i].value, queries[i].attribute, device),
                    "asking for attribute %u of GPU %d", queries[i].attribute, device));
     limits->capability = 10 * major + minor;
+    limits->memory_speed = MAX((int)(2LL * memory_khz * (bus_bits / 8) / 1000000), 1);
     return TILE_OK;
 }
 

@@ -35,6 +35,7 @@ TileStatus restore_capture(CUstreamCaptureMode saved, TileStatus status, TileErr
 typedef struct {
     int capability, sm_count, shared_per_block, threads_per_block, max_blocks;
     int has_clusters;
+    int memory_speed; /* GB/s, at its peak */
 } Limits;
 
 /* Those of its GPU, but for the SMs, of which a green context has only some. */

@@ -51,7 +51,7 @@ static TileStatus make_plan(TileKernel *kernel, ContextState *state, Arguments *
     const Loaded *loaded;
     int64_t blocks;
     *plan = (LaunchPlan){0};
-    TRY(choose_variant(kernel, arguments, state->limits.sm_count, &choice, error));
+    TRY(choose_schedule(kernel, arguments, state->limits.sm_count, &state->limits, &choice, error));
     TRY(count_blocks(&choice.call, &blocks, error));
     if (blocks == 0)
         return TILE_OK;

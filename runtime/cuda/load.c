@@ -373,7 +373,7 @@ static bool find_facts(Loading *l)
 {
     const ArrayUses *uses = atomic_load(&l->variant->uses);
     if (uses)
-        facts_of_call(l->variant->signature, uses, l->arguments, &l->choice->call, &l->facts);
+        facts_of_choice(l->choice, uses, l->arguments, &l->facts);
     return uses;
 }
 

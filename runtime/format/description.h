@@ -72,11 +72,14 @@ Text describer_finish(Describer *d);
 
 /* ---- Reading ---- */
 
+typedef struct KeptProfile KeptProfile;
+
 /* A variant as the runtime holds it: with `source` to compile, or with compiled entries. */
 typedef struct {
     const Signature *signature;
     const Variant *source;
     _Atomic(const ArrayUses *) uses; /* from source, once a call has needed code */
+    _Atomic(const KeptProfile *) profiles;
     int entry_count;
     Entry *entries;         /* with no `ptx` */
     bool has_newer_entries; /* which this release cannot read, and leaves out */

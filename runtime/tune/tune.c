@@ -25,8 +25,8 @@ static TileStatus prepare_race(Race *race, void *stream, TileError *error)
     ContextState *site;
     int64_t blocks;
     TRY(need_state(module, &race->guard, &site, error));
-    TRY(choose_variant(race->kernel, &race->arguments, site->limits.sm_count, &race->choice,
-                       error));
+    TRY(choose_schedule(race->kernel, &race->arguments, site->limits.sm_count, &site->limits,
+                        &race->choice, error));
     TRY(count_blocks(&race->choice.call, &blocks, error));
     if (blocks == 0)
         return error_set(error, TILE_ERROR_ARGUMENT,

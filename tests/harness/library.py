@@ -62,6 +62,7 @@ FALLIBLE = {
     "module_open": [c_void_p, c_char_p, POINTER(Options)],
     "module_kernel": [c_void_p, c_void_p, c_char_p],
     "kernel_infer": [c_int, *CALL],
+    "kernel_explain": [c_void_p, *CALL, c_int],
     "launch": [c_int, *CALL, c_void_p],
     "synchronize": [c_int, c_void_p, c_void_p],
     "interpret": [c_int, *CALL, Printer, c_void_p],

@@ -84,6 +84,8 @@ EXPORT Result cuDeviceGetAttribute(int *value, int attribute, int device)
         {8, DEFAULT_SHARED},
         {10, WARP_SIZE},
         {16, machine->sms},
+        {36, 2619000}, /* the memory's kHz, and the bits of its bus: an H100's */
+        {37, 5120},
         {38, 1 << 20}, /* bytes of L2 cache */
         {39, threads_per_sm()},
         {75, machine->capability / 10},

@@ -1,0 +1,345 @@
+/* Reads a Profile off a plan: each op's work goes to the innermost loop that holds it, and each
+ * loop's bounds become terms that the host can evaluate. */
+#include "backend/choose/cost.h"
+
+#include "backend/gpu/gpu.h"
+#include "backend/ptx/arith.h"
+
+#include <string.h>
+
+enum { MAX_BLOCKS_PER_SM = 32, REGISTER_FILE = 65536, RESERVED_BYTES = 1024 };
+
+typedef struct {
+    const Plan *plan;
+    Profile *profile;
+    int *term_of;    /* by id: 2 + the term, so that 0 is for not yet known */
+    const Op *split; /* the loop that could be split */
+    int region, percent;
+    bool awaits_memory; /* the region has a load that is not run ahead */
+} Profiler;
+
+/* ---- Terms ---- */
+
+static int add_term(Profiler *p, Term term)
+{
+    for (int i = 0; i < op_info[term.code].arity; i++)
+        if (term.args[i] == UNKNOWN_TERM)
+            return UNKNOWN_TERM;
+    if (p->profile->term_count == MAX_PROFILE_TERMS)
+        return UNKNOWN_TERM;
+    p->profile->terms[p->profile->term_count] = term;
+    return p->profile->term_count++;
+}
+
+static int term_for(Profiler *p, const Value *value);
+
+/* An outer loop's counter stands at the middle of its range. */
+static int middle_of(Profiler *p, const Op *loop)
+{
+    Term sum = {OP_ADD, ELEM_I64, .args = {term_for(p, loop->args[0]), term_for(p, loop->args[1])}};
+    Term half = {OP_FLOORDIV, ELEM_I64, .args = {add_term(p, sum)}};
+    half.args[1] = add_term(p, (Term){OP_CONST, ELEM_I64, .bits = 2});
+    return add_term(p, half);
+}
+
+static int make_term(Profiler *p, const Value *value)
+{
+    const Op *op = value->op;
+    if (!op) {
+        const Op *loop = value->block->owner;
+        return loop->code == OP_FOR && value == value->block->params[0] ? middle_of(p, loop)
+                                                                        : UNKNOWN_TERM;
+    }
+    if (value->type.shape.rank || op_is(op, SCHEDULES) ||
+        (op->arg_count && !op_is(op, ELEMENTWISE)))
+        return UNKNOWN_TERM;
+    Term term = {.code = op->code, .elem = value->type.elem};
+    if (!op->arg_count)
+        term.bits = op->code == OP_CONST ? op->bits : (Bits)op->index;
+    for (int i = 0; i < op->arg_count; i++)
+        term.args[i] = term_for(p, op->args[i]);
+    return add_term(p, term);
+}
+
+/* Values are visited in program order, so this goes one level deep however long a chain is. */
+static int term_for(Profiler *p, const Value *value)
+{
+    if (!p->term_of[value->id])
+        p->term_of[value->id] = 2 + make_term(p, value);
+    return p->term_of[value->id] - 2;
+}
+
+/* Makes the terms that the grid and the loops' bounds need, and no others. */
+static void make_terms(Profiler *p)
+{
+    const Plan *plan = p->plan;
+    bool *needed = NEW_ARRAY(plan->c, bool, plan->f->value_count);
+    for (int axis = 0; axis < 3; axis++)
+        needed[plan->f->grid[axis]->id] = true;
+    for (int at = plan->ops.count - 1; at >= 0; at--) {
+        const Op *op = plan->ops.items[at];
+        bool passes_on = op_is(op, ELEMENTWISE) && needed[op->results[0]->id];
+        for (int i = 0; i < (op->code == OP_FOR ? 3 : passes_on ? op->arg_count : 0); i++)
+            needed[op->args[i]->id] = true;
+    }
+    EACH_PLANNED(op, plan)
+        if (op->result_count == 1 && needed[op->results[0]->id])
+            term_for(p, op->results[0]);
+}
+
+/* ---- Work ---- */
+
+static void add_work(Profiler *p, Work kind, int64_t count)
+{
+    p->profile->regions[p->region].work[kind] += count * p->percent;
+}
+
+/* So many for each thread. */
+static void add_instructions(Profiler *p, int64_t count)
+{
+    add_work(p, WORK_INSTRUCTIONS, count * p->plan->warps);
+}
+
+static int slots_of(const Plan *plan, const Value *tile)
+{
+    const Layout *layout = place(plan, tile)->layout;
+    return is_distributed(plan, tile)
+               ? layout_size(layout, LEVEL_REG) * layout_size(layout, LEVEL_LOOP)
+               : 0;
+}
+
+static void add_product(Profiler *p, const Op *op)
+{
+    const Plan *plan = p->plan;
+    const Product *product = product_of(plan, op);
+    const MmaAtom *atom = &mma_atoms[product->kind];
+    Type left = op->args[0]->type;
+    int m = left.shape.rank - 2, n = m + 1, size = elem_size(left.elem);
+    int64_t depth = left.shape.dims[n], slots = layout_size(product->fragments, LEVEL_REG);
+    if (product->kind == PRODUCT_FMA) {
+        add_instructions(p, 2 * slots * depth);
+        return;
+    }
+    /* Each warp, or each warpgroup, reads its own rows and columns from shared memory. */
+    int64_t rows = 8L * layout_span(product->fragments, LEVEL_REG, m) * atom->warps;
+    int64_t columns = 4L * layout_span(product->fragments, LEVEL_REG, n);
+    bool holds_left = product->overlap == OVERLAP_ROTATED || is_distributed(plan, op->args[0]);
+    bool rereads = product->kind == PRODUCT_WARPGROUP;
+    int64_t lines = (holds_left ? 0 : rows) + columns * (rereads ? rows / atom->rows : 1);
+    add_work(p, WORK_OPERAND_BYTES, lines * depth * size * plan->warps / atom->warps);
+    add_work(p, rereads ? WORK_WGMMA : WORK_MMA_SYNC,
+             slots * plan->warps * WARP_SIZE * depth * size);
+    add_work(p, WAIT_PRODUCT, rereads && product->overlap == OVERLAP_WITHIN);
+    if (product->promoted)
+        add_instructions(p, slots * ceil_div((int)depth, atom->promoted_depth));
+    p->profile->regions[p->region].overlaps |= product->overlap == OVERLAP_ROTATED;
+}
+
+static void add_traffic(Profiler *p, const Op *op, int divisor)
+{
+    Profile *profile = p->profile;
+    const Access *access = &op->access;
+    if (profile->traffic_count == MAX_TRAFFIC)
+        return;
+    Traffic *traffic = &profile->traffic[profile->traffic_count++];
+    *traffic = (Traffic){.region = p->region, .param = access->param, .percent = p->percent};
+    traffic->bytes = shape_size(access->shape) * elem_size(access_elem(p->plan, op)) / divisor;
+    for (int axis = 0; axis < access->rank; axis++)
+        traffic->box[axis] =
+            access->tile_axis[axis] < 0 ? 1 : access->shape.dims[access->tile_axis[axis]];
+}
+
+static void add_async_load(Profiler *p, const AsyncLoad *load)
+{
+    Region *region = &p->profile->regions[p->region];
+    region->stages = load->pipeline->stages;
+    add_traffic(p, load->copy, load->multicast ? 2 : 1);
+    if (!load->map.rank)
+        add_work(p, WORK_COPIES, shape_size(load->tile->type.shape) / load->width / WARP_SIZE);
+}
+
+/* A region's loads are issued together, so it waits for memory once. */
+static void add_access(Profiler *p, const Op *op)
+{
+    const Plan *plan = p->plan;
+    const Value *tile = access_tile(op);
+    int axis = access_contiguous_axis(plan, op);
+    const Layout *layout = place(plan, tile)->layout;
+    int width = axis < 0       ? 1
+                : layout->peel ? layout->peel->width
+                               : MIN(access_width(plan, op), layout_run(layout, axis));
+    bool waits = op->code == OP_LOAD && !p->awaits_memory;
+    p->awaits_memory |= waits;
+    add_traffic(p, op, plan->config.cluster);
+    add_instructions(p, 4L * ceil_div(slots_of(plan, tile), width));
+    add_work(p, WAIT_MEMORY, waits);
+}
+
+static void add_reduction(Profiler *p, const Op *op)
+{
+    const Plan *plan = p->plan;
+    const Layout *layout = place(plan, op->args[0])->layout;
+    int steps = __builtin_ctz(layout_span(layout, LEVEL_LANE, op->axis));
+    int lines = layout_size(layout, LEVEL_REG) / layout_span(layout, LEVEL_REG, op->axis);
+    const Placement *result = place(plan, op->results[0]);
+    int meetings = (result->scratch != NULL) + 4 * (result->cluster_buffer != NULL);
+    add_instructions(p, slots_of(plan, op->args[0]) + 2L * lines * steps);
+    add_work(p, WAIT_THREADS, steps + 2 * meetings);
+}
+
+static bool uses_special_unit(const Op *op)
+{
+    return op->code >= OP_DIV && op->code <= OP_POW;
+}
+
+static void add_op(Profiler *p, const Op *op)
+{
+    const Plan *plan = p->plan;
+    const Placement *result = op->result_count ? place(plan, op->results[0]) : NULL;
+    if (result && result->product) {
+        if (result->product->overlap != OVERLAP_ROTATED || op->code == OP_MMA_ASYNC)
+            add_product(p, op);
+    } else if (op->code == OP_STAGE_TILE) {
+        if (result->load->tile == op->results[0])
+            add_async_load(p, result->load);
+    } else if (op_is(op, READS | WRITES)) {
+        add_access(p, op);
+    } else if (op->code == OP_REDUCE || op->code == OP_SCAN) {
+        add_reduction(p, op);
+    } else if (op->code == OP_BARRIER || op->code == OP_AWAIT) {
+        add_work(p, WAIT_THREADS, 1);
+    } else if (op->code == OP_TO_SHARED) {
+        add_instructions(p, slots_of(plan, op->args[0]));
+    } else if (op_is(op, ELEMENTWISE)) {
+        int64_t slots = slots_of(plan, op->results[0]);
+        add_instructions(p, slots * instructions_for(op));
+        add_work(p, WORK_SPECIAL, uses_special_unit(op) * slots * plan->warps);
+    }
+}
+
+/* ---- Control flow ---- */
+
+static void add_block(Profiler *p, const Block *block);
+
+static void add_loop(Profiler *p, const Op *loop)
+{
+    Profile *profile = p->profile;
+    Profiler inner = *p;
+    if (profile->region_count < MAX_REGIONS) {
+        Region *region = &profile->regions[inner.region = profile->region_count++];
+        int *bounds[] = {&region->start, &region->stop, &region->step};
+        *region =
+            (Region){.parent = p->region, .percent = p->percent, .is_split = loop == p->split};
+        for (int i = 0; i < COUNT_OF(bounds); i++)
+            *bounds[i] = loop->code == OP_FOR ? term_for(p, loop->args[i]) : UNKNOWN_TERM;
+        for (int i = 0; i < loop->result_count; i++)
+            if (loop->results[i]->type.elem == ELEM_F32 || loop->results[i]->type.elem == ELEM_I32)
+                region->state_bytes += 4 * shape_size(loop->results[i]->type.shape);
+        inner.percent = 100;
+        inner.awaits_memory = false;
+    }
+    add_block(&inner, loop->blocks[0]);
+}
+
+static bool has_main_work(const Block *block)
+{
+    return block_contains(block, OP_MMA) || block_contains(block, OP_MMA_ASYNC) ||
+           block_contains(block, OP_FOR) || block_contains(block, OP_STORE);
+}
+
+/* A branch round the main work is a guard, and nearly always taken. Any other is a toss-up. */
+static void add_branches(Profiler *p, const Op *op)
+{
+    int percent = p->percent;
+    for (int side = 0; side < 2; side++) {
+        bool is_guarded = has_main_work(op->blocks[side]) && !has_main_work(op->blocks[!side]);
+        p->percent = is_guarded ? percent : percent / 2;
+        add_block(p, op->blocks[side]);
+    }
+    p->percent = percent;
+}
+
+static void add_block(Profiler *p, const Block *block)
+{
+    EACH_OP(op, block) {
+        if (op->code == OP_IF)
+            add_branches(p, op);
+        else if (is_loop(op))
+            add_loop(p, op);
+        else if (op->code == OP_ROLES || op->code == OP_TILE_LOOP)
+            add_block(p, op->blocks[0]);
+        else
+            add_op(p, op);
+    }
+}
+
+/* Without a pipeline, ptxas decides. A thread holds about two copies of its largest tile. */
+static int blocks_per_sm(const Plan *plan)
+{
+    if (plan->blocks_per_sm)
+        return plan->blocks_per_sm;
+    int held = 0, threads = plan->warps * WARP_SIZE;
+    EACH_PLANNED(op, plan)
+        if (op->result_count && is_distributed(plan, op->results[0]))
+            held = MAX(held, layout_size(place(plan, op->results[0])->layout, LEVEL_REG));
+    int registers = MIN(2 * held + tuning(plan)->spare_registers, 255);
+    int blocks = MIN(plan->target->threads_per_sm / threads, REGISTER_FILE / (registers * threads));
+    blocks = MIN(blocks, plan->target->shared_per_sm / (plan->shared_bytes + RESERVED_BYTES));
+    return MAX(MIN(blocks, MAX_BLOCKS_PER_SM), 1);
+}
+
+static int count_spills(const Plan *plan)
+{
+    int scratch = 0;
+    EACH_PLANNED(op, plan)
+        if (is_product(op) && product_of(plan, op)->promoted)
+            scratch =
+                MIN(layout_size(product_of(plan, op)->fragments, LEVEL_REG), PROMOTED_COLUMNS / 2);
+    return MAX(plan->accumulators + scratch + tuning(plan)->spare_registers - plan->registers, 0);
+}
+
+static void *copy_of(Context *c, const void *items, int count, size_t size)
+{
+    return memcpy(allocate(c, (size_t)count, size), items, (size_t)count * size);
+}
+
+Profile *copy_profile(Context *c, const Profile *profile)
+{
+    Profile *copy = copy_of(c, profile, 1, sizeof *profile);
+    copy->terms = copy_of(c, profile->terms, profile->term_count, sizeof(Term));
+    copy->regions = copy_of(c, profile->regions, profile->region_count, sizeof(Region));
+    copy->traffic = copy_of(c, profile->traffic, profile->traffic_count, sizeof(Traffic));
+    return copy;
+}
+
+Profile *profile_entry(Context *c, const Function *f, const Facts *facts,
+                       const BackendOptions *options)
+{
+    const Plan *plan = plan_entry(c, f, facts, options);
+    Profile *profile = NEW(c, Profile);
+    *profile = (Profile){.warps = plan->warps,
+                         .cluster = plan->config.cluster,
+                         .blocks_per_sm = blocks_per_sm(plan),
+                         .spills = count_spills(plan),
+                         .persistent = plan->scheduler.persistent,
+                         .most_shares = 1,
+                         .region_count = 1,
+                         .terms = NEW_ARRAY(c, Term, MAX_PROFILE_TERMS),
+                         .regions = NEW_ARRAY(c, Region, MAX_REGIONS),
+                         .traffic = NEW_ARRAY(c, Traffic, MAX_TRAFFIC)};
+    Profiler p = {plan, profile, NEW_ARRAY(c, int, plan->f->value_count), .percent = 100};
+    make_terms(&p);
+    for (int axis = 0; axis < 3; axis++)
+        profile->grid[axis] = term_for(&p, plan->f->grid[axis]);
+    add_block(&p, plan->f->body);
+    return profile;
+}
+
+uint64_t profile_scalars(const Profile *profile)
+{
+    uint64_t scalars = 0;
+    for (int i = 0; i < profile->term_count; i++)
+        if (profile->terms[i].code == OP_SCALAR)
+            scalars |= 1ULL << profile->terms[i].bits;
+    return scalars;
+}

@@ -1,0 +1,95 @@
+/* A variant keeps a Profile for each set of facts and limits that it has been planned for. */
+#include "runtime/choose/choose.h"
+
+struct KeptProfile {
+    const KeptProfile *next;
+    Facts facts;
+    Target target;
+    const Profile *profile;
+    const char *failure; /* in its place */
+};
+
+typedef struct {
+    const Choice *choice;
+    const Arguments *arguments;
+    const BackendOptions *options;
+    const ArrayUses *uses;
+    KeptProfile made;
+    const KeptProfile *kept;
+} Profiling;
+
+/* Under --reproducible, no fact of the call may bear on the choice. */
+static void find_facts(Profiling *p)
+{
+    if (!p->options->reproducible)
+        facts_of_choice(p->choice, p->uses, p->arguments, &p->made.facts);
+}
+
+static const KeptProfile *find_kept(Profiling *p)
+{
+    const KeptProfile *kept = atomic_load(&p->choice->variant->profiles);
+    p->uses = atomic_load(&p->choice->variant->uses);
+    if (p->uses)
+        find_facts(p);
+    for (; kept; kept = kept->next)
+        if (kept->target.name == p->options->target.name &&
+            kept->target.shared_per_block == p->options->target.shared_per_block &&
+            kept->target.max_cluster == p->options->target.max_cluster &&
+            memcmp(&kept->facts, &p->made.facts, sizeof(Facts)) == 0)
+            break;
+    return kept;
+}
+
+static void make_profile(Context *c, void *data)
+{
+    Profiling *p = data;
+    const Function *f = optimized_function(c, p->choice->variant->source);
+    Facts ideal[MAX_AHEAD_ENTRIES];
+    p->uses = find_array_uses(c, f);
+    find_facts(p);
+    facts_ahead_of_time(c, f, ideal);
+    p->made.profile =
+        profile_entry(c, f, p->options->reproducible ? &ideal[0] : &p->made.facts, p->options);
+}
+
+static void keep_profile(Context *c, void *data)
+{
+    Profiling *p = data;
+    KernelVariant *variant = p->choice->variant;
+    KeptProfile *kept = NEW(c, KeptProfile);
+    ArrayUses *uses = p->uses && !atomic_load(&variant->uses) ? NEW(c, ArrayUses) : NULL;
+    *kept = p->made;
+    kept->next = atomic_load(&variant->profiles);
+    kept->target = p->options->target;
+    if (kept->failure)
+        kept->failure = format_string(c, "%s", kept->failure);
+    else
+        kept->profile = copy_profile(c, kept->profile);
+    if (uses) {
+        *uses = *p->uses;
+        atomic_store(&variant->uses, uses);
+    }
+    atomic_store(&variant->profiles, p->kept = kept);
+}
+
+TileStatus find_profile(TileKernel *kernel, const Choice *choice, const Arguments *arguments,
+                        const BackendOptions *options, const Profile **profile, TileError *error)
+{
+    TileModule *module = kernel->module;
+    Profiling p = {.choice = choice, .arguments = arguments, .options = options};
+    p.kept = find_kept(&p);
+    if (!p.kept) {
+        Context work = {.color = module->flags & TILE_COLOR};
+        TileStatus status = attempt(&work, make_profile, &p, error);
+        p.made.failure = status ? error->message : NULL;
+        if (!status || status == TILE_ERROR_COMPILE) {
+            lock_acquire(&module->lock);
+            status = module_attempt(module, keep_profile, &p, error);
+            lock_release(&module->lock);
+        }
+        arena_release(&work.arena);
+        TRY(status);
+    }
+    *profile = p.kept->profile;
+    return *profile ? TILE_OK : error_set(error, TILE_ERROR_COMPILE, "%s", p.kept->failure);
+}

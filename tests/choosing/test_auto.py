@@ -1,0 +1,134 @@
+"""`auto` static values: what they mean, and what the cost model makes of them."""
+
+import ctypes
+import re
+
+import numpy as np
+import pytest
+from harness import TileError, assert_same_bits, narrow, small, wide
+from harness import library as c
+from harness.devices import Device
+
+PRODUCT = """
+kernel k[BM = auto, BN = auto, BK = auto](a: bf16[m, k], b: bf16[n, k], c: out f32[m, n])
+    grid(cdiv(m, BM), cdiv(n, BN))
+{
+    let i, j = bid(0) * BM, bid(1) * BN;
+    var acc = zeros([BM, BN]);
+    for p in range(0, k, BK) {
+        acc = mma(load(a[i +: BM, p +: BK]), transpose(load(b[j +: BN, p +: BK])), acc);
+    }
+    store(c[i +: BM, j +: BN], acc);
+}"""
+
+WIDTH = """
+kernel k[TS = {}](x: f32[m, n], y: out i64[m]) require(n <= TS) grid(m) {{
+    store(y[bid(0)], TS + (sum(load(x[bid(0), :TS])) as i64));
+}}"""
+
+
+@pytest.mark.parametrize("m, n, k", [(1, 40, 520), (70, 136, 64), (260, 264, 72), (0, 8, 8)])
+def test_a_product_is_right_whatever_is_chosen(device, m, n, k):
+    a, b = small((m, k), "bf16"), small((n, k), "bf16", seed=1)
+    assert_same_bits(device.kernel(PRODUCT)(a, b), narrow(wide(a) @ wide(b).T, "f32"))
+
+
+def width_for(kernel, n):
+    return kernel(np.zeros((2, n), np.float32))[0]
+
+
+def test_a_row_gets_the_narrowest_tile_that_holds_it_whatever_came_before(device):
+    kernel = device.kernel(WIDTH.format("auto"))
+    widths = {5000: 5120, 1: 8, 64: 64, 65: 96, 40: 48, 1000: 1024, 4096: 4096}
+    assert {n: width_for(kernel, n) for n in widths} == widths
+
+
+def test_a_list_narrows_the_choice(device):
+    kernel = device.kernel("const WIDE = 700;" + WIDTH.format("auto(WIDE, 100, 300)"))
+    assert [width_for(kernel, n) for n in (1, 101, 700)] == [100, 300, 700]
+    with pytest.raises(TileError, match="no `auto` value takes these .* TS from 100 to 700"):
+        width_for(kernel, 701)
+
+
+def test_a_given_value_wins(device):
+    assert width_for(device.kernel(WIDTH.format("auto"), TS=1000), 5) == 1000
+
+
+def test_auto_is_no_reserved_word(device):
+    assert width_for(device.kernel("const auto = 77;" + WIDTH.format("auto")), 5) == 77
+    called = "fn auto(a, b) { return a + b; }" + WIDTH.format("auto(30, 40)")
+    assert width_for(device.kernel(called), 5) == 70
+
+
+def test_values_that_do_not_compile_are_passed_over(device):
+    source = WIDTH.format("auto").replace("store", "static_assert(TS % 5 == 0); store")
+    assert width_for(device.kernel(source), 5) == 160
+
+
+def test_an_output_whose_extent_is_auto_decides_it(device):
+    kernel = device.kernel("""
+        kernel k[B = auto](x: f32[n], y: out f32[cdiv(n, B)]) grid(cdiv(n, B)) {
+            store(y[bid(0)], sum(load(x[bid(0) * B +: B])));
+        }""")
+    x = np.ones(4096, np.float32)
+    assert kernel(x).sum() == 4096
+    assert_same_bits(kernel(x, np.zeros(4, np.float32)), np.full(4, 1024, np.float32))
+
+
+@pytest.mark.parametrize(
+    "values, message",
+    [
+        ("auto()", "no value to choose"),
+        ("auto(8, 8)", "each once"),
+        ("auto(0.5)", "an integer from 1"),
+        ("auto(least = 8)", "only values"),
+    ],
+)
+def test_a_bad_list_is_refused(device, values, message):
+    with pytest.raises(TileError, match=message):
+        width_for(device.kernel(WIDTH.format(values)), 1)
+
+
+def test_an_error_says_what_was_tried_if_nothing_fits(device):
+    if device.kind == "cpu":
+        pytest.skip("the interpreter has no limit on tiles")
+    kernel = device.kernel(PRODUCT.replace("M = auto, BN = auto", "M = auto(512, 1024), BN = 512"))
+    with pytest.raises(TileError, match="(?s)does not fit.*compiles and fits; tried BM=512 BK=64"):
+        kernel(small((8, 8), "bf16"), small((8, 8), "bf16"))
+
+
+@pytest.fixture(scope="module")
+def chosen(tmp_path_factory):
+    """The values for a product on an H100, which need no GPU and no arrays to find out."""
+    device = Device("cpu:sm_90a", tmp_path_factory.mktemp("chosen"))
+    kernel = device.kernel(PRODUCT)
+
+    def choose(m, n, k):
+        args = (c.Arg * 2)()
+        for arg, rows in zip(args, (m, n)):
+            arg.kind, arg.type, arg.rank = c.ARG_ARRAY, 12, 2
+            arg.extents[:2], arg.strides[:2] = (rows, k), (k, 1)
+        explained = device.library.kernel_explain(kernel.handle, args, 2, -1)
+        plan = ctypes.cast(explained, ctypes.POINTER(ctypes.c_char_p))[0].decode()
+        values = re.search(r"BM=(\d+) BN=(\d+) BK=(\d+)", plan).groups()
+        return (*map(int, values), plan)
+
+    yield choose
+    device.close()
+
+
+def test_a_large_product_gets_the_largest_tile_that_does_not_spill(chosen):
+    assert chosen(8192, 8192, 8192)[:2] in [(128, 256), (192, 256)]
+
+
+@pytest.mark.parametrize("m", [1, 16, 128, 512])
+def test_a_small_product_still_fills_the_gpu(chosen, m):
+    bm, bn, _, plan = chosen(m, 4096, 4096)
+    shares = re.search(r"(\d+) shares", plan)
+    assert -(-m // bm) * -(-4096 // bn) * (int(shares[1]) if shares else 1) >= 96
+
+
+def test_every_m_of_a_layer_shares_a_few_entries(chosen):
+    sizes = [*range(1, 130), *range(130, 8193, 23)]
+    plans = {re.sub(r"  (launch|estimate).*", "", chosen(m, 4096, 4096)[3]) for m in sizes}
+    assert len(plans) <= 24
