@@ -84,6 +84,7 @@ class Tile:
     flat: bool = False  # the kernel takes its arrays with rank 1
     hint: str = ""  # a clause to add to the source
     arch: str | None = None  # to compile ahead of time for
+    reproducible: bool = False
 
     def but(self, **changes: Any) -> "Tile":
         return replace(self, **changes)
@@ -111,7 +112,7 @@ class Tile:
         if self.arch:
             return tilec.compile(ahead_of_time(path, name, self.arch, label(statics)))[name]
         source = re.sub(r"(?m)^\s*grid\(", lambda found: self.hint + found[0], path.read_text())
-        module = tilec.compile(source, name=path)
+        module = tilec.compile(source, name=path, reproducible=self.reproducible)
         return module[name if len(module) > 1 else next(iter(module))].fix(**statics)
 
 

@@ -30,6 +30,10 @@ TITLES = {
     "attention": "Attention, by head size",
     "decode": "Paged decode, by the cache's type",
 }
+SUMMARY_TITLES = {
+    "spellings": "Other spellings of one kernel (speed ÷ the plainest spelling's)",
+    "reproducible": "With `--reproducible` (speed ÷ that without it)",
+}
 HOST_TITLES = {
     "host/launch/python": "a launch from Python",
     "host/launch/c": "a launch from C",
@@ -115,9 +119,9 @@ def figures(results: Result) -> Iterator[str]:
         title = f"With nothing tuned: {card}, on {sweep['date']} (tilec's speed ÷ the other's)"
         yield from summary_table(title, sweep["times"])
     for group, cases in table.groups(results).items():
-        if group == "spellings":
-            title = "Other spellings of one kernel (speed ÷ the plainest spelling's)"
-            yield from summary_table(title, table.summarised_times(results))
+        if group in SUMMARY_TITLES:
+            times = {name: summary.times_of(case) for name, case in cases.items()}
+            yield from summary_table(SUMMARY_TITLES[group], times)
         else:
             yield from random_table(cases) if group == "random" else group_table(group, cases)
     if results["host"]:

@@ -23,6 +23,9 @@ GROUPS = {
     "sweep/plain/softmax": "a softmax written as one row a block, beside a copy",
     "spellings/plain": "plain indices, masks and loops",
     "spellings/wrapped": "wrapped or clamped indices",
+    "reproducible/aligned": "large batches of aligned rows",
+    "reproducible/odd": "large batches of odd widths",
+    "reproducible/few": "1 to 32 rows",
 }
 
 
@@ -42,13 +45,13 @@ class Summary:
 
 
 def is_summarised(name: str) -> bool:
-    return name.startswith(("sweep/", "spellings/"))
+    return name.startswith(("sweep/", "spellings/", "reproducible/"))
 
 
 def group_of(name: str) -> str:
     if name.startswith("spellings/"):
         return "spellings/wrapped" if re.search("wrapped|clamped", name) else "spellings/plain"
-    return "/".join(name.split("/")[:3])
+    return "/".join(name.split("/")[: 3 if name.startswith("sweep/") else 2])
 
 
 def times_of(case: dict[str, Any]) -> Times:

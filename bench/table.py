@@ -20,7 +20,7 @@ CONTENDERS = {
     "driver": "bare `cuLaunchKernel`",
 }
 NOT_REACHED = "not reached in time"
-UNITS = {"%": "% of copy", "T": "TFLOP/s", "us": "microseconds", "B": "% of the base spelling"}
+UNITS = {"%": "% of copy", "T": "TFLOP/s", "us": "microseconds", "B": "% of the base"}
 
 
 def unit_of(name: str, case: Result) -> str:
@@ -28,7 +28,7 @@ def unit_of(name: str, case: Result) -> str:
         ("few-rows/", "matmul/bf16/16x", "sweep/products", "sweep/batches", "sweep/rows")
     ):
         return "us"
-    if name.startswith("spellings/"):
+    if name.startswith(("spellings/", "reproducible/")):
         return "B"
     return "T" if case.get("flops") else "%"
 

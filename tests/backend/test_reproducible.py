@@ -7,7 +7,7 @@ import ctypes
 
 import numpy as np
 import pytest
-from harness import KERNELS, TileError, assert_same_bits, normal, place, tilec, wide
+from harness import KERNELS, TileError, assert_same_bits, blank, normal, place, tilec, wide
 from harness.devices import Device
 from harness.library import REPRODUCIBLE, Options
 
@@ -38,6 +38,21 @@ def test_facts_do_not_fold_an_approximate_function(tmp_path):
         }""")
     entries = tilec(tmp_path / "k.tile", "--reproducible", "-o", "-").split("// tilec entry")[1:]
     assert len(entries) > 1 and all("sin.approx" in entry for entry in entries)
+
+
+@pytest.mark.parametrize(
+    "function", ["exp(c)", "log(c)", "rsqrt(c)", "sqrt(c)", "sigmoid(c)", "tanh(c)", "cos(c)"]
+)
+def test_a_constant_that_one_entry_knows_rounds_as_in_the_others(device, function):
+    """ptxas folds constants too, so this means most on a GPU."""
+    lines = [
+        f"{{ let c = full([4], where(n % 4 == 0, {0.1 + i * 0.0913}, 1.0)); "
+        f"store(y[{4 * i} +: 4], {function} * 3); }}"
+        for i in range(64)
+    ]
+    source = "kernel k(y: out f32[n]) grid(1) { if true " + " if true ".join(lines) + " }"
+    kernel = device.kernel(source, reproducible=True)
+    assert_same_bits(kernel(place(blank(256, "f32"), "offset")), kernel(blank(256, "f32")))
 
 
 @pytest.mark.parametrize(
