@@ -59,8 +59,11 @@ static void pin_the_rest(const Plan *reference, const Block *block, Orders *orde
     }
 }
 
-const Orders *fix_orders(Context *c, Function *f, const BackendOptions *options)
+const Orders *fix_orders(Context *c, const Function **function, const BackendOptions *options)
 {
+    Function *f = ir_clone(c, *function);
+    *function = f;
+    check_reproducible(f);
     int count = number_pins(f->body, 0);
     if (!count && !block_contains(f->body, OP_MMA))
         return NULL;

@@ -213,11 +213,9 @@ Plan *fit_plan(Context *c, const Function *f, const Facts *facts, const BackendO
     return search(&base, ranges);
 }
 
-Plan *plan_entry(Context *c, Function *f, const Facts *facts, const BackendOptions *options)
+Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const BackendOptions *options)
 {
-    if (options->reproducible)
-        check_reproducible(f);
-    const Orders *orders = options->reproducible ? fix_orders(c, f, options) : NULL;
+    const Orders *orders = options->reproducible ? fix_orders(c, &f, options) : NULL;
     Plan *plan = fit_plan(c, f, facts, options, orders);
     run_final_passes(plan);
     return plan;

@@ -199,15 +199,16 @@ static inline bool is_enabled(const Plan *plan, Optimization optimization)
          at_ < end_ && (op = *at_); at_++)
 
 /* plan.c */
-Plan *plan_entry(Context *c, Function *f, const Facts *facts, const BackendOptions *options);
+Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const BackendOptions *options);
 /* The same without the final passes. */
 Plan *fit_plan(Context *c, const Function *f, const Facts *facts, const BackendOptions *options,
                const Orders *orders);
 noreturn void fail_to_fit(const Plan *plan, const Value *tile, int64_t needed, int64_t available,
                           const char *what);
 
-/* orders.c: gives the function's sums their pins. NULL if it has neither sums nor products. */
-const Orders *fix_orders(Context *c, Function *f, const BackendOptions *options);
+/* orders.c: replaces the function by a copy whose sums have pins. NULL if it has neither sums nor
+ * products. */
+const Orders *fix_orders(Context *c, const Function **function, const BackendOptions *options);
 /* That the op's operands must have, or NULL. */
 const Layout *pinned_layout(const Plan *plan, const Op *op);
 bool keeps_orders(const Plan *plan);

@@ -44,12 +44,12 @@ static void make_profile(Context *c, void *data)
 {
     Profiling *p = data;
     const Function *f = optimized_function(c, p->choice->variant->source);
-    Facts ideal[MAX_AHEAD_ENTRIES];
+    Facts reference;
     p->uses = find_array_uses(c, f);
     find_facts(p);
-    facts_ahead_of_time(c, f, ideal);
+    reference_facts(c, f, &reference);
     p->made.profile =
-        profile_entry(c, f, p->options->reproducible ? &ideal[0] : &p->made.facts, p->options);
+        profile_entry(c, f, p->options->reproducible ? &reference : &p->made.facts, p->options);
 }
 
 static void keep_profile(Context *c, void *data)
