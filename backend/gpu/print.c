@@ -8,14 +8,14 @@ static void put_storage(Text *out, const Plan *plan, const Value *value)
     const Placement *at = place(plan, value);
     if (at->pipeline)
         text_printf(out, "pipeline %d", at->pipeline->index);
-    if (is_uniform(value) && at->storage != STORAGE_SHARED)
+    if (at->storage != STORAGE_SHARED && (is_uniform(value) || !at->layout))
         return;
     text_put(out, names[at->storage]);
     if (at->tied)
         text_printf(out, " of %%%d", at->tied->id);
-    else if (at->storage == STORAGE_SHARED)
+    else if (at->storage == STORAGE_SHARED && at->buffer->offset)
         text_printf(out, " at %d", at->buffer->offset);
-    else if (is_distributed(plan, value) && at->layout)
+    else if (is_distributed(plan, value))
         text_printf(out, " %s", layout_string(plan->c, at->layout));
 }
 

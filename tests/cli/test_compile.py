@@ -113,7 +113,7 @@ def test_verbose_reports_each_entry(tilec, ptxas):
     done = tilec("scale.tile -v -o -")
     entries = done.stdout.count(".entry ")
     assert len(re.findall(r"[1-9]\d* registers, 0 bytes spill", done.stderr)) == entries > 0
-    assert "threads" in tilec("scale.tile -v", env={"PATH": ""}).stderr
+    assert "block: " in tilec("scale.tile -v", env={"PATH": ""}).stderr
 
 
 BLAME_FILL = (
@@ -213,11 +213,11 @@ def test_a_variant_with_no_entry_is_an_error(tilec):
     assert not Path("k.ptx").exists()
 
 
-def test_too_many_instructions_are_refused_at_the_first_entry(tilec):
-    Path("k.tile").write_text("""kernel k(x: f32[m, n], y: out f32[m, n]) grid(m) {
-        var v = zeros([1024]);
-        for i in static_range(50000) { v += load(x[i, :1024]); }
-        store(y[bid(0), :1024], v);
+def test_too_many_instructions_are_refused(tilec):
+    Path("k.tile").write_text("""kernel k(x: f32, y: out f32[]) grid(1) {
+        var v = x;
+        for i in static_range(40000) { v = pow(v, x); }
+        store(y, v);
     }""")
     limit = re.search(r"more than (\d+) instructions", tilec.fails("k.tile"))[1]
     assert f"| {int(limit):,};" in (tilec.root / "docs/language.md").read_text()

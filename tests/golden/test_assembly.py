@@ -1,5 +1,5 @@
 """Every shipped file compiles with no flags for every target, and ptxas accepts a variant of each
-kernel. No fast entry spills, and no entry has its tensor-core instructions serialised."""
+kernel. No fast entry spills past its budget, and no entry has its tensor-core instructions serialised."""
 
 import re
 import shutil
@@ -21,14 +21,14 @@ CHOSEN = {
     "attention_decode": r"T=bf16 .* D=128 PAGE=16 ",
 }
 
-# Only sm_90a can move registers from the producer to the other warps; elsewhere each of nine warps
-# has 168. These kernels need a few more there, so those are not their fast paths. On sm_90, ptxas
-# also emulates the 8-bit product, in registers of its own.
-CRAMPED = {
-    ("attention", "sm_90"),
-    ("attention", "sm_120"),
-    ("matmul_fp8", "sm_90"),
-    ("matmul_fp8_blocks", "sm_90"),
+# The bytes that a fast entry may spill, where that is not 0. Only sm_90a can move registers from the
+# producer to the other warps; elsewhere each of nine warps has 168, and these kernels need a few
+# more. On sm_90, ptxas also emulates the 8-bit product, in registers of its own.
+SPILL_BUDGETS = {
+    ("attention", "sm_90"): 64,
+    ("attention", "sm_120"): 64,
+    ("matmul_fp8", "sm_90"): 896,
+    ("matmul_fp8_blocks", "sm_90"): 128,
 }
 
 ENTRY = re.compile(r"^// tilec entry \w+: (\w+)(?:\[(.*?)\])?\(.*\n//(.*)\n(?s:.*?)^}\n", re.M)
@@ -63,6 +63,6 @@ def test_assembly(file, arch, tmp_path):
         assert result.returncode == 0, f"{name}: {result.stderr}"
         faults += [f"{name}: {note}" for note in re.findall(r"C75.*", result.stderr)]
         spilled = int(re.search(r"(\d+) bytes spill stores", result.stderr)[1])
-        if fast and spilled and (name.partition("[")[0], arch) not in CRAMPED:
+        if fast and spilled > SPILL_BUDGETS.get((name.partition("[")[0], arch), 0):
             faults.append(f"{name} spills {spilled} bytes")
     assert not faults, "; ".join(faults)
