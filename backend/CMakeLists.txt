@@ -79,5 +79,9 @@ add_library(
   ptx/hoist.c
   ptx/print.c
   ptx/ptx.c
+  split/exchange.c
+  split/find.c
+  split/parts.c
+  split/shares.c
   target/instructions.c
   target/target.c)

@@ -27,6 +27,8 @@ typedef enum {
     RECIPE_NUM_SMS,
     RECIPE_STATUS,     /* the address of a zeroed AssertRecord that the host can read */
     RECIPE_TENSOR_MAP, /* `map` of array `index` */
+    RECIPE_WORKSPACE,  /* the address of Entry.workspace bytes for each block of the grid */
+    RECIPE_COUNTERS,   /* and of `cluster` zeroed i32 for each, which the launch leaves zeroed */
 } RecipeKind;
 
 typedef struct {
@@ -46,9 +48,9 @@ typedef struct {
     int line;
 } AssertSite;
 
-/* The launch is one-dimensional: `cluster` blocks for each block of the kernel's grid. If
- * `resident` is not 0, it is cut to num_sms * resident blocks (in whole clusters), which share the
- * grid. */
+/* The launch is one-dimensional: for each block of the kernel's grid, `clusters` of `cluster`
+ * blocks. If `resident` is not 0, it is cut to num_sms * resident blocks (in whole clusters), which
+ * share the grid. */
 typedef struct {
     const char *name;
     const char *ptx;    /* ASCII; ends in a newline */
@@ -59,6 +61,8 @@ typedef struct {
     bool reproducible;
     int threads, cluster, resident;
     int shared_bytes; /* all dynamic */
+    int clusters;     /* 0 stands for 1. More share a loop, and meet in the workspace */
+    int workspace;    /* bytes, for each block of the grid */
     int recipe_count, assert_count;
     Recipe *recipes;
     AssertSite *asserts;
@@ -113,6 +117,9 @@ void reference_facts(Context *c, const Function *f, Facts *facts);
 /* The facts to compile for when the arguments are not known, the strongest first and none last.
  * Returns how many. */
 int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES]);
+
+/* The most that Facts.split could be and have an effect: 1 if no loop can be split. */
+int most_shares(Context *c, const Function *f, const Facts *facts, const BackendOptions *options);
 
 /* Compiles an optimised function, which it only reads. `name` must be a PTX identifier. All of the
  * result lives in `c`. Tiles that cannot fit fail with FAILURE_FIT. */

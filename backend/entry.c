@@ -87,6 +87,8 @@ Entry *compile_entry(Context *c, const Function *f, const Facts *facts, const ch
         .cluster = cluster_size(plan),
         .resident = plan->scheduler.persistent ? plan->blocks_per_sm : 0,
         .shared_bytes = plan->shared_bytes,
+        .clusters = plan->split.shares / plan->split.cluster,
+        .workspace = plan->split.slots * plan->split.slot_bytes,
         .recipe_count = l.recipes.count,
         .recipes = l.recipes.items,
         .assert_count = l.asserts.count,

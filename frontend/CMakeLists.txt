@@ -16,5 +16,5 @@ add_library(tilec_frontend OBJECT
   elaborate/advice.c elaborate/call.c elaborate/control.c elaborate/exact.c elaborate/expression.c
   elaborate/kernel.c elaborate/operand.c elaborate/operator.c elaborate/region.c elaborate/report.c
   elaborate/scope.c elaborate/statement.c elaborate/view.c
-  builtins/math.c builtins/memory.c builtins/meta.c builtins/mma.c builtins/reduce.c
+  builtins/math.c builtins/memory.c builtins/merge.c builtins/meta.c builtins/mma.c builtins/reduce.c
   builtins/shape.c builtins/sort.c builtins/table.c)

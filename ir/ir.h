@@ -138,6 +138,10 @@ struct Op {
         struct {
             int first[MAX_RANK], step[MAX_RANK]; /* a step may be negative */
         };
+        struct {
+            bool has_merge; /* of a `for`: a `merge` takes its results */
+            int shares; /* if it is the one that an entry would split: 1, or how many ways it has */
+        };
         bool fast;
         const char *text;
         Access access;
@@ -155,7 +159,7 @@ struct Block {
 
 /* 0 leaves the choice to the compiler. */
 typedef struct {
-    int warps, stages, cluster;
+    int warps, stages, cluster, split;
 } Hints;
 
 /* One variant of a kernel. Blocks nest at most MAX_BLOCK_DEPTH deep, so walks may recurse. */

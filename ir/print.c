@@ -130,6 +130,9 @@ static void put_attributes(Printer *p, const Op *op)
             text_printf(&p->text, " %s,", op_info[op->combine].name);
         text_printf(&p->text, " axis %d,", op->axis);
         break;
+    case OP_SHARE:
+        text_printf(&p->text, " of %d", op->index);
+        break;
     case OP_MMA_WAIT:
         text_printf(&p->text, " %d", op->index);
         break;

@@ -8,7 +8,7 @@ typedef struct {
     const Value **visible; /* by id */
     const Op *op;          /* being checked */
     int depth;
-    bool combining; /* inside the block of a reduce or scan */
+    bool combining; /* inside the block of a reduce, scan or merge */
 } Verifier;
 
 static noreturn void reject(const Verifier *v, const char *rule)
@@ -159,6 +159,18 @@ static void check_combine(const Verifier *v, const Op *op)
     }
 }
 
+static void check_merge(const Verifier *v, const Op *op)
+{
+    int count = op->arg_count;
+    REQUIRE(count >= 1 && op->block_count == 1);
+    const Block *block = op->blocks[0];
+    REQUIRE(block->param_count == 2 * count);
+    REQUIRE(same_types(op->args, count, op->results, op->result_count));
+    REQUIRE(same_types(op->args, count, block->params, count));
+    REQUIRE(same_types(op->args, count, block->params + count, count));
+    REQUIRE(same_types(op->args, count, block->last->args, block->last->arg_count));
+}
+
 static void check_mma(const Verifier *v, const Op *op, Type type)
 {
     Type a = op->args[0]->type;
@@ -264,6 +276,8 @@ static void check_types(const Verifier *v, const Op *op)
         check_control(v, op);
     } else if (op->code == OP_REDUCE || op->code == OP_SCAN) {
         check_combine(v, op);
+    } else if (op->code == OP_MERGE) {
+        check_merge(v, op);
     } else if (op->code == OP_YIELD) {
         REQUIRE(!op->next && !op->result_count);
     } else if (op_is(op, ACCESSES)) {
@@ -323,7 +337,7 @@ static void check_op(Verifier *v, const Op *op)
     for (int i = 0; i < op->arg_count; i++)
         REQUIRE(is_visible(v, op->args[i]) || (!op->args[i] && op_is(op, ACCESSES)));
     bool was_combining = v->combining;
-    v->combining |= op->code == OP_REDUCE || op->code == OP_SCAN;
+    v->combining |= op->code == OP_REDUCE || op->code == OP_SCAN || op->code == OP_MERGE;
     for (int i = 0; i < op->block_count; i++) {
         check_block(v, op->blocks[i], op);
         hide(v, op->blocks[i]);

@@ -5,7 +5,7 @@ add_library(tilec_runtime OBJECT
   compile/ahead.c compile/compile.c compile/explain.c compile/interpret.c
   cuda/code_cache.c
   cuda/context_guard.c cuda/context_state.c cuda/device.c cuda/driver.c cuda/launch.c
-  cuda/launch_cache.c cuda/load.c cuda/memory.c cuda/streams.c
+  cuda/launch_cache.c cuda/load.c cuda/memory.c cuda/streams.c cuda/workspace.c
   format/description.c format/description_read.c format/description_write.c format/image.c
   format/summary.c
   tune/timing.c tune/tune.c)

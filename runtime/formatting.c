@@ -133,6 +133,10 @@ const char *format_launch(TextBuffer *buffer, const Entry *entry)
     buffer_printf(buffer, "%d threads", entry->threads);
     if (entry->cluster > 1)
         buffer_printf(buffer, ", clusters of %d", entry->cluster);
+    if (entry->clusters > 1)
+        buffer_printf(buffer, ", %d %s and %d bytes of workspace for each block of the grid",
+                      entry->clusters, entry->cluster > 1 ? "clusters" : "blocks",
+                      entry->workspace);
     if (entry->resident)
         buffer_printf(buffer, ", %d resident on each SM", entry->resident);
     return buffer_printf(buffer, ", %d bytes of shared memory", entry->shared_bytes);

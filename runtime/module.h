@@ -26,6 +26,8 @@ typedef struct {
     Define *items;
 } Defines;
 
+typedef struct Workspace Workspace;
+
 typedef struct ContextState ContextState;
 struct ContextState {
     ContextState *next;
@@ -37,6 +39,7 @@ struct ContextState {
     HashTable loaded;  /* by entry or, from source, by variant and facts */
     Loaded *all;
     _Atomic(Loaded *) asserting;
+    _Atomic(Workspace *) stream_workspaces, graph_workspaces;
     _Atomic(const char *) last_kernel;
 };
 
@@ -214,6 +217,18 @@ const Loaded *find_loaded(const ContextState *state, const Entry *entry);
 /* Gives up the entry's share of what is in its context, with no call to the driver if that is gone.
  */
 void unload(Loaded *loaded, bool context_is_alive);
+
+/* ---- cuda/workspace.c ---- */
+
+typedef struct {
+    CUdeviceptr counters, bytes;
+} WorkspaceAddresses;
+
+/* For a launch of an entry with several clusters for each block of the grid. Only the first of a
+ * size on a stream, and any during a capture, takes the module's lock. */
+TileStatus find_workspace(TileModule *module, const LaunchPlan *plan, void *stream,
+                          WorkspaceAddresses *addresses, TileError *error);
+void free_workspaces(ContextState *state, bool context_is_alive);
 
 /* ---- cuda/launch.c ---- */
 

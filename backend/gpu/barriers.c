@@ -55,10 +55,10 @@ static void full_barrier(State *s, Op *before)
     s->hazards = (Hazards){0};
 }
 
-/* Arrays that may overlap others all count as the last. */
+/* Arrays that may overlap others all count as the last. An exchange has its own barriers. */
 static uint64_t array_bit(const Plan *plan, const Op *op)
 {
-    if (!op_is(op, READS | WRITES) || access_is_stable(plan, op))
+    if (!op_is(op, READS | WRITES) || access_is_stable(plan, op) || exchange_of(plan, op))
         return 0;
     int param = op->access.param;
     return 1ULL << (plan->facts->arrays[param].noalias ? param : MAX_PARAMS - 1);

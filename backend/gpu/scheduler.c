@@ -76,7 +76,8 @@ void schedule_tiles(Plan *plan)
         scheduler->raster_group = tuning(plan)->uneven_raster_group;
         scheduler->raster_axis = 1;
     }
-    scheduler->persistent = plan->streams_operands && !uneven && is_enabled(plan, OPT_PERSISTENT);
+    scheduler->persistent = plan->streams_operands && !uneven && plan->split.shares == 1 &&
+                            is_enabled(plan, OPT_PERSISTENT);
     if (!scheduler->persistent)
         return;
     choose_multicast(plan, varies);

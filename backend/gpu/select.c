@@ -6,6 +6,7 @@
  * products has too few warps to hide a load's latency. */
 #include "backend/gpu/gpu.h"
 #include "backend/ptx/arith.h"
+#include "backend/split/split.h"
 
 enum { MAX_CHAIN = 16, MAX_INDEX_COST = 64, LEAST_COPY_BYTES = 4 };
 
@@ -96,6 +97,8 @@ static const char *try_load(Slice *slice, const Op *op, bool is_operand)
     int axis = access_contiguous_axis(plan, op), size = elem_size(tile->type.elem);
     if (!access_is_stable(plan, op))
         return "not pipelined: a store may reach the array";
+    if (exchange_start(plan) && exchange_start(plan)->position < op->position)
+        return "not pipelined: the producer has left when the shares are merged";
     if (axis < 0 && size < LEAST_COPY_BYTES)
         return "not pipelined: no axis of the tile is known to have stride 1";
     if (stored_size(plan, tile) != size)

@@ -6,6 +6,9 @@
  *     barrier if threads read a stage that TMA fills.
  *   - What threads wrote to shared memory is read after a barrier; by wgmma, after a proxy fence
  * too.
+ *   - The shares of a loop hand over in order. A role barrier comes between the last stage and the
+ *     writing, a cluster barrier or an ordered atomic between that and the reading, and a cluster
+ *     barrier between a read of another block's shared memory and the end.
  *
  * It shares no reasoning with the passes that it checks, and runs in release builds. */
 #include "backend/gpu/gpu.h"
@@ -29,6 +32,9 @@ typedef struct {
     const char *pass;
     const Op *op;
     Outstanding facts;
+    /* Of the hand-over: the last role barrier since a stage was used; by ExchangePlace, what has
+     * published the last write; and a read of another block's that no barrier has followed. */
+    const Op *met, *published[IN_COUNTERS + 1], *remote_read;
 } Verifier;
 
 static void require(const Verifier *v, bool holds, const char *rule)
@@ -227,10 +233,41 @@ static void check_branches(Verifier *v, const Op *op)
     merge(v, taken);
 }
 
+static bool is_always_before(const Op *earlier, const Op *op)
+{
+    return earlier && block_encloses(earlier->parent, op->parent);
+}
+
+static void check_hand_over(Verifier *v, const Op *op)
+{
+    const Exchange *array = exchange_of(v->plan, op);
+    if (op->code == OP_AWAIT || op->code == OP_RELEASE || is_product(op)) {
+        v->met = NULL;
+    } else if (op->code == OP_BARRIER && op->index == BARRIER_ROLE) {
+        v->met = op;
+    } else if (op->code == OP_BARRIER && op->index == BARRIER_CLUSTER) {
+        v->published[IN_CLUSTER] = op;
+        if (v->remote_read && block_encloses(op->parent, v->remote_read->parent))
+            v->remote_read = NULL;
+    } else if (op->code == OP_ATOMIC && array && op->access.ordered) {
+        require(v, v->met && v->met == op->prev, "a block arrives before all of it has written");
+        v->published[IN_WORKSPACE] = op;
+    } else if (op->code == OP_STORE && array) {
+        require(v, array->place != IN_CLUSTER || is_always_before(v->met, op),
+                "a share is written to bytes that other warps may still be using");
+        v->published[array->place] = NULL;
+    } else if (op->code == OP_LOAD && array) {
+        require(v, is_always_before(v->published[array->place], op),
+                "a share is read before it is handed over");
+        v->remote_read = array->place == IN_CLUSTER ? op : v->remote_read;
+    }
+}
+
 static void check_op(Verifier *v, const Op *op)
 {
     v->op = op;
     check_reads(v, op);
+    check_hand_over(v, op);
     if (op->code == OP_IF) {
         check_branches(v, op);
     } else if (is_loop(op)) {
@@ -264,5 +301,6 @@ void verify_schedule(const Plan *plan, const char *pass)
     Verifier v = {.plan = plan, .pass = pass};
     check_block(&v, plan->f->body);
     require(&v, v.facts.count == 0, "work is left unfinished");
+    require(&v, !v.remote_read, "a block may leave while another reads its shared memory");
     arena_rewind(&plan->c->arena, mark);
 }

@@ -139,12 +139,39 @@ static Operand stride_of(Lowering *l, const Op *op, int axis)
                      l->plan->facts->arrays[param].fits_i32 ? B32 : B64);
 }
 
+/* A block writes to its own shared memory, and reads from that of any rank. */
+static Operand exchange_address(Lowering *l, const Op *op, const Slot *slot)
+{
+    Ptx *p = l->p;
+    const Split *split = &l->plan->split;
+    const Exchange *array = exchange_of(l->plan, op);
+    int size = elem_size(access_elem(l->plan, op)), offset = array->offset;
+    Operand which = scalar(l, AXIS_ARG(op, 0, AXIS_START)), within = imm(0);
+    for (int axis = 1; axis < op->access.rank; axis++) {
+        Coord coord = slot->at[axis - 1];
+        Operand start = ptx_resize(p, scalar(l, AXIS_ARG(op, axis, AXIS_START)), B32);
+        int stride = array->strides[axis] * size;
+        within = ptx_mad(p, ptx_add(p, start, coord.base), imm(stride), within);
+        offset += coord.offset * stride;
+    }
+    if (array->place == IN_CLUSTER) {
+        Operand own = ptx_address(p, ptx_add(p, within, l->shared), split->buffer->offset + offset);
+        return op->code == OP_LOAD ? in_block(l, own, ptx_resize(p, which, B32)) : own;
+    }
+    bool counts = array->place == IN_COUNTERS;
+    Operand base = parameter(l, (Recipe){.kind = counts ? RECIPE_COUNTERS : RECIPE_WORKSPACE}, B64);
+    base = ptx_mad(p, which, imm(counts ? size : split->slot_bytes), ptx_add(p, base, within));
+    return ptx_address(p, base, offset);
+}
+
 /* The sum runs from what the whole block shares to what one slot adds, so that as much as possible
  * of it is common to neighbours. */
 Operand access_address(Lowering *l, const Op *op, const Slot *slot)
 {
     Ptx *p = l->p;
     const Access *access = &op->access;
+    if (exchange_of(l->plan, op))
+        return exchange_address(l, op, slot);
     int size = elem_size(access_elem(l->plan, op)), unit = access_unit_axis(l->plan, op);
     Operand elements = imm64(0);
     Operand gathered = imm64(0);

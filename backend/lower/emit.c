@@ -50,6 +50,8 @@ static Operand leaf(Lowering *l, const Op *op, const Slot *slot)
         return coord_position(l, slot->at[0]);
     case OP_BID:
         return block_index(l, op->axis);
+    case OP_SHARE:
+        return ptx_rem(l->p, PURE_PTX(l->p, B32, "mov.u32", named("%ctaid.x")), imm(op->index));
     case OP_SYMBOL:
         return parameter(l, (Recipe){.kind = RECIPE_SYMBOL, .index = op->index}, type);
     case OP_NUM_SMS:

@@ -100,6 +100,7 @@ void lower_function(Lowering *l)
     l->shared = special(l, SHARED_MEMORY);
     l->rank = plan->config.cluster > 1 ? special(l, "%cluster_ctarank") : imm(0);
     /* Not %clusterid, which ptxas works out in f32. */
-    l->block = ptx_div(p, special(l, "%ctaid.x"), imm(plan->config.cluster));
+    l->block =
+        ptx_div(p, special(l, "%ctaid.x"), imm((int64_t)plan->config.cluster * plan->split.shares));
     lower_block(l, plan->f->body);
 }

@@ -26,6 +26,11 @@ Operand access_pad(Lowering *l, const Op *load)
     return pad ? scalar(l, pad) : constant_element(access_elem(l->plan, load), 0);
 }
 
+static bool is_in_cluster(const Lowering *l, const Op *op)
+{
+    return exchange_of(l->plan, op) && exchange_of(l->plan, op)->place == IN_CLUSTER;
+}
+
 /* A producer holds no tiles, and loads an index at each use. Those loads are pure, so that they
  * merge and leave loops. */
 static Operand read_vector(Lowering *l, const Op *op, const Slot *slot, int width, Operand active,
@@ -38,7 +43,10 @@ static Operand read_vector(Lowering *l, const Op *op, const Slot *slot, int widt
         return ptx_read(p, vector_suffix(size, 1), access_address(l, op, slot),
                         ptx_resize(p, pad, size == 8 ? B64 : B32), active);
     Operand vector = new_vector(p, size, width, is_value(active, true) ? (Operand){0} : pad);
-    ptx_append(p, active, access_is_stable(l->plan, op) ? "ld.global.nc" : "ld.global",
+    ptx_append(p, active,
+               is_in_cluster(l, op)            ? "ld.shared::cluster"
+               : access_is_stable(l->plan, op) ? "ld.global.nc"
+                                               : "ld.global",
                vector_suffix(size, width), OPERANDS(vector, access_address(l, op, slot)));
     return vector;
 }
@@ -82,7 +90,8 @@ static void store_vector(Lowering *l, const Op *op, Operand guard, Operand addre
                          const Operand *elements, int count)
 {
     int size = elem_size(access_elem(l->plan, op));
-    ptx_append(l->p, guard, store_mnemonic(op), vector_suffix(size, count),
+    ptx_append(l->p, guard, is_in_cluster(l, op) ? "st.shared" : store_mnemonic(op),
+               vector_suffix(size, count),
                OPERANDS(address, pack_vector(l->p, size, elements, count)));
 }
 

@@ -72,8 +72,13 @@ void allocate_stages(Plan *plan)
         pipeline->stages = pipeline->in_loop ? plan->stages : 1;
         pipeline->mbarriers = append(plan, 2L * pipeline->stages * MBARRIER_BYTES, MBARRIER_BYTES);
     }
+    int first_stage = round_up(plan->shared_bytes, BANK_BYTES);
     for (int align = SWIZZLE_PERIOD; align >= BANK_BYTES; align /= 2)
         for (int i = 0; i < plan->pipelines.count; i++)
             if (plan->pipelines.items[i]->align == align)
                 append_stages(plan, plan->pipelines.items[i]);
+    if (plan->split.overlays_stages) {
+        plan->split.buffer->offset = first_stage;
+        plan->shared_bytes = MAX(plan->shared_bytes, first_stage + plan->split.buffer->size);
+    }
 }

@@ -1,6 +1,6 @@
 /* From which op to which each buffer is in use, and which writes need a barrier first. A lazy value
  * keeps its operands alive until its own last use. */
-#include "backend/plan/plan.h"
+#include "backend/split/split.h"
 
 int end_of(const Op *op)
 {
@@ -63,8 +63,12 @@ void collect_buffers(Plan *plan)
     EACH_PLANNED(op, plan)
         if (op->code == OP_REDUCE)
             add_buffer(plan, place(plan, op->results[0])->cluster_buffer, 0, INT32_MAX);
-    EACH_PLANNED(op, plan)
+    const Op *exchange = plan->split.overlays_stages ? NULL : exchange_start(plan);
+    EACH_PLANNED(op, plan) {
         add_buffers(plan, op);
+        if (op == exchange)
+            add_buffer(plan, plan->split.buffer, op->position, INT32_MAX);
+    }
 }
 
 /* Whether an op of `block`, from `first` up to `end`, has a barrier after reading `buffer`. */

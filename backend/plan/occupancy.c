@@ -78,6 +78,7 @@ static void choose_stages(Plan *plan)
         int64_t room = plan->target->shared_per_sm / plan->blocks_per_sm - RESERVED_BYTES - fixed;
         plan->stages = (int)MIN(wanted, room / stage);
         if (room / stage >= least_stages(plan) &&
+            (!plan->split.overlays_stages || room >= plan->split.buffer->size) &&
             launch_registers(plan, plan->blocks_per_sm) >= needed)
             return;
     }

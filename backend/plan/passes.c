@@ -55,9 +55,10 @@ static void run_pass(Plan *plan, const Pass *pass)
     if (plan->f->changes != changes) {
         number_ops(plan);
         ir_verify(plan->f, pass->name);
-        if (pass->synchronous)
-            verify_schedule(plan, pass->name);
     }
+    /* A split loop brings barriers of its own, so there may be a schedule that no pass made. */
+    if (pass->synchronous && (plan->f->changes != changes || plan->split.shares > 1))
+        verify_schedule(plan, pass->name);
     if (plan->options->print_after && strcmp(plan->options->print_after, pass->name) == 0)
         plan->printed = print_plan(plan);
 }

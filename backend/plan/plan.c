@@ -1,11 +1,8 @@
 /* Runs the passes, and tries again with another Config when the result does not suit the kernel or
  * does not fit the target. An attempt takes some tens of microseconds. */
-#include "backend/gpu/gpu.h"
-
 #include "backend/ptx/arith.h"
+#include "backend/split/split.h"
 #include "ir/passes.h"
-
-enum { PORTABLE_CLUSTER = 8 };
 
 void fail_to_fit(const Plan *plan, const Value *tile, int64_t needed, int64_t available,
                  const char *what)
@@ -78,7 +75,8 @@ static noreturn void refuse(const Plan *plan)
 
 static int largest_cluster(const Plan *base)
 {
-    return is_enabled(base, OPT_CLUSTERS) ? base->target->max_cluster : 1;
+    return base->split.shares == 1 && is_enabled(base, OPT_CLUSTERS) ? base->target->max_cluster
+                                                                     : 1;
 }
 
 /* The blocks that should share a tile of which one alone would keep so many private bytes. Their
@@ -131,6 +129,7 @@ static Plan *deepen(const Plan *base, const Range *ranges, Plan *plan)
 /* One block, and no shared memory that the kernel can do without. */
 #define LEAN .cluster = 1, .minimal_shared = true, .no_producer = true
 
+/* NULL if the loop is split, and that does not fit. */
 static Plan *search(const Plan *base, const Range *ranges)
 {
     Plan *solo = attempt(base, ranges, (Config){.cluster = 1});
@@ -167,6 +166,8 @@ static Plan *search(const Plan *base, const Range *ranges)
         if (plan->config.cluster == 1 && plan->shared_bytes < least->shared_bytes)
             least = plan;
     }
+    if (base->split.shares > 1)
+        return NULL;
     if (base->orders)
         refuse_orders(base);
     refuse(least);
@@ -184,33 +185,39 @@ static bool heeds_grid(const Block *block)
     return false;
 }
 
-static bool has_few_blocks(const Function *f, const Range *ranges)
+/* The facts count the shares that they ask for, but not those of a hint. */
+static bool has_few_blocks(const Plan *base, const Range *ranges)
 {
-    int64_t blocks = 1;
+    const Facts *facts = base->facts;
+    int room = facts->grid == GRID_SPARSE ? SPARSE_SMS : facts->grid == GRID_FEW;
+    int64_t blocks = base->split.shares;
     for (int axis = 0; axis < 3; axis++)
-        blocks *= MAX(MIN(ranges[f->grid[axis]->id].max, MAX_SMS + 1), 0);
-    return blocks <= MAX_SMS;
+        blocks *= MAX(MIN(ranges[base->f->grid[axis]->id].max, MAX_SMS + 1), 0);
+    return blocks <= MAX_SMS || base->split.shares <= room * MAX(facts->split, 1);
+}
+
+static Plan *plan_shares(Plan base, const Function *f, int shares)
+{
+    base.f = ir_clone(base.c, f);
+    specialize(base.f, base.facts);
+    split_loop(&base, shares);
+    /* A clone of a clone has the same numbering, so one analysis serves every attempt. */
+    base.f = ir_clone(base.c, base.f);
+    const Range *ranges = analyze_ranges(base.f, base.facts);
+    base.heeds_grid = heeds_grid(base.f->body);
+    base.few_blocks = base.heeds_grid && has_few_blocks(&base, ranges);
+    return search(&base, ranges);
 }
 
 Plan *fit_plan(Context *c, const Function *f, const Facts *facts, const BackendOptions *options,
                const Orders *orders)
 {
-    Function *special = ir_clone(c, f);
-    specialize(special, facts);
-    /* A clone of a clone has the same numbering, so one analysis serves every attempt. */
-    Plan base = {.c = c,
-                 .f = ir_clone(c, special),
-                 .facts = facts,
-                 .options = options,
-                 .target = &options->target,
-                 .orders = orders};
+    Plan base = {
+        .c = c, .facts = facts, .options = options, .target = &options->target, .orders = orders};
     if (orders && orders->cluster > base.target->max_cluster)
         refuse_orders(&base);
-    const Range *ranges = analyze_ranges(base.f, facts);
-    base.heeds_grid = heeds_grid(base.f->body);
-    base.few_blocks =
-        base.heeds_grid && (facts->grid != GRID_ANY || has_few_blocks(base.f, ranges));
-    return search(&base, ranges);
+    Plan *plan = plan_shares(base, f, f->hints.split ? f->hints.split : MAX(facts->split, 1));
+    return plan ? plan : plan_shares(base, f, 1);
 }
 
 Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const BackendOptions *options)

@@ -20,6 +20,7 @@ enum {
     BANK_BYTES = 128, /* a line of shared memory, across all its banks */
     SWIZZLE_PERIOD = 8 * BANK_BYTES,
     MBARRIER_BYTES = 8,
+    PORTABLE_CLUSTER = 8,
     FEW_BUFFERS = 24,       /* with more, all reuse bytes, and every write to one gets a barrier */
     HELD_ELEMENTS = 16384,  /* the largest tile that is faster in registers than private */
     PROMOTED_COLUMNS = 128, /* of the scratch registers through which fp8 sums are promoted */
@@ -140,6 +141,29 @@ typedef struct {
     int raster_axis;
 } TileScheduler;
 
+typedef enum { IN_CLUSTER, IN_WORKSPACE, IN_COUNTERS } ExchangePlace;
+
+/* An array through which the shares of a loop hand over one value: see split/split.h. */
+typedef struct {
+    ExchangePlace place;
+    Shape shape;           /* of the value; the array has one more axis, in front */
+    int offset;            /* in bytes, within Split.buffer or a slot of the workspace */
+    int strides[MAX_RANK]; /* in elements; the first is unused */
+} Exchange;
+
+typedef struct {
+    int shares, cluster; /* both 1 if no loop is split */
+    const char *why_not; /* if none can be */
+    int bytes;           /* that the loop carries, whether it is split or not */
+    bool is_divided;     /* each block of a cluster merges and stores a part */
+    int first_array;     /* parameters from this one on are `arrays` */
+    LIST(Exchange) arrays;
+    int shared_bytes;
+    Buffer *buffer;
+    bool overlays_stages; /* the buffer takes the bytes of the pipelines, which are finished with */
+    int slots, slot_bytes; /* of the workspace, for each block of the grid */
+} Split;
+
 typedef struct {
     Context *c;
     Function *f;
@@ -170,6 +194,7 @@ typedef struct {
     int stages;        /* of each pipeline in a loop */
     int blocks_per_sm; /* that shared memory was planned for, or 0 */
     TileScheduler scheduler;
+    Split split;
     const Layout *everywhere;   /* a scalar's */
     const char *why_more_warps; /* a `warps` hint is then only the least that it may have */
     bool rolls_for_size;        /* tiles are walked in loops, since the code would be too long */
@@ -305,7 +330,14 @@ static inline Product *product_of(const Plan *plan, const Op *mma)
 
 static inline int cluster_size(const Plan *plan)
 {
-    return plan->scheduler.multicast ? 2 : plan->config.cluster;
+    return plan->scheduler.multicast ? 2 : plan->config.cluster * plan->split.cluster;
+}
+
+/* NULL unless the op is an access to an exchange array. */
+static inline const Exchange *exchange_of(const Plan *plan, const Op *op)
+{
+    int index = op_is(op, ACCESSES) ? op->access.param - plan->split.first_array : -1;
+    return index >= 0 && index < plan->split.arrays.count ? &plan->split.arrays.items[index] : NULL;
 }
 
 /* access.c: what the facts and ranges say about a memory op. */

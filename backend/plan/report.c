@@ -44,8 +44,12 @@ static void report_hints(const Plan *plan, Text *out)
                 !plan->stages                ? "no load in a loop is pipelined"
                 : plan->stages == MAX_STAGES ? "no pipeline is deeper than 8"
                                              : "there is shared memory for fewer");
+    report_hint(out, "split", hints->split, plan->split.shares,
+                plan->split.why_not ? plan->split.why_not : "there is no room to merge the shares");
     report_hint(out, "cluster", hints->cluster, cluster_size(plan),
-                plan->scheduler.multicast ? "multicast takes clusters of 2"
+                plan->split.shares > 1 && hints->cluster <= plan->target->max_cluster
+                    ? "it does not divide the shares"
+                : plan->scheduler.multicast ? "multicast takes clusters of 2"
                 : hints->cluster > plan->target->max_cluster
                     ? "the target has no cluster so large"
                     : "the tiles cannot be split over so many blocks");
@@ -167,6 +171,19 @@ static void report_conversion(const Conversion *conversion, Text *out)
     put_loss(out, conversion->why);
 }
 
+static void report_split(const Plan *plan, Text *out)
+{
+    const Split *split = &plan->split;
+    text_printf(out, "loop: %d shares, merged", split->shares);
+    if (split->cluster > 1)
+        text_printf(out, " in %s of %d, %s", split->slots ? "clusters" : "a cluster",
+                    split->cluster,
+                    split->is_divided ? "a part by each block" : "all by the first block");
+    if (split->slots)
+        text_printf(out, "%s through %d bytes of workspace", split->cluster > 1 ? ", and then" : "",
+                    split->slots * split->slot_bytes);
+}
+
 /* A rotated product is reported where it was written, which is now an `assign`. */
 static bool is_reported_product(const Plan *plan, const Op *op)
 {
@@ -178,7 +195,9 @@ static bool is_reported_product(const Plan *plan, const Op *op)
 static const char *report_op(const Plan *plan, const Op *op)
 {
     Text out = {.c = plan->c};
-    if (op_is(op, READS | WRITES)) {
+    if (op->code == OP_FOR && op->shares > 1) {
+        report_split(plan, &out);
+    } else if (op_is(op, READS | WRITES) && !exchange_of(plan, op)) {
         text_printf(&out,
                     "%s %s %s: ", op_info[op->code == OP_ASYNC_COPY ? OP_LOAD : op->code].name,
                     plan->f->signature->params[op->access.param].name,

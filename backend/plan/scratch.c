@@ -1,6 +1,6 @@
 /* Shared memory that ops need for their own work, beside that in which values live. */
-#include "backend/plan/plan.h"
 #include "backend/ptx/arith.h"
+#include "backend/split/split.h"
 
 int cell_size(const Op *op)
 {
@@ -60,15 +60,29 @@ static void slow_swizzle(const Plan *plan, const Op *share)
         buffer->tiling.phase_rows = VECTOR_BYTES / stored_size(plan, tile);
 }
 
+/* The shares of a loop meet in the pipelines' bytes, unless a tile there is read afterwards. */
+static void add_exchange_buffer(Plan *plan)
+{
+    Split *split = &plan->split;
+    int start = exchange_start(plan)->position;
+    split->buffer = new_buffer(plan, NULL, split->shared_bytes, BANK_BYTES);
+    split->overlays_stages = plan->loads.count > 0;
+    find_last_uses(plan);
+    for (int i = 0; i < plan->loads.count; i++)
+        split->overlays_stages &= place(plan, plan->loads.items[i]->tile)->last_use < start;
+}
+
 void plan_scratch(Plan *plan)
 {
+    if (plan->split.cluster > 1)
+        add_exchange_buffer(plan);
     EACH_PLANNED(op, plan) {
         if (op->code == OP_REDUCE || op->code == OP_SCAN)
             add_scratch(plan, op);
         else if (op->code == OP_TO_SHARED)
             slow_swizzle(plan, op);
         else if (op->code == OP_STORE)
-            op->access.from_fragments = uses_epilogue_buffer(plan, op);
+            op->access.from_fragments = !exchange_of(plan, op) && uses_epilogue_buffer(plan, op);
         if (op->code == OP_STORE && op->access.from_fragments && !plan->epilogue)
             plan->epilogue =
                 new_buffer(plan, NULL, (int64_t)plan->warps * EPILOGUE_BYTES, BANK_BYTES);

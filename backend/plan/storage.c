@@ -55,8 +55,9 @@ bool is_copied(const Plan *plan, const Op *load)
         if (load->args[i] && (i == ARG_MASK || load->args[i]->type.shape.rank))
             return false;
     return place(plan, tile)->storage == STORAGE_PRIVATE && is_enabled(plan, OPT_PRIVATE_COPIES) &&
-           first->level == LEVEL_REG && first->axis == access_contiguous_axis(plan, load) &&
-           first->stride == 1 && private_width(plan, tile) * elem_size(tile->type.elem) >= 4;
+           !exchange_of(plan, load) && first->level == LEVEL_REG &&
+           first->axis == access_contiguous_axis(plan, load) && first->stride == 1 &&
+           private_width(plan, tile) * elem_size(tile->type.elem) >= 4;
 }
 
 static void make_private(Plan *plan, const Value *value)
@@ -99,7 +100,7 @@ static void spill_carried(Plan *plan, Op *op)
 static bool can_stream_load(const Plan *plan, const Op *load, const Demand *demand)
 {
     bool once = !demand->many_sinks && demand->sink->parent == load->parent;
-    if (access_is_stable(plan, load))
+    if (access_is_stable(plan, load) || exchange_of(plan, load))
         return once || plan->config.reread;
     if (!once || demand->sink->code != OP_TO_SHARED)
         return false;

@@ -65,13 +65,13 @@ void evaluate_grid(Elaborator *e)
 
 static void apply_hints(Elaborator *e, const Node *clause)
 {
-    static const Builtin row = {"hint", .params = {"warps", "stages", "cluster"}};
+    static const Builtin row = {"hint", .params = {"warps", "stages", "cluster", "split"}};
     static const struct {
         int most;
         const char *why;
-    } limits[] = {{32, ": a block has at most 1024 threads"}, {64, ""}, {16, ""}};
+    } limits[] = {{32, ": a block has at most 1024 threads"}, {64, ""}, {16, ""}, {255, ""}};
     Hints *hints = &e->b.f->hints;
-    int *fields[] = {&hints->warps, &hints->stages, &hints->cluster};
+    int *fields[] = {&hints->warps, &hints->stages, &hints->cluster, &hints->split};
     BuiltinCall call;
     evaluate_clause(e, clause, &row, &call);
     for (int i = 0; i < COUNT_OF(fields); i++) {

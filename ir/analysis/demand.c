@@ -133,6 +133,10 @@ static void walk_op(Demand *d, const Op *op)
                 demand(d, op->blocks[side]->last->args[i], d->demands[op->results[i]->id]);
             walk(d, op->blocks[side]);
         }
+    } else if (op->code == OP_MERGE) {
+        demand_effect(d, op->blocks[0]->last);
+        walk(d, op->blocks[0]);
+        demand_effect(d, op);
     } else if (op_is(op, WRITES | REPORTS)) {
         demand_effect(d, op);
     } else {

@@ -148,6 +148,8 @@ static Range result_range(const Analysis *a, const Op *op)
         return a->scalars[op->index];
     case OP_NUM_SMS:
         return (Range){1, MAX_SMS, 0};
+    case OP_SHARE:
+        return (Range){0, op->index - 1, 0};
     case OP_BID:
         return block_index(a, op->axis);
     case OP_IOTA:

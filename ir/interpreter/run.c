@@ -155,6 +155,10 @@ static void run_step(Machine *m, const Plan *plan, const Step *step)
     case OP_WHILE:
         run_while(m, op, step->blocks[0]);
         break;
+    case OP_MERGE:
+        for (int i = 0; i < op->result_count; i++)
+            m->values[op->results[i]->id] = share(m, op->args[i]);
+        break;
     case OP_YIELD:
         share_all(m, plan->yielded, op->args, op->arg_count);
         break;

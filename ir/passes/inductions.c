@@ -48,6 +48,7 @@ static bool find_increments(Induction *v, const Value *sum, int *budget)
     return false;
 }
 
+/* What a loop with a `merge` carries starts afresh in each share, so it has no closed form. */
 static bool find_induction(Induction *v, const Op *loop, int i)
 {
     const Block *body = loop->blocks[0];
@@ -55,7 +56,7 @@ static bool find_induction(Induction *v, const Op *loop, int i)
     *v = (Induction){.param = body->params[body->param_count - from_end],
                      .initial = loop->args[loop->arg_count - from_end],
                      .next = body->last->args[body->last->arg_count - from_end]};
-    return elem_is_integer(v->param->type.elem) &&
+    return elem_is_integer(v->param->type.elem) && !loop->has_merge &&
            find_increments(v, v->next, &(int){MAX_INCREMENTS}) && v->count;
 }
 

@@ -224,6 +224,7 @@ void close_state(ContextState *state)
     for (Loaded *loaded = state->all; loaded; loaded = loaded->next_of_context)
         unload(loaded, alive);
     code_release(state->cubin, alive);
+    free_workspaces(state, alive);
     if (pushed)
         driver.cuCtxPopCurrent(&popped);
 }

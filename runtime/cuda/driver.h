@@ -21,6 +21,10 @@ typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphExec_st *CUgraphExec;
+typedef struct CUgraphNode_st *CUgraphNode;
+typedef struct CUgraphEdgeData_st CUgraphEdgeData;
+typedef struct CUuserObject_st *CUuserObject;
+typedef void (*CUhostFn)(void *data);
 
 typedef struct {
     alignas(128) uint64_t opaque[16];

@@ -12,7 +12,7 @@ static TileStatus plan_blocks(const Loaded *loaded, int64_t clusters, LaunchPlan
     if (loaded->max_clusters)
         clusters = MIN(clusters, loaded->max_clusters);
     plan->loaded = loaded;
-    plan->blocks = clusters * loaded->entry->cluster;
+    plan->blocks = clusters * loaded->entry->cluster * MAX(loaded->entry->clusters, 1);
     if (plan->blocks <= state->limits.max_blocks)
         return TILE_OK;
     return error_set(error, TILE_ERROR_GRID_LIMIT,
@@ -118,7 +118,8 @@ static void mend_map(CUtensorMap *map, Span span, const Limits *limits)
         map->opaque[BIT / 64] &= ~(1ULL << BIT % 64);
 }
 
-static uint64_t follow_recipe(const Recipe *recipe, const LaunchPlan *plan, const Argument *args)
+static uint64_t follow_recipe(const Recipe *recipe, const LaunchPlan *plan, const Argument *args,
+                              const WorkspaceAddresses *workspace)
 {
     if (recipe->kind == RECIPE_POINTER || recipe->kind == RECIPE_SCALAR)
         return args[recipe->index].bits;
@@ -126,18 +127,23 @@ static uint64_t follow_recipe(const Recipe *recipe, const LaunchPlan *plan, cons
         return (uint64_t)args[recipe->index].strides[recipe->axis];
     if (recipe->kind == RECIPE_SYMBOL)
         return (uint64_t)plan->symbols[recipe->index];
+    if (recipe->kind == RECIPE_WORKSPACE || recipe->kind == RECIPE_COUNTERS)
+        return recipe->kind == RECIPE_WORKSPACE ? workspace->bytes : workspace->counters;
     const Loaded *loaded = plan->loaded;
     return recipe->kind == RECIPE_STATUS ? loaded->record_on_device
                                          : (uint64_t)loaded->state->limits.sm_count;
 }
 
-static TileStatus start(const LaunchPlan *plan, const Arguments *arguments, void *stream,
-                        TileError *error)
+static TileStatus start(TileModule *module, const LaunchPlan *plan, const Arguments *arguments,
+                        void *stream, TileError *error)
 {
     const Entry *entry = plan->loaded->entry;
     uint64_t words[MAX_RECIPES];
     CUtensorMap maps[MAX_TENSOR_MAPS], *map = maps;
     void *params[MAX_RECIPES];
+    WorkspaceAddresses workspace = {0};
+    if (entry->clusters > 1)
+        TRY(find_workspace(module, plan, stream, &workspace, error));
     for (int i = 0; i < entry->recipe_count; i++) {
         const Recipe *recipe = &entry->recipes[i];
         if (recipe->kind == RECIPE_TENSOR_MAP) {
@@ -146,7 +152,7 @@ static TileStatus start(const LaunchPlan *plan, const Arguments *arguments, void
             mend_map(map, arguments->spans[recipe->index], &plan->loaded->state->limits);
             params[i] = map++;
         } else {
-            words[i] = follow_recipe(recipe, plan, arguments->args);
+            words[i] = follow_recipe(recipe, plan, arguments->args, &workspace);
             params[i] = &words[i];
         }
     }
@@ -171,7 +177,7 @@ static TileStatus launch_in(const ContextGuard *guard, TileKernel *kernel, Argum
         TRY(make_plan(kernel, state, arguments, &plan, error));
     if (plan.blocks == 0)
         return TILE_OK;
-    TRY(start(&plan, arguments, stream, error));
+    TRY(start(kernel->module, &plan, arguments, stream, error));
     /* Read first: a store on every launch would make threads fight for the cache line. */
     if (atomic_load_explicit(&state->last_kernel, memory_order_relaxed) != kernel->name)
         atomic_store_explicit(&state->last_kernel, kernel->name, memory_order_release);

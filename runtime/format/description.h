@@ -25,6 +25,7 @@ typedef enum {
     TAG_RESIDENT = 3,
     TAG_SHARED = 4,
     TAG_ASSERT = 5,
+    TAG_SPLIT = 6,
     TAG_REPRODUCIBLE = 13,
 
     TAG_POINTER = 16,
@@ -34,6 +35,8 @@ typedef enum {
     TAG_NUM_SMS = 20,
     TAG_STATUS = 21,
     TAG_TENSOR_MAP = 22,
+    TAG_WORKSPACE = 23,
+    TAG_COUNTERS = 24,
 
     TAG_ALIGNED = 32,
     TAG_UNIT_AXIS = 33,
@@ -54,6 +57,12 @@ typedef struct {
 
 extern const Numbering op_numbers, param_kind_numbers, static_kind_numbers;
 extern const Numbering recipe_numbers; /* from TAG_POINTER */
+
+static inline bool recipe_has_index(RecipeKind kind)
+{
+    return kind != RECIPE_NUM_SMS && kind != RECIPE_STATUS && kind != RECIPE_WORKSPACE &&
+           kind != RECIPE_COUNTERS;
+}
 
 /* -1 if it has none. */
 int number_of(Numbering numbering, int value);

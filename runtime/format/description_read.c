@@ -285,7 +285,7 @@ static void read_recipe(Reader *r, Row *row, RecipeKind kind, EntryReader *e)
     Recipe recipe = {.kind = kind};
     if (kind == RECIPE_SYMBOL)
         recipe.index = take_below(r, row, signature->symbol_count, "a symbol's index");
-    else if (kind != RECIPE_NUM_SMS && kind != RECIPE_STATUS)
+    else if (recipe_has_index(kind))
         recipe.index = take_param(r, row, signature, kind == RECIPE_SCALAR);
     if (kind == RECIPE_STRIDE)
         recipe.axis = take_below(r, row, signature->params[recipe.index].rank, "an axis");
@@ -341,6 +341,12 @@ static void read_assert(Reader *r, Row *row, EntryReader *e)
     PUSH(r->c, e->asserts, site);
 }
 
+static void read_split(Reader *r, Row *row, Entry *entry)
+{
+    entry->clusters = take_below(r, row, UINT8_MAX + 1, "a launch setting");
+    entry->workspace = take_below(r, row, INT_MAX, "a launch setting");
+}
+
 /* False at a tag that this release does not know. */
 static bool read_tagged(Reader *r, Row row, EntryReader *e)
 {
@@ -356,7 +362,9 @@ static bool read_tagged(Reader *r, Row row, EntryReader *e)
             read_assert(r, &row, e);
         else if (tag == TAG_REPRODUCIBLE)
             e->entry.reproducible = true;
-        else if (tag >= TAG_POINTER && tag <= TAG_TENSOR_MAP)
+        else if (tag == TAG_SPLIT)
+            read_split(r, &row, &e->entry);
+        else if (tag >= TAG_POINTER && tag <= TAG_COUNTERS)
             read_recipe(r, &row, (RecipeKind)recipe_numbers.values[tag - TAG_POINTER], e);
         else if (tag >= TAG_ALIGNED && tag <= TAG_LIKE)
             read_array_fact(r, &row, (Tag)tag, e);

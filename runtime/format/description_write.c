@@ -231,7 +231,7 @@ static void put_facts(Text *row, const Signature *signature, const Facts *facts)
 static void put_recipe(Text *row, const Recipe *recipe)
 {
     put(row, TAG_POINTER + number_of(recipe_numbers, recipe->kind));
-    if (recipe->kind != RECIPE_NUM_SMS && recipe->kind != RECIPE_STATUS)
+    if (recipe_has_index(recipe->kind))
         put(row, recipe->index);
     if (recipe->kind == RECIPE_STRIDE)
         put(row, recipe->axis);
@@ -252,6 +252,10 @@ void describe_entry(Describer *d, const Signature *signature, const Entry *entry
 
     PUT(row, TAG_THREADS, entry->threads, TAG_CLUSTER, MAX(entry->cluster, 1), TAG_RESIDENT,
         entry->resident, TAG_SHARED, entry->shared_bytes);
+    if (entry->clusters > 1) {
+        PUT(row, TAG_SPLIT, entry->clusters, entry->workspace);
+        d->version = MAX(d->version, 2);
+    }
     if (entry->reproducible) {
         put(row, TAG_REPRODUCIBLE);
         d->version = MAX(d->version, 2);

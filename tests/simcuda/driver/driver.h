@@ -52,6 +52,7 @@ typedef enum {
     EVENT,
     GRAPH,
     GRAPH_EXEC,
+    USER_OBJECT,
     OBJECT_KINDS
 } ObjectKind;
 

@@ -4,17 +4,35 @@
 
 #include <stdio.h>
 
+enum { NO_DESTRUCTOR_SYNC = 1, MOVE_REFERENCES = 1 };
 enum { NON_BLOCKING = 1, LAST_SPECIAL_STREAM = 2 };
 enum { CAPTURE_GLOBAL, CAPTURE_THREAD_LOCAL, CAPTURE_RELAXED };
+
+/* It calls its destructor when the last reference goes. */
+typedef struct {
+    Object object;
+    void (*destroy)(void *data);
+    void *data;
+    unsigned references;
+} UserObject;
+
+typedef struct Reference Reference;
+struct Reference {
+    Reference *next;
+    UserObject *to;
+};
 
 typedef struct {
     Object object;
     Pool pool;
     Command *first, *last;
+    Reference *references;
+    uint64_t id;
 } Graph;
 
 struct Stream {
     Object object;
+    uint64_t id;
     unsigned flags;
     Graph *capture;
     const Thread *captor;
@@ -27,6 +45,8 @@ typedef struct {
     bool recorded, captured;
     double milliseconds;
 } Event;
+
+static uint64_t last_id = LAST_SPECIAL_STREAM;
 
 static bool is_default(const Stream *stream)
 {
@@ -160,6 +180,7 @@ EXPORT Result cuStreamCreate(Stream **stream, unsigned flags)
     ENTER(CONTEXT | HEALTHY);
     *stream = new_object(STREAM, sizeof **stream, current_context());
     (*stream)->flags = flags;
+    (*stream)->id = ++last_id;
     return SUCCESS;
 }
 
@@ -173,6 +194,15 @@ EXPORT Result cuStreamGetCtx(Stream *stream, const Context **context)
 {
     ENTER(INITIALIZED);
     return stream_context(stream, context);
+}
+
+EXPORT Result cuStreamGetId(Stream *stream, unsigned long long *id)
+{
+    ENTER(INITIALIZED);
+    const Context *context = NULL;
+    TRY(stream_context(stream, &context));
+    *id = is_default(stream) ? (uintptr_t)stream + !stream : stream->id;
+    return check_captures(is_itself, stream, STREAM_CAPTURE_UNSUPPORTED);
 }
 
 static Result wait_for(Stream *stream)
@@ -262,8 +292,62 @@ EXPORT Result cuEventElapsedTime(float *milliseconds, Event *start, Event *end)
     return SUCCESS;
 }
 
+static void clean_up_user_object(Object *object)
+{
+    ((UserObject *)object)->destroy(((UserObject *)object)->data);
+}
+
+EXPORT Result cuUserObjectCreate(UserObject **object, void *data, void (*destroy)(void *),
+                                 unsigned references, unsigned flags)
+{
+    ENTER(INITIALIZED);
+    if (!references || flags != NO_DESTRUCTOR_SYNC)
+        return INVALID_VALUE;
+    *object = new_object(USER_OBJECT, sizeof **object, NULL);
+    **object = (UserObject){(*object)->object, destroy, data, references};
+    (*object)->object.clean_up = clean_up_user_object;
+    return SUCCESS;
+}
+
+static void drop_references(UserObject *object, unsigned count)
+{
+    object->references -= count;
+    if (!object->references)
+        destroy_object(object);
+}
+
+EXPORT Result cuUserObjectRelease(UserObject *object, unsigned count)
+{
+    ENTER(INITIALIZED | RELEASING);
+    if (!is_object(object, USER_OBJECT) || count > object->references)
+        return INVALID_VALUE;
+    drop_references(object, count);
+    return released();
+}
+
+static void add_reference(Graph *graph, UserObject *object)
+{
+    Reference *reference = pool_take(&graph->pool, sizeof *reference);
+    *reference = (Reference){graph->references, object};
+    graph->references = reference;
+    object->references++;
+}
+
+EXPORT Result cuGraphRetainUserObject(Graph *graph, UserObject *object, unsigned count,
+                                      unsigned flags)
+{
+    ENTER(INITIALIZED);
+    if (!is_object(graph, GRAPH) || !is_object(object, USER_OBJECT) || count != 1)
+        return INVALID_VALUE;
+    add_reference(graph, object);
+    drop_references(object, flags & MOVE_REFERENCES);
+    return SUCCESS;
+}
+
 static void clean_up_graph(Object *graph)
 {
+    for (const Reference *at = ((Graph *)graph)->references; at; at = at->next)
+        drop_references(at->to, 1);
     pool_free(&((Graph *)graph)->pool);
 }
 
@@ -271,6 +355,7 @@ static Graph *new_graph(ObjectKind kind)
 {
     Graph *graph = new_object(kind, sizeof *graph, NULL);
     graph->object.clean_up = clean_up_graph;
+    graph->id = ++last_id;
     return graph;
 }
 
@@ -299,9 +384,8 @@ EXPORT Result cuStreamBeginCapture_v2(Stream *stream, unsigned mode)
     return SUCCESS;
 }
 
-EXPORT Result cuStreamIsCapturing(Stream *stream, int *status)
+static Result capture_status(Stream *stream, int *status)
 {
-    ENTER(INITIALIZED);
     const Context *context = NULL;
     TRY(stream_context(stream, &context));
     for (Object *other = objects_of(STREAM); other && is_default(stream); other = other->next)
@@ -309,6 +393,25 @@ EXPORT Result cuStreamIsCapturing(Stream *stream, int *status)
             return STREAM_CAPTURE_IMPLICIT; /* but the capture is not spoilt */
     *status = is_capturing(stream) ? 1 + stream->invalidated : 0;
     return SUCCESS;
+}
+
+EXPORT Result cuStreamIsCapturing(Stream *stream, int *status)
+{
+    ENTER(INITIALIZED);
+    return capture_status(stream, status);
+}
+
+/* A capture here has no nodes to depend on. */
+EXPORT Result cuStreamGetCaptureInfo_v3(Stream *stream, int *status, uint64_t *id, Graph **graph,
+                                        const void *nodes, const void *edges, const size_t *count)
+{
+    ENTER(INITIALIZED);
+    TRY(capture_status(stream, status));
+    if (*status == 1) {
+        *id = stream->capture->id;
+        *graph = stream->capture;
+    }
+    return nodes || edges || count ? INVALID_VALUE : SUCCESS;
 }
 
 EXPORT Result cuStreamEndCapture(Stream *stream, Graph **graph)
@@ -335,6 +438,8 @@ EXPORT Result cuGraphInstantiateWithFlags(Graph **executable, Graph *graph,
     *executable = new_graph(GRAPH_EXEC);
     for (const Command *command = graph->first; command; command = command->next)
         append(*executable, command);
+    for (const Reference *at = graph->references; at; at = at->next)
+        add_reference(*executable, at->to);
     return SUCCESS;
 }
 
