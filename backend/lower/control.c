@@ -1,12 +1,14 @@
 /* Branches and loops. Conditions are the same in every thread of a role. */
 #include "backend/lower/lower.h"
 
-/* A carried integer takes the wider of the registers that its values need. */
+/* They are new each time, since the block of a reduction is lowered once for each of its calls. A
+ * carried integer takes the wider of the registers that its values need. */
 static void make_variables(Lowering *l, const Op *op)
 {
     for (int i = 0; i < op->result_count; i++) {
         Value *carried[4];
         int count = carried_values(op, i, carried);
+        lowered_of(l, carried[0])->variables = NULL;
         variables_of(l, carried[0],
                      MAX(register_type(l, carried[0]), register_type(l, carried[count - 1])));
     }
