@@ -53,6 +53,8 @@ static int make_term(Profiler *p, const Value *value)
     if (value->type.shape.rank || op_is(op, SCHEDULES) ||
         (op->arg_count && !op_is(op, ELEMENTWISE)))
         return UNKNOWN_TERM;
+    if (op->code == OP_SHARE) /* The first is as long as any. */
+        return add_term(p, (Term){OP_CONST, ELEM_I64, .bits = 0});
     Term term = {.code = op->code, .elem = value->type.elem};
     if (!op->arg_count)
         term.bits = op->code == OP_CONST ? op->bits : (Bits)op->index;
@@ -139,7 +141,7 @@ static void add_traffic(Profiler *p, const Op *op, int divisor)
 {
     Profile *profile = p->profile;
     const Access *access = &op->access;
-    if (profile->traffic_count == MAX_TRAFFIC)
+    if (profile->traffic_count == MAX_TRAFFIC || exchange_of(p->plan, op))
         return;
     Traffic *traffic = &profile->traffic[profile->traffic_count++];
     *traffic = (Traffic){.region = p->region, .param = access->param, .percent = p->percent};

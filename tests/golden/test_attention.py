@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import reference
-from harness import KERNELS, TileError, assert_close, blank, narrow, normal, place, wide
+from harness import KERNELS, TileError, assert_close, blank, narrow, normal, place, wide, with_hint
 
 
 def heads(type, h, hk, sq, sk, d, b=1, scale=1):
@@ -103,6 +103,20 @@ def test_paged_decode(device, type, cache, d, page):
     o = kernel(q[:, :, 0], k_cache, v_cache, table, lengths, k_scale=2.0, v_scale=0.5)
     visible = np.arange(150) < lengths[:, None, None, None]
     expected, _ = reference.attention(wide(q), 2 * wide(k), wide(v) / 2, visible, d**-0.5, type)
+    assert_close(o[:, :, None], *expected)
+
+
+@pytest.mark.parametrize("shares", [3, 20])
+def test_paged_decode_in_shares(device, shares):
+    """The longest sequence has five tiles of keys, so some shares are empty."""
+    lengths = narrow([600, 0, 130], "i32")
+    q, k, v = heads("bf16", 4, 1, 1, 608, 64, b=3)
+    table = np.arange(3 * 38, dtype=np.int32).reshape(3, 38)
+    source = with_hint("attention_decode", f"split = {shares}")
+    kernel = device.kernel(source, T="bf16", CACHE="bf16", D=64, PAGE=16, BM=16, BN=128)
+    o = kernel(q[:, :, 0], k.reshape(-1, 16, 1, 64), v.reshape(-1, 16, 1, 64), table, lengths)
+    visible = np.arange(608) < lengths[:, None, None, None]
+    expected, _ = reference.attention(wide(q), wide(k), wide(v), visible, 1 / 8, "bf16")
     assert_close(o[:, :, None], *expected)
 
 

@@ -13,7 +13,7 @@ tilec_add_pytest().
 """
 
 from .arrays import LAYOUTS, blank, normal, place, small
-from .devices import KERNELS, aligned_entry, run_tool, tilec
+from .devices import KERNELS, aligned_entry, run_tool, tilec, with_hint
 from .kernel import Unsteady
 from .library import TileError
 from .numerics import FLOATS, TYPES, assert_close, assert_same_bits, narrow, wide
@@ -36,4 +36,5 @@ __all__ = [
     "small",
     "tilec",
     "wide",
+    "with_hint",
 ]

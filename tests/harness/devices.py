@@ -7,6 +7,7 @@ import ctypes
 import functools
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -52,6 +53,12 @@ def aligned_entry(source, folder):
     """The PTX of a kernel's first entry, which is for aligned arrays."""
     (folder / "k.tile").write_text(source)
     return tilec(folder / "k.tile", "--arch", "sm_90a", "-o", "-").split("// tilec entry")[1]
+
+
+def with_hint(file, hint):
+    """A shipped kernel's source, which can then stand in any folder."""
+    source = (KERNELS / f"{file}.tile").read_text().replace('import "', f'import "{KERNELS}/')
+    return re.sub(r"^    grid\(.*", rf"\g<0> hint({hint})", source, count=1, flags=re.M)
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from .operations import ELEMENTWISE, reduction, scan, softmax
 from .pipelines import pipelines
 from .products import products
 from .program import INTEGERS, Program, Tile
+from .splits import splits
 
 
 def general(p):
@@ -138,6 +139,9 @@ def launch_shape(p, family):
         hints.append(f"stages = {p.rng.randint(1, 4)}")
     if family in ("wide_rows", "large_tiles") and p.chance(0.15):
         hints.append(f"cluster = {p.one_of(1, 2, 4, 8)}")
+    if family == "splits":
+        hints.append(f"split = {p.one_of(2, 3, 4, 5, 8, 9, 12, 16, 17, 20)}")
+        hints += [f"cluster = {p.one_of(1, 2, 3, 4)}"] * p.chance(0.3)
     if hints:
         p.clauses.append(f"hint({', '.join(hints)})")
     block = f"bid({len(p.grid) - 1})"
@@ -154,6 +158,7 @@ FAMILIES = {
     "products": (products, 11),
     "pipelines": (pipelines, 10),
     "moves": (moves, 12),
+    "splits": (splits, 10),
     "large_tiles": (large_tiles, 3),
     "wide_rows": (wide_rows, 4),
 }

@@ -25,6 +25,7 @@ from .reproducible import disagreement, trial
         ("indices", 200),
         ("pipelines", 36),
         ("moves", 200),
+        ("splits", 100),
         ("large_tiles", 12),
         ("wide_rows", 12),
     ],
@@ -68,6 +69,12 @@ def run_batch(request, family, count, *flags):
         command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_most_splits_are_made_and_take_every_way_of_merging(tmp_path):
+    entries = [aligned_entry(generate(seed, "splits").source(), tmp_path) for seed in range(40)]
+    ways = [("ld.shared::cluster" in ptx, "fence.acq_rel.gpu" in ptx) for ptx in entries]
+    assert len(set(ways) - {(False, False)}) == 3 and ways.count((False, False)) <= 10
 
 
 def test_moves_take_every_grade_of_conversion(tmp_path):

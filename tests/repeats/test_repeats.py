@@ -9,7 +9,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import KERNELS, TileError, Unsteady, narrow, normal, small, tilec, wide
+from harness import KERNELS, TileError, Unsteady, narrow, normal, small, tilec, wide, with_hint
 
 LAUNCHES = 300
 
@@ -304,6 +304,54 @@ def test_a_release_with_its_fence_taken_out_is_reported(device, body, capfd):
     with pytest.raises(TileError):
         launch_repeatedly(device, device.kernel(unfenced), rows_of_bytes)
     assert re.search("no fence.proxy.async between the read .* this write", capfd.readouterr().err)
+
+
+def long_rows(size):
+    m, n, k = size((64, 1024, 8192), (64, 64, 1344))
+    return noise((m, k)), noise((n, k), seed=1)
+
+
+def long_sequences(size):
+    *others, lengths = decode(lambda _, tiny: size((3, 4, 8192), tiny))
+    return *others, lengths // np.arange(1, len(lengths) + 1, dtype=np.int32) ** 3
+
+
+@pytest.mark.parametrize("hint", ["split = 7", "split = 18", "split = 5, cluster = 1"])
+@pytest.mark.parametrize(
+    "file, statics, arguments",
+    [
+        ("matmul_nt", {"BM": 64, "BN": 128, "BK": 64}, long_rows),
+        ("attention_decode", {"CACHE": "bf16", "D": 128, "PAGE": 16}, long_sequences),
+    ],
+    ids=["matmul_nt", "attention_decode"],
+)
+def test_split_loop(device, file, statics, arguments, hint):
+    kernel = device.kernel(with_hint(file, hint), T="bf16", **statics)
+    launch_repeatedly(device, kernel, arguments)
+
+
+@pytest.mark.parametrize(
+    "barrier, which, fault",
+    [
+        (r"bar\.sync 1,.*", 0, "race"),
+        (r"barrier\.cluster\.arrive;\s*barrier\.cluster\.wait;", 0, "race|never"),
+        (r"barrier\.cluster\.arrive;\s*barrier\.cluster\.wait;", 1, "exit"),
+    ],
+    ids=["before writing", "before reading", "before leaving"],
+)
+def test_a_hand_over_with_a_barrier_taken_out_is_reported(device, barrier, which, fault, capfd):
+    if device.kind != "sim":
+        pytest.skip("only the simulator reports a race")
+    source = device.save(with_hint("matmul_nt", "split = 2"))
+    statics = ["-DT=bf16", "-DBM=64", "-DBN=128", "-DBK=64"]
+    ptx = tilec(source, "--arch", device.arch, *statics, "-o", "-")
+    found = list(re.finditer(barrier, ptx))[which]
+    broken = device.scratch_file((barrier, which, device.arch), ".ptx")
+    broken.write_text(ptx[: found.start()] + ptx[found.end() :])
+    device.ahead_of_time = False  # it is compiled already
+    with pytest.raises(TileError):
+        launch_repeatedly(device, device.kernel(broken), long_rows)
+    assert re.search(fault, capfd.readouterr().err)
 
 
 def test_a_launch_that_differs_is_counted(device):
