@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     void (*action)(Command *);
-    const char *file, *output, *arch, *kernel, *expect;
+    const char *file, *output, *arch, *kernel, *expect, *tuning;
     Words defines, arguments;
     int device;
     Tolerance tolerance;
@@ -34,6 +34,7 @@ struct Command {
     int exit_status; /* if it is not the one that the context's failure implies */
     TileError error; /* of the last library call */
     TileModule *module;
+    size_t notes_shown;
     Build build;
     LIST(void *) device_buffers;
 };
@@ -49,6 +50,8 @@ void require(Command *command, bool succeeded);
     require(command, function(__VA_ARGS__, &(command)->error) == TILE_OK)
 /* Opens FILE as `command->module`. */
 void open_module(Command *command);
+/* Prints the module's notes that are new. */
+void show_notes(Command *command);
 
 /* The actions. */
 void compile_file(Command *command);

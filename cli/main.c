@@ -75,6 +75,18 @@ void open_module(Command *command)
     if (command->error.code == TILE_ERROR_USAGE)
         fail_usage(command, "%s", command->error.message);
     require(command, command->module);
+    if (given->tuning && tile_module_load_tuning(command->module, given->tuning, &command->error)) {
+        require(command, command->error.code == TILE_ERROR_FILE);
+        fprintf(stderr, "tilec: warning: %s\n", command->error.message);
+    }
+    show_notes(command);
+}
+
+void show_notes(Command *command)
+{
+    for (const char *note; (note = tile_module_note(command->module, command->notes_shown));
+         command->notes_shown++)
+        fprintf(stderr, "tilec: note: %s\n", note);
 }
 
 typedef struct {
@@ -89,8 +101,7 @@ static void perform(Context *c, void *data)
     Command *command = &invocation->command;
     parse_options(command, invocation->argc, invocation->argv);
     command->options.action(command);
-    for (size_t i = 0; tile_module_note(command->module, i); i++)
-        fprintf(stderr, "tilec: note: %s\n", tile_module_note(command->module, i));
+    show_notes(command);
     if (fflush(stdout) != 0 || ferror(stdout))
         FAIL(c, "cannot write to standard output: %s", strerror(errno));
 }

@@ -75,6 +75,8 @@ static bool show_trial(void *user, const TileTrial *trial)
 void tune_kernel(Command *command)
 {
     DeviceInfo device;
+    if (command->options.output && strcmp(command->options.output, "-") == 0)
+        fail_usage(command, "for tune, -o names a tuning file to add to, so it cannot be -");
     const Arguments *arguments = arguments_on_gpu(command, &device);
     bool terminal = isatty(STDERR_FILENO);
     const TileKernel *best = tile_kernel_tune(arguments->kernel, arguments->args, arguments->count,
@@ -91,4 +93,6 @@ void tune_kernel(Command *command)
     fprintf(stderr, flags.data ? "fastest on %s:\n" : "on %s there is one variant, and no flag\n",
             device.name);
     puts(flags.data ? flags.data : "");
+    if (command->options.output)
+        CALL(command, tile_kernel_save_tuning, best, command->options.output);
 }

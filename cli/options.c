@@ -114,8 +114,10 @@ static void set_device(Command *command, const Option *option, void *field, cons
 
 #define AT(field) offsetof(Options, field)
 static const Option options[] = {
-    {"-o", "OUT", COMPILE | RUN, set_text, AT(output),
-     ".ptx, .cubin, .h or -; for run, .safetensors or .npy"},
+    {"-o", "OUT", COMPILE | RUN | TUNE, set_text, AT(output),
+     ".ptx, .cubin, .h or -; run: .safetensors or .npy; tune: a tuning file"},
+    {"--tuning", "FILE", COMPILE | RUN | BENCH, set_text, AT(tuning),
+     "take the choices that tune -o saved"},
     {"--arch", "ARCH", COMPILE | LAUNCHES, set_text, AT(arch),
      "sm_90 (default), sm_90a or sm_120; run picks the GPU's best"},
     {"-D", "NAME=V[,V...]", COMPILE | LAUNCHES | INFO, add_define, AT(defines),

@@ -26,6 +26,7 @@ typedef struct {
     const Param *params;
     bool open;          /* some static parameter is taken from the arguments, unless defined */
     uint64_t automatic; /* bit i: static parameter i is `auto` */
+    uint64_t listed;    /* bit i: it has several values, as `in {...}` gives */
     const KernelSyntax *syntax;
 } KernelOutline;
 

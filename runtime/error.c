@@ -86,6 +86,14 @@ TileStatus error_no_memory(TileError *error)
     return error_set(error, TILE_ERROR_HOST_MEMORY, "out of host memory");
 }
 
+TileStatus error_file(TileError *error, const char *verb, const char *path, int cause)
+{
+    char reason[128];
+    if (strerror_r(cause, reason, sizeof reason))
+        reason[0] = '\0';
+    return error_set(error, TILE_ERROR_FILE, "cannot %s %s: %s", verb, path, reason);
+}
+
 TileStatus error_null(TileError *error, const char *function, const char *parameter)
 {
     return error_set(error, TILE_ERROR_USAGE, "%s: `%s` is NULL", function, parameter);

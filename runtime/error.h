@@ -29,6 +29,8 @@ static inline TileStatus error_clear(TileError *error)
 TileStatus error_set(TileError *error, TileStatus code, const char *format, ...) PRINTF(3, 4);
 TileStatus error_no_memory(TileError *error);
 TileStatus error_null(TileError *error, const char *function, const char *parameter);
+/* "cannot `verb` `path`", and what the errno `cause` means. */
+TileStatus error_file(TileError *error, const char *verb, const char *path, int cause);
 /* Ends a public function: clears the error, or puts "subject: " before a message that has no place
  * in the source. */
 TileStatus error_conclude(TileError *error, TileStatus status, const char *subject);

@@ -77,6 +77,7 @@ static void parse(Context *c, void *data)
         module->kernel_count = module->program->kernel_count;
     } else {
         read_image(c, image);
+        module->records = image->description.records;
         module->kernel_count = image->description.kernel_count;
     }
     module->kernels = NEW_ARRAY(c, TileKernel, module->kernel_count);
@@ -171,14 +172,6 @@ TileModule *module_open_with(const void *data, size_t size, const char *name,
     return open_bytes(file, size, name ? name : "<memory>", &known, imports, error);
 }
 
-static TileStatus fail_file(const char *path, int cause, TileError *error)
-{
-    char reason[128];
-    if (strerror_r(cause, reason, sizeof reason))
-        reason[0] = '\0';
-    return error_set(error, TILE_ERROR_FILE, "cannot read %s: %s", path, reason);
-}
-
 /* Reads to the end, which a pipe does not announce; or until it is plain that source is too long.
  * `bytes` is the caller's to free in any case. */
 static TileStatus read_all(int descriptor, const char *path, char **bytes, size_t *size,
@@ -190,7 +183,7 @@ static TileStatus read_all(int descriptor, const char *path, char **bytes, size_
             if (*size > MAX_SOURCE_SIZE && image_kind(path, *bytes, *size) == IMAGE_SOURCE)
                 return TILE_OK;
             if (*size >= MAX_MODULE_SIZE)
-                return fail_file(path, EFBIG, error);
+                return error_file(error, "read", path, EFBIG);
             capacity = MAX(1 << 16, 2 * capacity);
             char *larger = realloc(*bytes, capacity + 1);
             if (!larger)
@@ -199,7 +192,7 @@ static TileStatus read_all(int descriptor, const char *path, char **bytes, size_
         }
         ssize_t count = read(descriptor, *bytes + *size, capacity - *size);
         if (count < 0 && errno != EINTR)
-            return fail_file(path, errno, error);
+            return error_file(error, "read", path, errno);
         *size += (size_t)MAX(count, 0);
         (*bytes)[*size] = '\0';
         if (count == 0)
@@ -207,13 +200,13 @@ static TileStatus read_all(int descriptor, const char *path, char **bytes, size_
     }
 }
 
-static TileStatus read_file(const char *path, char **bytes, size_t *size, TileError *error)
+TileStatus read_module_file(const char *path, char **bytes, size_t *size, TileError *error)
 {
     if (!path)
         return error_null(error, "tile_module_open", "path");
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
-        return fail_file(path, errno, error);
+        return error_file(error, "read", path, errno);
     TileStatus status = read_all(descriptor, path, bytes, size, error);
     close(descriptor);
     return status;
@@ -224,7 +217,7 @@ TileModule *tile_module_open(const char *path, const TileOptions *options, TileE
     TileOptions known;
     char *file = NULL;
     size_t size = 0;
-    if (read_options(options, &known, error) || read_file(path, &file, &size, error)) {
+    if (read_options(options, &known, error) || read_module_file(path, &file, &size, error)) {
         free(file);
         return NULL;
     }
@@ -266,6 +259,30 @@ void add_note(TileModule *module, Note *note)
     while (atomic_load(end))
         end = &atomic_load(end)->next;
     atomic_store(end, note);
+}
+
+typedef struct {
+    TileModule *module;
+    const char *text;
+} Noting;
+
+static void keep_note(Context *c, void *data)
+{
+    const Noting *noting = data;
+    for (const Note *at = atomic_load(&noting->module->notes); at; at = atomic_load(&at->next))
+        if (strcmp(at->text, noting->text) == 0)
+            return;
+    Note *note = NEW(c, Note);
+    note->text = format_string(c, "%s", noting->text);
+    add_note(noting->module, note);
+}
+
+TileStatus note_once(TileModule *module, const char *text, TileError *error)
+{
+    lock_acquire(&module->lock);
+    TileStatus status = module_attempt(module, keep_note, &(Noting){module, text}, error);
+    lock_release(&module->lock);
+    return status;
 }
 
 const char *tile_module_note(const TileModule *module, size_t index)

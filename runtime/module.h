@@ -110,6 +110,7 @@ struct TileModule {
     TileKernel *kernels;
     HashTable fixed; /* the handles that have more defines, by their values */
     _Atomic(Note *) notes;
+    _Atomic(const Record *) records; /* of tuning, the newest first */
     _Atomic(ContextState *) states;
 };
 
@@ -118,6 +119,11 @@ TileStatus module_attempt(TileModule *module, void (*body)(Context *, void *), v
                           TileError *error);
 /* The caller holds the lock. */
 void add_note(TileModule *module, Note *note);
+/* Adds a note, unless the module has it already. It takes the lock. */
+TileStatus note_once(TileModule *module, const char *text, TileError *error);
+/* Reads a file, and puts a NUL after it. Text that is no module is cut somewhere past
+ * MAX_SOURCE_SIZE. `size` comes in as 0, and `bytes` is the caller's to free in any case. */
+TileStatus read_module_file(const char *path, char **bytes, size_t *size, TileError *error);
 
 /* ---- kernel.c ---- */
 
@@ -138,10 +144,18 @@ int find_static(const TileKernel *kernel, const char *name);
 typedef struct {
     const VariantList *list;
     KernelVariant *variant;
+    const Record *record; /* of the tuning that chose it, or NULL */
     Call call;
     int split;      /* for Facts.split */
     double seconds; /* as estimated; 0 if there was nothing to choose */
 } Choice;
+
+/* Of a compiled module's entry. One that is not split will always do, and comes after the others.
+ */
+static inline bool is_split_as_chosen(const Entry *entry, const Choice *choice)
+{
+    return entry->facts.split <= 1 || entry->facts.split == choice->split;
+}
 
 /* The first variant that the arguments fit, with them bound to it; for `auto` values, any. */
 TileStatus choose_variant(TileKernel *kernel, Arguments *arguments, int num_sms, Choice *choice,
@@ -232,8 +246,9 @@ void free_workspaces(ContextState *state, bool context_is_alive);
 
 /* ---- cuda/launch.c ---- */
 
-/* tile_launch(), without the kernel's name before a message. */
-TileStatus launch_kernel(TileKernel *kernel, const TileArg *args, size_t count, void *stream,
-                         TileError *error);
+/* tile_launch(), without the kernel's name before a message. A `choice` that is not NULL gives the
+ * variant and the split, whatever a launch would pick. */
+TileStatus launch_choice(TileKernel *kernel, const Choice *choice, const TileArg *args,
+                         size_t count, void *stream, TileError *error);
 
 #endif

@@ -230,8 +230,8 @@ TILE_API const char *tile_module_kernel_name(const TileModule *module, size_t in
 /* The kernel of that name or, for NULL, the only one. The module owns it. NULL on failure. */
 TILE_API TileKernel *tile_module_kernel(TileModule *module, const char *name, TileError *error);
 
-/* What launches have found that costs speed and is no error, oldest first; NULL past the last. So
- * far that is an entry of a compiled module that is passed over as too large for the GPU. */
+/* What has been found that costs speed and is no error, oldest first; NULL past the last. That
+ * is an entry of a compiled module that is too large for the GPU, or tuning that does not apply. */
 TILE_API const char *tile_module_note(const TileModule *module, size_t index);
 
 /* ---- Kernels ---- */
@@ -337,6 +337,15 @@ typedef bool TileTrialObserver(void *user, const TileTrial *trial);
 TILE_API TileKernel *tile_kernel_tune(TileKernel *kernel, const TileArg *args, size_t count,
                                       void *stream, TileTrialObserver *observe, void *user,
                                       TileError *error);
+
+/* Adds what tuning has measured of this kernel, through any of its handles, to a tuning file. The
+ * file is made if need be, and is replaced whole or not at all. */
+TILE_API TileStatus tile_kernel_save_tuning(const TileKernel *kernel, const char *path,
+                                            TileError *error);
+/* From now on, a call that the file has a record for gets the recorded choice. If the file is
+ * damaged, this fails with TILE_ERROR_FILE and changes nothing. Records of another source, release
+ * or card are left out, with a note. */
+TILE_API TileStatus tile_module_load_tuning(TileModule *module, const char *path, TileError *error);
 
 /* ---- The GPU, for programs with no other CUDA code ---- */
 

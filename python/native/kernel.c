@@ -156,19 +156,6 @@ static bool interpret(const Call *call)
     return false;
 }
 
-/* Warns, once, of each faster entry that a launch has had to pass over. */
-static bool tell_notes(Library *library)
-{
-    for (;;) {
-        const char *note = tile_module_note(library->handle, library->notes_told);
-        if (!note)
-            return true;
-        library->notes_told++;
-        if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s", note) < 0)
-            return false;
-    }
-}
-
 static bool launch(const Call *call)
 {
     const Kernel *kernel = call->kernel;
@@ -182,7 +169,8 @@ static bool launch(const Call *call)
     PyEval_RestoreThread(thread);
     if (status != TILE_OK)
         return raise_error(&error);
-    return streams_after_launch(call) && tensors_mark_written(call) && tell_notes(kernel->library);
+    return streams_after_launch(call) && tensors_mark_written(call) &&
+           library_tell_notes(kernel->library);
 }
 
 static PyObject *run(Call *call, PyObject *Py_UNUSED(nothing))
@@ -259,6 +247,23 @@ static PyObject *kernel_tune(PyObject *self, PyObject *args)
                           &observer))
         return NULL;
     return with_call(self, positional, keywords, tune, observer);
+}
+
+static PyObject *save_tuning(Kernel *kernel, PyObject *name)
+{
+    const char *path;
+    if (!PyArg_Parse(name, "y", &path))
+        return NULL;
+    TileError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    TileStatus status = tile_kernel_save_tuning(kernel->handle, path, &error);
+    PyEval_RestoreThread(thread);
+    return status ? raise_error(&error) : Py_BuildValue("");
+}
+
+static PyObject *kernel_save_tuning(PyObject *self, PyObject *path)
+{
+    return while_open(self, save_tuning, path);
 }
 
 static PyObject *fix(Kernel *kernel, PyObject *defines)
@@ -339,6 +344,7 @@ static PyObject *kernel_synchronize(PyObject *self, PyObject *address)
 static PyMethodDef methods[] = {
     {"_explain", (PyCFunction)(void (*)(void))kernel_explain, METH_VARARGS | METH_KEYWORDS, NULL},
     {"_tune", kernel_tune, METH_VARARGS, NULL},
+    {"_save_tuning", kernel_save_tuning, METH_O, NULL},
     {"_fix", kernel_fix, METH_O, NULL},
     {"_infer", kernel_infer, METH_O, NULL},
     {"_synchronize", kernel_synchronize, METH_O, NULL},

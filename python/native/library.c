@@ -106,6 +106,39 @@ void library_keep_loaded(Library *library)
     library->launched = true;
 }
 
+bool library_tell_notes(Library *library)
+{
+    for (;;) {
+        const char *note = tile_module_note(library->handle, library->notes_told);
+        if (!note)
+            return true;
+        library->notes_told++;
+        if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s", note) < 0)
+            return false;
+    }
+}
+
+/* A file that cannot be used costs only speed, so that is a warning. */
+static PyObject *library_load_tuning(PyObject *self, PyObject *name)
+{
+    Library *library = (Library *)self;
+    const char *path;
+    if (!PyArg_Parse(name, "y", &path) || !library_enter(library))
+        return NULL;
+    TileError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    TileStatus status = tile_module_load_tuning(library->handle, path, &error);
+    PyEval_RestoreThread(thread);
+    if (status == TILE_ERROR_FILE)
+        PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s", error.message);
+    else if (status)
+        raise_error(&error);
+    else
+        library_tell_notes(library);
+    library_leave(library);
+    return PyErr_Occurred() ? NULL : Py_BuildValue("");
+}
+
 static PyObject *library_close(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
     Library *library = (Library *)self;
@@ -153,6 +186,7 @@ static PyObject *library_contents(PyObject *self, PyObject *Py_UNUSED(nothing))
 static PyMethodDef methods[] = {
     {"close", library_close, METH_NOARGS, NULL},
     {"kernel_name", library_kernel_name, METH_O, NULL},
+    {"load_tuning", library_load_tuning, METH_O, NULL},
     {"contents", library_contents, METH_NOARGS, NULL},
     {0},
 };

@@ -87,6 +87,8 @@ bool library_enter(Library *library);
 void library_leave(Library *library);
 /* To be called before work goes to a GPU. */
 void library_keep_loaded(Library *library);
+/* Warns of each of the module's notes, once. */
+bool library_tell_notes(Library *library);
 
 /* kernel.c */
 extern PyType_Spec kernel_spec;

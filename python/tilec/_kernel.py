@@ -1,6 +1,7 @@
 """A kernel. Calling it is the extension's work; the rest of its interface is here."""
 
 import numbers
+import os
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -97,6 +98,10 @@ class Kernel(_native.Kernel):
         best = self._tune(args, kwargs, record)
         best.trials = tuple(trials)
         return best
+
+    def save_tuning(self, path: str | os.PathLike[str]) -> None:
+        """Adds what `tune` has measured of this kernel to a file, for `load(..., tuning=path)`."""
+        self._save_tuning(os.fsencode(path))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """The plan and the PTX of the entry that a call with these arguments gets. Nothing runs."""

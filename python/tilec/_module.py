@@ -13,11 +13,23 @@ from tilec._kernel import Kernel, defines_of
 class Library(_native.Library):
     """Pickles hold the bytes that it was opened from, and those of its imports."""
 
+    tuning: bytes | None = None
+
     def __init__(self, *arguments: Any) -> None:
         self.options = arguments[:-2]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Library, (*self.options, *self.contents())
+        return Library, (*self.options, *self.contents()), self.tuning
+
+    def __setstate__(self, tuning: bytes) -> None:
+        self.tuned_by(tuning)
+
+    def tuned_by(self, path: bytes | str | os.PathLike[str] | None) -> "Library":
+        """Loads a tuning file, as a pickle will again."""
+        if path is not None:
+            self.tuning = os.path.abspath(os.fsencode(path))
+            self.load_tuning(self.tuning)
+        return self
 
 
 class Module:
@@ -78,17 +90,19 @@ def load(
     lineinfo: bool = False,
     strict_fp: bool = False,
     reproducible: bool = False,
+    tuning: str | os.PathLike[str] | None = None,
 ) -> Module:
     """Opens a .tile file, or a .ptx or .cubin that tilec wrote.
 
     `defines` sets static parameters and top-level constants, as -D does. `lineinfo` records source
     lines for profilers. `strict_fp` turns off every rewrite that changes a float's value. With
     `reproducible`, an output's bits do not depend on the batch round it, or on how arrays lie in
-    memory. A kernel is compiled when it is called, for the arguments of the call.
+    memory. `tuning` names a file that `save_tuning` wrote. A kernel is compiled when it is called,
+    for the arguments of the call.
     """
     flags = bool(lineinfo), bool(strict_fp), bool(reproducible)
     options = os.fsencode(path), defines_of(defines or {}), *flags
-    return Module(Library(*options, None, None))
+    return Module(Library(*options, None, None).tuned_by(tuning))
 
 
 def compile(
@@ -99,6 +113,7 @@ def compile(
     lineinfo: bool = False,
     strict_fp: bool = False,
     reproducible: bool = False,
+    tuning: str | os.PathLike[str] | None = None,
 ) -> Module:
     """Like `load`, from a file's contents. `name` stands for its path, in messages and imports."""
     if not isinstance(source, (str, bytes)):
@@ -106,4 +121,4 @@ def compile(
     data = source.encode(errors="surrogatepass") if isinstance(source, str) else source
     flags = bool(lineinfo), bool(strict_fp), bool(reproducible)
     options = os.fsencode(name), defines_of(defines or {}), *flags
-    return Module(Library(*options, data, None))
+    return Module(Library(*options, data, None).tuned_by(tuning))

@@ -70,6 +70,7 @@ Mismatch bind_arguments(const Signature *signature, Arguments *arguments, Call *
 Mismatch bind_scalars(const Signature *signature, Arguments *arguments);
 /* 0 for an empty grid. */
 TileStatus count_blocks(const Call *call, int64_t *blocks, TileError *error);
+int64_t term_value(const Signature *signature, const Call *call, int term);
 /* Sets bit i of `symbols` and of `scalars` for each that `term` is computed from. */
 void term_inputs(const Signature *signature, int term, uint64_t *symbols, uint64_t *scalars);
 

@@ -320,6 +320,13 @@ TileStatus count_blocks(const Call *call, int64_t *blocks, TileError *error)
     return TILE_OK;
 }
 
+int64_t term_value(const Signature *signature, const Call *call, int term)
+{
+    Results results;
+    evaluate(signature, call, &results);
+    return (int64_t)results.values[term];
+}
+
 void term_inputs(const Signature *signature, int term, uint64_t *symbols, uint64_t *scalars)
 {
     bool needed[MAX_TERMS];

@@ -166,6 +166,7 @@ TileStatus choose_variant(TileKernel *kernel, Arguments *arguments, int num_sms,
                           TileError *error)
 {
     TileModule *module = kernel->module;
+    choice->record = NULL;
     choice->call.num_sms = num_sms;
     choice->split = 1;
     choice->seconds = 0;

@@ -7,7 +7,7 @@
 #include "backend/choose/cost.h"
 #include "runtime/module.h"
 
-enum { MAX_PLANS = 48 };
+enum { MAX_PLANS = 48, MAX_PROBES = 4096 };
 
 /* Which value of each ladder. */
 typedef struct {
@@ -36,7 +36,22 @@ typedef struct {
     TileStatus worst;
 } Search;
 
-/* search.c: `limits` is NULL where there is no GPU, for an H100's. */
+/* An H100's. */
+extern const Card typical_card;
+
+/* search.c: where a search starts. */
+Rungs usual_rungs(const TileKernel *kernel);
+/* Moves to the next power of two that way; on a ladder that has none there, to the next rung. */
+bool step_rung(const TileKernel *kernel, Rungs *rungs, int axis, int direction);
+/* Counts through all the rungs, the last parameter fastest; false after the last. */
+bool next_rungs(const TileKernel *kernel, Rungs *rungs);
+/* "BM=64" */
+const char *format_rungs(TextBuffer *text, const TileKernel *kernel, const Rungs *rungs, int axis);
+TileStatus fix_rungs(TileKernel *kernel, const Rungs *rungs, TileKernel **fixed, TileError *error);
+/* Whether larger tiles would only add padding, as for a row that must fit in one. */
+bool only_pads(const Estimate *a, const Estimate *b);
+
+/* `limits` is NULL where there is no GPU, for an H100's. */
 void begin_search(Search *search, TileKernel *kernel, Arguments *arguments, int num_sms,
                   const Limits *limits, TileError *error);
 /* Returns the best of search->tried, or NULL with the error set. */
@@ -48,5 +63,14 @@ TileStatus take_candidate(Search *search, const Candidate *candidate, Choice *ch
  * variant does not compile or fit, that is an error, and is remembered too. `error` is not NULL. */
 TileStatus find_profile(TileKernel *kernel, const Choice *choice, const Arguments *arguments,
                         const BackendOptions *options, const Profile **profile, TileError *error);
+/* The Profile for arrays that are not known, taken to be aligned. */
+Profile *profile_ahead(Context *c, const Function *f, const BackendOptions *options);
+
+/* compiled.c: choose_schedule() for a compiled module. */
+TileStatus choose_compiled(TileKernel *kernel, Arguments *arguments, int num_sms,
+                           const Limits *limits, Choice *choice, TileError *error);
+/* Whether the facts of an entry of the choice's variant hold, and it is within any `limits`. */
+bool entry_suits(const Entry *entry, const Choice *choice, const Arguments *arguments,
+                 const Limits *limits);
 
 #endif

@@ -40,16 +40,24 @@ static const KeptProfile *find_kept(Profiling *p)
     return kept;
 }
 
+Profile *profile_ahead(Context *c, const Function *f, const BackendOptions *options)
+{
+    Facts facts[MAX_AHEAD_ENTRIES];
+    if (options->reproducible)
+        reference_facts(c, f, &facts[0]);
+    else
+        facts_ahead_of_time(c, f, facts);
+    return profile_entry(c, f, &facts[0], options);
+}
+
 static void make_profile(Context *c, void *data)
 {
     Profiling *p = data;
     const Function *f = optimized_function(c, p->choice->variant->source);
-    Facts reference;
     p->uses = find_array_uses(c, f);
     find_facts(p);
-    reference_facts(c, f, &reference);
-    p->made.profile =
-        profile_entry(c, f, p->options->reproducible ? &reference : &p->made.facts, p->options);
+    p->made.profile = p->options->reproducible ? profile_ahead(c, f, p->options)
+                                               : profile_entry(c, f, &p->made.facts, p->options);
 }
 
 static void keep_profile(Context *c, void *data)

@@ -3,10 +3,11 @@
  * each plan, so the next shape costs far less. */
 #include "runtime/choose/choose.h"
 
-enum { START_VALUE = 64, MAX_ROUNDS = 8, MAX_PROBES = 4096 };
+#include "runtime/tune/records.h"
 
-/* An H100's. */
-static const Card typical_card = {.sms = 132, .memory_speed = 3352};
+enum { START_VALUE = 64, MAX_ROUNDS = 8 };
+
+const Card typical_card = {.sms = 132, .memory_speed = 3352};
 
 void begin_search(Search *search, TileKernel *kernel, Arguments *arguments, int num_sms,
                   const Limits *limits, TileError *error)
@@ -39,27 +40,24 @@ static int64_t value_at(const Search *search, const Rungs *rungs, int axis)
     return ladder_at(search, axis)->values[rungs->of[axis]];
 }
 
-static const char *format_rungs(TextBuffer *text, const TileKernel *kernel, const Rungs *rungs,
-                                int axis)
+const char *format_rungs(TextBuffer *text, const TileKernel *kernel, const Rungs *rungs, int axis)
 {
     const Auto *item = &kernel->autos[axis];
     return buffer_printf(text, "%s=%lld", item->name,
                          (long long)item->ladder.values[rungs->of[axis]]);
 }
 
-static TileStatus fix_values(const Search *search, const Rungs *rungs, TileKernel **fixed,
-                             TileError *error)
+TileStatus fix_rungs(TileKernel *kernel, const Rungs *rungs, TileKernel **fixed, TileError *error)
 {
     TextBuffer texts[MAX_AUTOS];
     const char *defines[MAX_AUTOS];
-    *fixed = search->kernel;
-    for (int axis = 0; axis < search->kernel->auto_count; axis++) {
+    *fixed = kernel;
+    for (int axis = 0; axis < kernel->auto_count; axis++) {
         texts[axis].length = 0;
-        defines[axis] = format_rungs(&texts[axis], search->kernel, rungs, axis);
+        defines[axis] = format_rungs(&texts[axis], kernel, rungs, axis);
     }
-    return search->kernel->auto_count
-               ? fix_kernel(search->kernel, defines, search->kernel->auto_count, fixed, error)
-               : TILE_OK;
+    return kernel->auto_count ? fix_kernel(kernel, defines, kernel->auto_count, fixed, error)
+                              : TILE_OK;
 }
 
 static bool is_power(int64_t value)
@@ -72,7 +70,7 @@ static TileStatus price(Search *search, Candidate *candidate, TileError *error)
     Choice choice;
     const Profile *profile;
     const Tuning *knobs = search->options.target.tuning;
-    TRY(fix_values(search, &candidate->rungs, &candidate->kernel, error));
+    TRY(fix_rungs(search->kernel, &candidate->rungs, &candidate->kernel, error));
     TRY(choose_variant(candidate->kernel, search->arguments, search->num_sms, &choice, error));
     candidate->binds = true;
     if (search->binds_only)
@@ -119,26 +117,24 @@ static const Candidate *try_rungs(Search *search, const Rungs *rungs)
     return search->tried[search->count++].status ? NULL : &search->tried[search->count - 1];
 }
 
-/* Whether larger tiles would only add padding, as for a row that must fit in one. */
-static bool only_pads(const Candidate *a, const Candidate *b)
+bool only_pads(const Estimate *a, const Estimate *b)
 {
-    return !a->estimate.multiplies && a->estimate.steps == b->estimate.steps;
+    return !a->multiplies && a->steps == b->steps;
 }
 
 static bool move_to(Search *search, const Candidate **best, const Rungs *rungs)
 {
     const Candidate *other = try_rungs(search, rungs);
-    bool is_better =
-        other && (only_pads(other, *best) ? memcmp(rungs, &(*best)->rungs, sizeof *rungs) < 0
-                                          : other->score < (*best)->score);
+    bool is_better = other && (only_pads(&other->estimate, &(*best)->estimate)
+                                   ? memcmp(rungs, &(*best)->rungs, sizeof *rungs) < 0
+                                   : other->score < (*best)->score);
     *best = is_better ? other : *best;
     return is_better;
 }
 
-/* Moves to the next power of two that way; on a ladder that has none there, to the next rung. */
-static bool step(const Search *search, Rungs *rungs, int axis, int direction)
+bool step_rung(const TileKernel *kernel, Rungs *rungs, int axis, int direction)
 {
-    const Ladder *ladder = ladder_at(search, axis);
+    const Ladder *ladder = &kernel->autos[axis].ladder;
     int next = rungs->of[axis] + direction;
     if (next < 0 || next >= ladder->count)
         return false;
@@ -158,7 +154,8 @@ static bool climb(Search *search, const Candidate **best)
     for (int axis = 0; axis < search->kernel->auto_count; axis++)
         for (int direction = 1; direction >= -1; direction -= 2) {
             Rungs rungs = (*best)->rungs;
-            if (step(search, &rungs, axis, direction) && move_to(search, best, &rungs)) {
+            if (step_rung(search->kernel, &rungs, axis, direction) &&
+                move_to(search, best, &rungs)) {
                 moved = true;
                 break;
             }
@@ -172,8 +169,8 @@ static bool exchange(Search *search, const Candidate **best)
     for (int up = 0; up < search->kernel->auto_count; up++)
         for (int down = 0; down < search->kernel->auto_count; down++) {
             Rungs rungs = (*best)->rungs;
-            if (up != down && step(search, &rungs, up, 1) && step(search, &rungs, down, -1) &&
-                move_to(search, best, &rungs))
+            if (up != down && step_rung(search->kernel, &rungs, up, 1) &&
+                step_rung(search->kernel, &rungs, down, -1) && move_to(search, best, &rungs))
                 return true;
         }
     return false;
@@ -186,16 +183,27 @@ static void refine(Search *search, const Candidate **best, int axis, int directi
     for (int at = rungs.of[axis] + direction; at >= 0 && at < ladder->count; at += direction) {
         rungs.of[axis] = (uint8_t)at;
         const Candidate *other = is_power(ladder->values[at]) ? NULL : try_rungs(search, &rungs);
-        if (!other || (!move_to(search, best, &rungs) && only_pads(other, *best)))
+        if (!other ||
+            (!move_to(search, best, &rungs) && only_pads(&other->estimate, &(*best)->estimate)))
             break;
     }
 }
 
-/* Counts through all the rungs, the last parameter fastest; false after the last. */
-static bool count_on(const Search *search, Rungs *rungs)
+Rungs usual_rungs(const TileKernel *kernel)
 {
-    for (int axis = search->kernel->auto_count - 1; axis >= 0; axis--) {
-        if (++rungs->of[axis] < ladder_at(search, axis)->count)
+    Rungs usual = {0};
+    for (int axis = 0; axis < kernel->auto_count; axis++) {
+        const Ladder *ladder = &kernel->autos[axis].ladder;
+        while (usual.of[axis] + 1 < ladder->count && ladder->values[usual.of[axis]] < START_VALUE)
+            usual.of[axis]++;
+    }
+    return usual;
+}
+
+bool next_rungs(const TileKernel *kernel, Rungs *rungs)
+{
+    for (int axis = kernel->auto_count - 1; axis >= 0; axis--) {
+        if (++rungs->of[axis] < kernel->autos[axis].ladder.count)
             return true;
         rungs->of[axis] = 0;
     }
@@ -207,11 +215,7 @@ static bool count_on(const Search *search, Rungs *rungs)
 static const Candidate *find_start(Search *search)
 {
     int count = search->kernel->auto_count;
-    Rungs usual = {0};
-    for (int axis = 0; axis < count; axis++)
-        while (usual.of[axis] + 1 < ladder_at(search, axis)->count &&
-               value_at(search, &usual, axis) < START_VALUE)
-            usual.of[axis]++;
+    Rungs usual = usual_rungs(search->kernel);
     const Candidate *start = try_rungs(search, &usual);
     for (int distance = 1; !start && distance < MAX_LADDER; distance++)
         for (int i = 0; !start && i < 2 * count; i++) {
@@ -224,7 +228,7 @@ static const Candidate *find_start(Search *search)
     Rungs rungs = {0};
     for (int probes = 0; !start && count > 1 && probes < MAX_PROBES; probes++) {
         start = try_rungs(search, &rungs);
-        if (!count_on(search, &rungs))
+        if (!next_rungs(search->kernel, &rungs))
             break;
     }
     return start;
@@ -302,11 +306,16 @@ TileStatus choose_any_values(TileKernel *kernel, Arguments *arguments, int num_s
 TileStatus choose_schedule(TileKernel *kernel, Arguments *arguments, int num_sms,
                            const Limits *limits, Choice *choice, TileError *error)
 {
+    TRY(follow_records(kernel, arguments, limits, choice, error));
+    if (choice->record)
+        return TILE_OK;
+    if (!kernel->module->program)
+        return choose_compiled(kernel, arguments, num_sms, limits, choice, error);
     if (!kernel->auto_count) {
         int64_t blocks;
         TRY(choose_variant(kernel, arguments, num_sms, choice, error));
         TRY(count_blocks(&choice->call, &blocks, error));
-        if (!choice->variant->source || !blocks || 2 * blocks > num_sms)
+        if (!blocks || 2 * blocks > num_sms)
             return TILE_OK;
     }
     Search search;

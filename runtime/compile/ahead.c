@@ -1,10 +1,10 @@
-/* Compiling ahead of time: every variant of every kernel, for each set of facts that the back end
- * proposes. Three arenas keep the memory flat: the result's, one for a kernel's variant list, and
- * the top of that one, which is rewound after each entry. */
+/* Compiling ahead of time: the variants that each kernel carries, for each set of facts that the
+ * back end proposes. Three arenas keep the memory flat: the result's, one for a kernel's variant
+ * list, and the top of that one, which is rewound after each entry. */
 #include "runtime/internal.h"
 
+#include "runtime/choose/ahead.h"
 #include "runtime/formatting.h"
-#include "runtime/module.h"
 
 typedef struct {
     const TileModule *module;
@@ -18,7 +18,9 @@ typedef struct {
     bool uses_tensor_cores;
     size_t counted; /* the text up to here has `lines` */
     int lines;
-    const Function *function; /* and what is being compiled now */
+    const Carried *carried; /* and what is being compiled now */
+    const Function *function;
+    const Facts *aligned; /* the first of its facts */
     const Facts *facts;
 } Builder;
 
@@ -41,6 +43,15 @@ static void record_entry(Builder *b, const Entry *entry)
     PUSH(c, b->entries, built);
 }
 
+static void describe_choice(Context *c, Builder *b)
+{
+    const Carried *carried = b->carried;
+    if (carried->has_rivals)
+        describe_profile(b->describer, carried->family, profile_ahead(c, b->function, &b->backend));
+    for (int i = 0; i < carried->tuned.count; i++)
+        describe_record(b->describer, carried->tuned.items[i]);
+}
+
 static void build_entry(Context *c, void *data)
 {
     Builder *b = data;
@@ -49,6 +60,8 @@ static void build_entry(Context *c, void *data)
     write_entry(&b->text, b->function->signature, entry);
     if (!b->options->emit_ir)
         raise_version(&b->text, entry);
+    if (b->facts == b->aligned)
+        describe_choice(c, b);
     describe_entry(b->describer, b->function->signature, entry);
 }
 
@@ -96,6 +109,14 @@ static void warn_of_gap(Builder *b, const char *reason)
                 widest->statics, b->backend.target.name, widest->facts, reason);
 }
 
+static void build_split_entries(Context *c, Builder *b, Facts facts)
+{
+    for (int i = 0; i < b->carried->splits.count; i++) {
+        facts.split = (uint8_t)b->carried->splits.items[i];
+        try_entry(c, b, &facts);
+    }
+}
+
 /* An entry that does not fit is tried again for arrays that do not overlap, where a tile can be
  * read twice in place of being kept. Failing that it is left out, unless the variant would have
  * none. */
@@ -104,7 +125,9 @@ static void build_entries(Context *c, Builder *b)
     Facts facts[MAX_AHEAD_ENTRIES];
     int count = facts_ahead_of_time(c, b->function, facts), first = b->entries.count;
     const char *reason = NULL; /* why the last entry, which takes every call, does not fit */
-    for (int i = 0; i < count; i++) {
+    b->aligned = &facts[0];
+    build_split_entries(c, b, facts[0]);
+    for (int i = 0; i < (b->carried->is_general ? count : 1); i++) {
         reason = try_entry(c, b, &facts[i]) ? NULL : reason_of_failure(c);
         if (reason && assume_noalias(b->function->signature, &facts[i]))
             try_entry(c, b, &facts[i]);
@@ -112,13 +135,15 @@ static void build_entries(Context *c, Builder *b)
     if (b->entries.count == first)
         unwind(c, FAILURE_FIT);
     forget_failure(c);
-    if (reason)
+    b->aligned = NULL;
+    if (reason && b->carried->is_general)
         warn_of_gap(b, reason);
 }
 
-static void build_variant(Context *c, Builder *b, const Variant *variant)
+static void build_variant(Context *c, Builder *b, const Carried *carried)
 {
-    const Function *f = b->function = optimized_function(c, variant);
+    const Function *f = b->function = optimized_function(c, carried->variant);
+    b->carried = carried;
     if (b->options->emit_ir && !b->options->report && !b->options->print_after) {
         text_printf(&b->text, "%s%s", b->text.length ? "\n" : "", ir_print(f));
         return;
@@ -136,11 +161,11 @@ static void build_kernels(Context *c, void *data)
         if (b->options->kernel && strcmp(b->options->kernel, kernel->name) != 0)
             continue;
         Arena before_list = c->arena;
-        Variants variants = list_source_variants(c, kernel, NULL);
-        describe_kernel(b->describer, &variants.items[0].signature);
-        for (int j = 0; j < variants.count; j++) {
+        Cargo cargo = choose_cargo(c, kernel, &b->backend, &b->warnings);
+        describe_kernel(b->describer, &cargo.items[0].variant->signature);
+        for (int j = 0; j < cargo.count; j++) {
             Arena mark = c->arena;
-            build_variant(c, b, &variants.items[j]);
+            build_variant(c, b, &cargo.items[j]);
             arena_rewind(&c->arena, mark);
         }
         arena_rewind(&c->arena, before_list);

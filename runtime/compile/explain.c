@@ -74,6 +74,11 @@ static TileStatus choose_on_gpu(Explainer *e, int device, TileError *error)
 
 static bool can_take_call(const Explainer *e, const Entry *entry, TextBuffer *why)
 {
+    if (!is_split_as_chosen(entry, &e->choice)) {
+        if (why)
+            buffer_printf(why, "it splits a loop %d ways", entry->facts.split);
+        return false;
+    }
     return facts_hold(&entry->facts, e->choice.variant->signature, &e->arguments, &e->choice.call,
                       why);
 }
@@ -111,6 +116,9 @@ static void put_heading(Explainer *e, const char *arch)
     text_printf(&e->plan, "  launch: a grid of %" PRId64 " x %" PRId64 " x %" PRId64 ", %s\n",
                 grid[0], grid[1], grid[2],
                 e->blocks ? format_launch(&(TextBuffer){0}, e->entry) : "so nothing runs");
+    if (e->choice.record)
+        text_printf(&e->plan, "  tuned: this choice was the fastest, at %s\n",
+                    e->choice.record->fields[FIELD_TIME]);
     if (e->choice.seconds > 0)
         text_printf(&e->plan, "  estimate: %.1f microseconds\n", 1e6 * e->choice.seconds);
     text_printf(&e->plan, "  assumes: %s\n",

@@ -46,7 +46,9 @@ static TileStatus device_limits(int device, Limits *limits, TileError *error)
                    "asking for attribute %u of GPU %d", queries[i].attribute, device));
     limits->capability = 10 * major + minor;
     limits->memory_speed = MAX((int)(2LL * memory_khz * (bus_bits / 8) / 1000000), 1);
-    return TILE_OK;
+    memset(limits->name, 0, sizeof limits->name);
+    return DRIVER(error, cuDeviceGetName, (limits->name, sizeof limits->name - 1, device),
+                  "asking for the name of GPU %d", device);
 }
 
 TileStatus context_limits(const ContextGuard *guard, Limits *limits, TileError *error)
@@ -74,8 +76,7 @@ TileStatus device_info(int device, DeviceInfo *info, TileError *error)
                          .arch = target ? target->name : NULL,
                          .sm_count = limits.sm_count,
                          .shared_per_block = limits.shared_per_block};
-    TRY(DRIVER(error, cuDeviceGetName, (info->name, sizeof info->name - 1, handle),
-               "asking for the name of GPU %d", device));
+    memcpy(info->name, limits.name, sizeof info->name);
     TRY(DRIVER(error, cuDeviceTotalMem, (&info->memory_bytes, handle),
                "asking for the memory of GPU %d", device));
     return error_clear(error);

@@ -33,6 +33,7 @@ TileStatus relax_capture(CUstreamCaptureMode *saved, TileError *error);
 TileStatus restore_capture(CUstreamCaptureMode saved, TileStatus status, TileError *error);
 
 typedef struct {
+    char name[128];
     int capability, sm_count, shared_per_block, threads_per_block, max_blocks;
     int has_clusters;
     int memory_speed; /* GB/s, at its peak */

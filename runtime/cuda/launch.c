@@ -43,15 +43,26 @@ static TileStatus need_cache(TileKernel *kernel, const CallKey *key, TileError *
     return atomic_load(&kernel->cache) ? TILE_OK : error_no_memory(error);
 }
 
+static TileStatus choose(TileKernel *kernel, const Limits *limits, Arguments *arguments,
+                         const Choice *forced, Choice *choice, TileError *error)
+{
+    if (!forced)
+        return choose_schedule(kernel, arguments, limits->sm_count, limits, choice, error);
+    *choice = *forced;
+    if (bind_arguments(choice->variant->signature, arguments, &choice->call).kind)
+        return explain_mismatch(&choice->variant, 1, arguments, limits->sm_count, error);
+    return TILE_OK;
+}
+
 /* Leaves `plan->blocks` 0 if the grid is empty. */
 static TileStatus make_plan(TileKernel *kernel, ContextState *state, Arguments *arguments,
-                            LaunchPlan *plan, TileError *error)
+                            const Choice *forced, LaunchPlan *plan, TileError *error)
 {
     Choice choice;
     const Loaded *loaded;
     int64_t blocks;
     *plan = (LaunchPlan){0};
-    TRY(choose_schedule(kernel, arguments, state->limits.sm_count, &state->limits, &choice, error));
+    TRY(choose(kernel, &state->limits, arguments, forced, &choice, error));
     TRY(count_blocks(&choice.call, &blocks, error));
     if (blocks == 0)
         return TILE_OK;
@@ -59,12 +70,13 @@ static TileStatus make_plan(TileKernel *kernel, ContextState *state, Arguments *
     TRY(plan_blocks(loaded, blocks, plan, error));
     int symbol_count = loaded->signature->symbol_count;
     memcpy(plan->symbols, choice.call.symbols, symbol_count * sizeof *plan->symbols);
-    if (symbol_count > most_symbols(kernel))
+    if (forced || symbol_count > most_symbols(kernel))
         return TILE_OK;
 
     /* Choosing may have found more scalars that decide, so the key is made anew. */
     CallKey key;
-    make_key(&key, arguments, state->id, atomic_load(&kernel->deciding_scalars));
+    make_key(&key, arguments, state->id, atomic_load(&kernel->deciding_scalars),
+             atomic_load(&kernel->module->records));
     TRY(need_cache(kernel, &key, error));
     launch_cache_add(atomic_load(&kernel->cache), &key, plan);
     return TILE_OK;
@@ -75,7 +87,8 @@ static bool recall_plan(TileKernel *kernel, const ContextState *state, Arguments
 {
     CallKey key;
     const LaunchCache *cache = atomic_load(&kernel->cache);
-    make_key(&key, arguments, state->id, atomic_load(&kernel->deciding_scalars));
+    make_key(&key, arguments, state->id, atomic_load(&kernel->deciding_scalars),
+             atomic_load(&kernel->module->records));
     return cache && launch_cache_find(cache, &key, plan) &&
            !bind_scalars(plan->loaded->signature, arguments).kind;
 }
@@ -164,7 +177,7 @@ static TileStatus start(TileModule *module, const LaunchPlan *plan, const Argume
 }
 
 static TileStatus launch_in(const ContextGuard *guard, TileKernel *kernel, Arguments *arguments,
-                            void *stream, TileError *error)
+                            const Choice *forced, void *stream, TileError *error)
 {
     ContextState *state;
     LaunchPlan plan;
@@ -173,8 +186,8 @@ static TileStatus launch_in(const ContextGuard *guard, TileKernel *kernel, Argum
         error_append(error, "\nthat was an earlier launch; %s is not launched now", kernel->name);
         return TILE_ERROR_ASSERT;
     }
-    if (!recall_plan(kernel, state, arguments, &plan))
-        TRY(make_plan(kernel, state, arguments, &plan, error));
+    if (forced || !recall_plan(kernel, state, arguments, &plan))
+        TRY(make_plan(kernel, state, arguments, forced, &plan, error));
     if (plan.blocks == 0)
         return TILE_OK;
     TRY(start(kernel->module, &plan, arguments, stream, error));
@@ -184,14 +197,14 @@ static TileStatus launch_in(const ContextGuard *guard, TileKernel *kernel, Argum
     return TILE_OK;
 }
 
-TileStatus launch_kernel(TileKernel *kernel, const TileArg *args, size_t count, void *stream,
-                         TileError *error)
+TileStatus launch_choice(TileKernel *kernel, const Choice *choice, const TileArg *args,
+                         size_t count, void *stream, TileError *error)
 {
     Arguments arguments;
     ContextGuard guard;
     TRY(read_arguments(&arguments, kernel->params, kernel->param_count, args, count, false, error));
     TRY(enter_for_arguments(&guard, kernel, &arguments, stream, error));
-    return guard_leave(&guard, launch_in(&guard, kernel, &arguments, stream, error), error);
+    return guard_leave(&guard, launch_in(&guard, kernel, &arguments, choice, stream, error), error);
 }
 
 TileStatus tile_launch(TileKernel *kernel, const TileArg *args, size_t count, void *stream,
@@ -199,5 +212,6 @@ TileStatus tile_launch(TileKernel *kernel, const TileArg *args, size_t count, vo
 {
     if (!kernel)
         return error_null(error, __func__, "kernel");
-    return error_conclude(error, launch_kernel(kernel, args, count, stream, error), kernel->name);
+    return error_conclude(error, launch_choice(kernel, NULL, args, count, stream, error),
+                          kernel->name);
 }

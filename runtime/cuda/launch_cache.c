@@ -15,13 +15,15 @@ struct LaunchCache {
     Word words[];
 };
 
-void make_key(CallKey *key, const Arguments *arguments, uint64_t context_id, uint64_t scalars)
+void make_key(CallKey *key, const Arguments *arguments, uint64_t context_id, uint64_t scalars,
+              const void *tuning)
 {
     /* Facts look at an address modulo 16 elements of at most 8 bytes. */
     const uint64_t address_mask = (8 << MAX_ALIGN_LOG2) - 1;
     uint64_t *word = key->words;
     *word++ = context_id;
     *word++ = scalars;
+    *word++ = (uintptr_t)tuning;
     *word++ = arguments->overlapping;
     for (int i = 0; i < arguments->count; i++) {
         const Argument *arg = &arguments->args[i];

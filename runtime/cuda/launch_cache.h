@@ -13,7 +13,7 @@ typedef struct Loaded Loaded;
 typedef struct {
     int length;
     uint64_t hash;
-    uint64_t words[3 + MAX_PARAMS * (2 + 2 * MAX_RANK)];
+    uint64_t words[4 + MAX_PARAMS * (2 + 2 * MAX_RANK)];
 } CallKey;
 
 /* What a launch needs besides the arguments themselves. */
@@ -23,8 +23,10 @@ typedef struct {
     int64_t symbols[MAX_SYMBOLS];
 } LaunchPlan;
 
-/* Bit i of `scalars` says that parameter i's value counts. */
-void make_key(CallKey *key, const Arguments *arguments, uint64_t context_id, uint64_t scalars);
+/* Bit i of `scalars` says that parameter i's value counts. `tuning` changes as records are added.
+ */
+void make_key(CallKey *key, const Arguments *arguments, uint64_t context_id, uint64_t scalars,
+              const void *tuning);
 /* For keys of this length, and plans of so many symbols. NULL if there is no memory. */
 LaunchCache *launch_cache_new(Arena *arena, int key_length, int symbol_count);
 bool launch_cache_find(const LaunchCache *cache, const CallKey *key, LaunchPlan *plan);

@@ -417,7 +417,8 @@ static TileStatus load_from_source(Loading *l, TileError *error)
 
 static bool can_take_call(const Loading *l, const Entry *entry)
 {
-    return facts_hold(&entry->facts, l->variant->signature, l->arguments, &l->choice->call, NULL);
+    return is_split_as_chosen(entry, l->choice) &&
+           facts_hold(&entry->facts, l->variant->signature, l->arguments, &l->choice->call, NULL);
 }
 
 static void cut(Context *c, void *data)

@@ -6,15 +6,18 @@
 #ifndef RUNTIME_FORMAT_DESCRIPTION_H
 #define RUNTIME_FORMAT_DESCRIPTION_H
 
-#include "backend/backend.h"
+#include "backend/choose/cost.h"
 #include "frontend/frontend.h"
 #include "runtime/bind/arguments.h"
+#include "runtime/tune/file.h"
 
 #define DESCRIPTION_MAGIC "\x89tilec\r\n"
 #define DESCRIPTION_SYMBOL "tilec_description"
 
 /* A module is written in the lowest version that has all its tags. */
 enum { FIRST_VERSION = 1, FORMAT_VERSION = 2 };
+/* It rises whenever a Profile's fields change. A profile of another version is ignored. */
+enum { PROFILE_VERSION = 1 };
 enum { MAGIC_SIZE = 8, VERSION_AT = 8, SIZE_AT = 12, CHECKSUM_AT = 16, HEADER_SIZE = 20 };
 enum { MAX_RECIPES = 640, MAX_TENSOR_MAPS = 32, ROWS_PER_ENTRY = 3 };
 enum { TF32_NUMBER = 15 }; /* types are numbered as TileType, but a term may have this one too */
@@ -26,6 +29,9 @@ typedef enum {
     TAG_SHARED = 4,
     TAG_ASSERT = 5,
     TAG_SPLIT = 6,
+    TAG_PROFILE = 10,
+    TAG_SHARES = 11,
+    TAG_TUNED = 12,
     TAG_REPRODUCIBLE = 13,
 
     TAG_POINTER = 16,
@@ -76,6 +82,9 @@ typedef struct Describer Describer;
 Describer *describer_new(Context *c);
 void describe_kernel(Describer *d, const Signature *any_variant);
 void describe_variant(Describer *d, const Signature *signature);
+/* These two are of the variant, and go with its next entry. */
+void describe_profile(Describer *d, int family, const Profile *profile);
+void describe_record(Describer *d, const Record *record);
 void describe_entry(Describer *d, const Signature *signature, const Entry *entry);
 Text describer_finish(Describer *d);
 
@@ -92,6 +101,8 @@ typedef struct {
     int entry_count;
     Entry *entries;         /* with no `ptx` */
     bool has_newer_entries; /* which this release cannot read, and leaves out */
+    const Profile *profile; /* if it has rivals: of `profiled_entry`, and of any that is split */
+    int profiled_entry, family;
 } KernelVariant;
 
 typedef struct {
@@ -102,7 +113,8 @@ typedef struct {
 typedef struct {
     int kernel_count;
     DescribedKernel *kernels;
-    bool reproducible; /* all its entries are */
+    const Record *records; /* of the tuning that it was compiled with */
+    bool reproducible;     /* all its entries are */
 } Description;
 
 /* `bytes` start with the magic, and may run on past the description. It trusts none of them, and

@@ -17,6 +17,7 @@ typedef struct {
     Context *c;
     LIST(Item) items;
     size_t budget; /* of bytes read and allocated */
+    const Record *records;
 } Reader;
 
 static void expect(Reader *r, bool condition, const char *what)
@@ -134,12 +135,12 @@ static bool is_well_typed(const Term *term, const Term *terms)
            term->elem == (info->flags & COMPARES ? ELEM_BOOL : operand);
 }
 
-static void read_terms(Reader *r, Row row, Signature *signature)
+static Term *read_terms(Reader *r, Row row, int most, int *count)
 {
-    signature->term_count = take_count(r, &row, MAX_TERMS);
-    signature->terms = TAKE_ARRAY(r, Term, signature->term_count);
-    for (int i = 0; i < signature->term_count; i++) {
-        Term *term = &signature->terms[i];
+    *count = take_count(r, &row, most);
+    Term *terms = TAKE_ARRAY(r, Term, *count);
+    for (int i = 0; i < *count; i++) {
+        Term *term = &terms[i];
         term->code = (OpCode)take_numbered(r, &row, op_numbers, "a term's op");
         term->elem = take_type(r, &row);
         expect(r, term->elem != ELEM_COUNT, "a term's type");
@@ -147,19 +148,23 @@ static void read_terms(Reader *r, Row row, Signature *signature)
         for (int operand = 0; operand < arity; operand++)
             term->args[operand] = take_below(r, &row, i, "a term's operand");
         if (arity)
-            expect(r, is_well_typed(term, signature->terms), "a term's type");
+            expect(r, is_well_typed(term, terms), "a term's type");
         else if (term->code == OP_CONST)
             term->bits = take_bits(r, &row, term->elem);
         else
             term->bits = take(r, &row);
     }
+    return terms;
 }
 
-/* The leaves can be checked only once the parameters are known. */
-static void check_leaves(Reader *r, const Signature *signature)
+/* The leaves can be checked only once the parameters are known. A profile's may be narrower than
+ * i64, and may be the block's index. */
+static void check_leaves(Reader *r, const Signature *signature, const Profile *profile)
 {
-    for (int i = 0; i < signature->term_count; i++) {
-        const Term *term = &signature->terms[i];
+    for (int i = 0; i < (profile ? profile->term_count : signature->term_count); i++) {
+        const Term *term = profile ? &profile->terms[i] : &signature->terms[i];
+        if (term->code == OP_BID)
+            expect(r, profile && term->bits < 3, "a block's index");
         if (term->code == OP_SCALAR)
             expect(r,
                    term->bits < (Bits)signature->param_count &&
@@ -168,7 +173,7 @@ static void check_leaves(Reader *r, const Signature *signature)
                    "a scalar term");
         if (term->code == OP_SYMBOL)
             expect(r, term->bits < (Bits)signature->symbol_count, "a symbol term");
-        if (term->code == OP_SYMBOL || term->code == OP_NUM_SMS)
+        if (!profile && (term->code == OP_SYMBOL || term->code == OP_NUM_SMS))
             expect(r, term->elem == ELEM_I64, "a term's type");
     }
 }
@@ -235,7 +240,7 @@ static Signature *read_signature(Reader *r, Row *row, const Signature *outline)
     signature->symbols = TAKE_ARRAY(r, const char *, signature->symbol_count);
     for (int i = 0; i < signature->symbol_count; i++)
         signature->symbols[i] = take_string(r, &symbols);
-    read_terms(r, take_row(r, row), signature);
+    signature->terms = read_terms(r, take_row(r, row), MAX_TERMS, &signature->term_count);
 
     Row params = take_row(r, row);
     signature->params = TAKE_ARRAY(r, Param, outline->param_count);
@@ -243,13 +248,93 @@ static Signature *read_signature(Reader *r, Row *row, const Signature *outline)
         signature->params[i] = outline->params[i];
         read_param(r, &params, signature, &signature->params[i]);
     }
-    check_leaves(r, signature);
+    check_leaves(r, signature, NULL);
     read_clauses(r, take_row(r, row), signature);
     return signature;
 }
 
+static int take_amount(Reader *r, Row *row, int least)
+{
+    int amount = take_below(r, row, INT_MAX, "a profile's number");
+    expect(r, amount >= least, "a profile's number");
+    return amount;
+}
+
+static int take_bound(Reader *r, Row *row, const Profile *profile)
+{
+    return take_below(r, row, profile->term_count + 1, "a term's index") - 1;
+}
+
+static void read_region(Reader *r, Row *row, const Profile *profile, int index)
+{
+    Region *region = &profile->regions[index];
+    region->parent = take_below(r, row, MAX(index, 1), "a region's parent");
+    region->start = take_bound(r, row, profile);
+    region->stop = take_bound(r, row, profile);
+    region->step = take_bound(r, row, profile);
+    region->percent = take_amount(r, row, 0);
+    region->stages = take_amount(r, row, 0);
+    region->overlaps = take_below(r, row, 2, "a flag");
+    region->is_split = take_below(r, row, 2, "a flag");
+    region->state_bytes = take_amount(r, row, 0);
+    for (int i = 0; i < WORK_COUNT; i++)
+        region->work[i] = (int64_t)take(r, row);
+}
+
+static void read_traffic(Reader *r, Row *row, const Signature *signature, const Profile *profile,
+                         Traffic *traffic)
+{
+    traffic->region = take_below(r, row, profile->region_count, "a region's index");
+    traffic->param = take_below(r, row, signature->param_count, "a parameter's index");
+    const Param *param = &signature->params[traffic->param];
+    expect(r, param->kind != PARAM_SCALAR && !param->absent, "a parameter's kind");
+    traffic->percent = take_amount(r, row, 0);
+    traffic->bytes = take_amount(r, row, 0);
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        traffic->box[axis] = take_amount(r, row, axis < param->rank);
+}
+
+static const Profile *read_profile(Reader *r, Row row, const Signature *signature)
+{
+    if (take(r, &row) != PROFILE_VERSION)
+        return NULL;
+    Profile *profile = TAKE_ARRAY(r, Profile, 1);
+    profile->terms = read_terms(r, take_row(r, &row), MAX_PROFILE_TERMS, &profile->term_count);
+    check_leaves(r, signature, profile);
+    profile->warps = take_amount(r, &row, 1);
+    profile->cluster = take_below(r, &row, UINT8_MAX, "a profile's number");
+    profile->blocks_per_sm = take_amount(r, &row, 0);
+    profile->spills = take_amount(r, &row, 0);
+    profile->persistent = take_below(r, &row, 2, "a flag");
+    profile->most_shares = take_amount(r, &row, 0);
+    for (int axis = 0; axis < 3; axis++)
+        profile->grid[axis] = take_bound(r, &row, profile);
+    profile->region_count = take_count(r, &row, MAX_REGIONS);
+    expect(r, profile->cluster && profile->region_count, "a profile's number");
+    profile->regions = TAKE_ARRAY(r, Region, profile->region_count);
+    for (int i = 0; i < profile->region_count; i++)
+        read_region(r, &row, profile, i);
+    profile->traffic_count = take_count(r, &row, MAX_TRAFFIC);
+    profile->traffic = TAKE_ARRAY(r, Traffic, profile->traffic_count);
+    for (int i = 0; i < profile->traffic_count; i++)
+        read_traffic(r, &row, signature, profile, &profile->traffic[i]);
+    return profile;
+}
+
+static void read_record(Reader *r, Row *row, const Signature *signature)
+{
+    Record *record = TAKE_ARRAY(r, Record, 1);
+    record->fields[FIELD_KERNEL] = signature->kernel;
+    for (int i = FIELD_CARD; i <= FIELD_TIME; i++)
+        record->fields[i] = take_string(r, row);
+    record->next = r->records;
+    r->records = record;
+}
+
 typedef struct {
     const Signature *signature;
+    const Profile *profile;
+    int family;
     Entry entry;
     LIST(Recipe) recipes;
     LIST(AssertSite) asserts;
@@ -347,6 +432,18 @@ static void read_split(Reader *r, Row *row, Entry *entry)
     entry->workspace = take_below(r, row, INT_MAX, "a launch setting");
 }
 
+static void read_choice(Reader *r, Row *row, Tag tag, EntryReader *e)
+{
+    if (tag == TAG_SHARES)
+        e->entry.facts.split = (uint8_t)take_below(r, row, UINT8_MAX + 1, "a launch setting");
+    if (tag == TAG_TUNED)
+        read_record(r, row, e->signature);
+    if (tag == TAG_PROFILE) {
+        e->family = take_below(r, row, INT_MAX, "a family");
+        e->profile = read_profile(r, take_row(r, row), e->signature);
+    }
+}
+
 /* False at a tag that this release does not know. */
 static bool read_tagged(Reader *r, Row row, EntryReader *e)
 {
@@ -360,6 +457,8 @@ static bool read_tagged(Reader *r, Row row, EntryReader *e)
             *settings[tag] = take_below(r, &row, 1 << 24, "a launch setting");
         else if (tag == TAG_ASSERT)
             read_assert(r, &row, e);
+        else if (tag >= TAG_PROFILE && tag <= TAG_TUNED)
+            read_choice(r, &row, (Tag)tag, e);
         else if (tag == TAG_REPRODUCIBLE)
             e->entry.reproducible = true;
         else if (tag == TAG_SPLIT)
@@ -376,9 +475,10 @@ static bool read_tagged(Reader *r, Row row, EntryReader *e)
     return true;
 }
 
-static bool read_entry(Reader *r, Row *row, const Signature *signature, Entry *entry)
+static bool read_entry(Reader *r, Row *row, KernelVariant *variant)
 {
-    EntryReader e = {.signature = signature, .entry.name = take_string(r, row)};
+    Entry *entry = &variant->entries[variant->entry_count];
+    EntryReader e = {.signature = variant->signature, .entry.name = take_string(r, row)};
     bool known = true;
     for (int i = 0; i < ROWS_PER_ENTRY; i++)
         known &= read_tagged(r, take_row(r, row), &e);
@@ -388,6 +488,11 @@ static bool read_entry(Reader *r, Row *row, const Signature *signature, Entry *e
     entry->recipe_count = e.recipes.count;
     entry->asserts = e.asserts.items;
     entry->assert_count = e.asserts.count;
+    if (known && e.profile) {
+        variant->profile = e.profile;
+        variant->profiled_entry = variant->entry_count;
+        variant->family = e.family;
+    }
     return known;
 }
 
@@ -406,7 +511,7 @@ static void read_variant(Reader *r, Row row, const Signature *outline, KernelVar
     int count = count_numbers(row) / (1 + ROWS_PER_ENTRY);
     variant->entries = TAKE_ARRAY(r, Entry, count);
     for (int i = 0; i < count; i++)
-        if (read_entry(r, &row, variant->signature, &variant->entries[variant->entry_count]))
+        if (read_entry(r, &row, variant))
             variant->entry_count++;
         else
             variant->has_newer_entries = true;
@@ -484,6 +589,7 @@ Description read_description(Context *c, const uint8_t *bytes, size_t size, size
     description.kernels = TAKE_ARRAY(r, DescribedKernel, description.kernel_count);
     for (int i = 0; i < description.kernel_count; i++)
         read_kernel(r, take_row(r, &root), &description.kernels[i]);
+    description.records = r->records;
     description.reproducible = is_reproducible(&description);
     return description;
 }

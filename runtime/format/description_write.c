@@ -14,6 +14,7 @@ struct Describer {
     size_t table_size;
     Text root, kernel, variant; /* rows that are still growing */
     Text row;
+    Text choice; /* tags for the next entry */
     uint32_t version;
 };
 
@@ -92,7 +93,7 @@ static void put_numbered(Describer *d, Text *row, Numbering numbering, int value
 Describer *describer_new(Context *c)
 {
     Describer *d = NEW(c, Describer);
-    d->c = d->pool.c = d->root.c = d->kernel.c = d->variant.c = d->row.c = c;
+    d->c = d->pool.c = d->root.c = d->kernel.c = d->variant.c = d->row.c = d->choice.c = c;
     d->version = FIRST_VERSION;
     return d;
 }
@@ -132,11 +133,10 @@ static void put_type(Text *row, Elem elem)
     put(row, elem == ELEM_TF32 ? TF32_NUMBER : type_of_elem(elem));
 }
 
-static void put_terms(Describer *d, Text *row, const Signature *signature)
+static void put_terms(Describer *d, Text *row, const Term *terms, int count)
 {
-    put(row, signature->term_count);
-    for (int i = 0; i < signature->term_count; i++) {
-        const Term *term = &signature->terms[i];
+    put(row, count);
+    for (const Term *term = terms; term < terms + count; term++) {
         int arity = op_info[term->code].arity;
         put_numbered(d, row, op_numbers, term->code);
         put_type(row, term->elem);
@@ -187,7 +187,7 @@ void describe_variant(Describer *d, const Signature *signature)
     for (int i = 0; i < signature->symbol_count; i++)
         put_string(d, &d->row, signature->symbols[i]);
     put_row(d, &d->variant, &d->row);
-    put_terms(d, &d->row, signature);
+    put_terms(d, &d->row, signature->terms, signature->term_count);
     put_row(d, &d->variant, &d->row);
     for (int i = 0; i < signature->param_count; i++)
         put_param(d, &d->row, &signature->params[i]);
@@ -242,6 +242,43 @@ static void put_recipe(Text *row, const Recipe *recipe)
     }
 }
 
+static void put_region(Text *row, const Region *region)
+{
+    PUT(row, region->parent, region->start + 1, region->stop + 1, region->step + 1, region->percent,
+        region->stages, region->overlaps, region->is_split, region->state_bytes);
+    for (int i = 0; i < WORK_COUNT; i++)
+        put(row, region->work[i]);
+}
+
+void describe_profile(Describer *d, int family, const Profile *profile)
+{
+    Text *row = &d->row, terms = {.c = d->c};
+    PUT(&d->choice, TAG_PROFILE, family);
+    put(row, PROFILE_VERSION);
+    put_terms(d, &terms, profile->terms, profile->term_count);
+    put_row(d, row, &terms);
+    PUT(row, profile->warps, profile->cluster, profile->blocks_per_sm, profile->spills,
+        profile->persistent, profile->most_shares, profile->grid[0] + 1, profile->grid[1] + 1,
+        profile->grid[2] + 1, profile->region_count);
+    for (int i = 0; i < profile->region_count; i++)
+        put_region(row, &profile->regions[i]);
+    put(row, profile->traffic_count);
+    for (int i = 0; i < profile->traffic_count; i++) {
+        const Traffic *traffic = &profile->traffic[i];
+        PUT(row, traffic->region, traffic->param, traffic->percent, traffic->bytes);
+        for (int axis = 0; axis < MAX_RANK; axis++)
+            put(row, traffic->box[axis]);
+    }
+    put_row(d, &d->choice, row);
+}
+
+void describe_record(Describer *d, const Record *record)
+{
+    put(&d->choice, TAG_TUNED);
+    for (int i = FIELD_CARD; i <= FIELD_TIME; i++)
+        put_string(d, &d->choice, record->fields[i]);
+}
+
 /* Three rows, not one, since each repeats between entries on its own. */
 void describe_entry(Describer *d, const Signature *signature, const Entry *entry)
 {
@@ -256,6 +293,13 @@ void describe_entry(Describer *d, const Signature *signature, const Entry *entry
         PUT(row, TAG_SPLIT, entry->clusters, entry->workspace);
         d->version = MAX(d->version, 2);
     }
+    if (entry->facts.split > 1)
+        PUT(row, TAG_SHARES, entry->facts.split);
+    if (d->choice.length)
+        text_put_bytes(row, d->choice.data, d->choice.length);
+    if (entry->facts.split > 1 || d->choice.length)
+        d->version = MAX(d->version, 2);
+    d->choice.length = 0;
     if (entry->reproducible) {
         put(row, TAG_REPRODUCIBLE);
         d->version = MAX(d->version, 2);

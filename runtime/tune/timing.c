@@ -53,16 +53,16 @@ static void lay_out(Workload *w)
     memcpy(spans, w->arguments->spans, count * sizeof *spans);
     qsort(spans, count, sizeof *spans, by_address);
     for (int i = 0; i < count; i++) {
-        Span *last = w->region_count ? &w->regions[w->region_count - 1].span : NULL;
+        Span *last = w->stretch_count ? &w->stretches[w->stretch_count - 1].span : NULL;
         if (last && spans[i].begin < last->end)
             last->end = MAX(last->end, spans[i].end);
         else if (spans[i].begin != spans[i].end)
-            w->regions[w->region_count++].span = spans[i];
+            w->stretches[w->stretch_count++].span = spans[i];
     }
-    for (int i = 0; i < w->region_count; i++) {
-        Region *region = &w->regions[i];
-        region->offset = w->set_size + region->span.begin % KEPT_ALIGNMENT;
-        w->set_size = round_up(region->offset + region->span.end - region->span.begin);
+    for (int i = 0; i < w->stretch_count; i++) {
+        Stretch *stretch = &w->stretches[i];
+        stretch->offset = w->set_size + stretch->span.begin % KEPT_ALIGNMENT;
+        w->set_size = round_up(stretch->offset + stretch->span.end - stretch->span.begin);
     }
     w->set_size = MAX(w->set_size, KEPT_ALIGNMENT);
     w->sets = (int)MIN((ROTATED_BYTES + w->set_size - 1) / w->set_size, MAX_SETS);
@@ -99,9 +99,9 @@ static TileStatus copy(CUdeviceptr to, CUdeviceptr from, uint64_t size, CUstream
 
 static TileStatus fill(const Workload *w, CUstream stream, TileError *error)
 {
-    for (int i = 0; i < w->region_count; i++) {
-        Span span = w->regions[i].span;
-        TRY(copy(w->scratch + w->regions[i].offset, span.begin, span.end - span.begin, stream,
+    for (int i = 0; i < w->stretch_count; i++) {
+        Span span = w->stretches[i].span;
+        TRY(copy(w->scratch + w->stretches[i].offset, span.begin, span.end - span.begin, stream,
                  error));
     }
     for (int done = 1; done < w->sets; done *= 2)
@@ -117,12 +117,13 @@ static TileStatus launch_on_set(const Workload *w, int set, CUstream stream, Til
     for (int i = 0; i < arguments->count; i++) {
         Span span = arguments->spans[i];
         args[i] = arguments->args[i].given ? arguments->passed[i] : tile_none();
-        for (const Region *region = w->regions; region < w->regions + w->region_count; region++)
-            if (span.begin >= region->span.begin && span.begin < region->span.end)
+        for (const Stretch *stretch = w->stretches; stretch < w->stretches + w->stretch_count;
+             stretch++)
+            if (span.begin >= stretch->span.begin && span.begin < stretch->span.end)
                 args[i].value.u +=
-                    w->scratch + set * w->set_size + region->offset - region->span.begin;
+                    w->scratch + set * w->set_size + stretch->offset - stretch->span.begin;
     }
-    return launch_kernel(w->kernel, args, arguments->count, stream, error);
+    return launch_choice(w->kernel, w->choice, args, arguments->count, stream, error);
 }
 
 static TileStatus capture(Workload *w, CUstream stream, TileError *error)

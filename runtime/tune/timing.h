@@ -13,13 +13,14 @@ enum { REPLAYS = 15, MAX_WORKLOADS = 2 };
 typedef struct {
     Span span;
     uint64_t offset;
-} Region;
+} Stretch;
 
 typedef struct {
     TileKernel *kernel;
+    const Choice *choice; /* NULL for what a launch would pick */
     const Arguments *arguments;
-    int region_count, sets, launches;
-    Region regions[MAX_PARAMS];
+    int stretch_count, sets, launches;
+    Stretch stretches[MAX_PARAMS];
     uint64_t set_size;
     CUdeviceptr scratch;
     CUgraphExec graph;

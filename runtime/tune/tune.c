@@ -1,8 +1,9 @@
-/* The two uses of timing: tuning, which races a kernel's variants, and the benchmark, which races
+/* The two uses of timing: tuning, which races a kernel's choices, and the benchmark, which races
  * one of them against a copy of as many bytes. */
 #include "runtime/internal.h"
 
 #include "runtime/formatting.h"
+#include "runtime/tune/records.h"
 #include "runtime/tune/timing.h"
 #include "support/format.h"
 
@@ -14,7 +15,8 @@ typedef struct {
     ContextGuard guard;
     bool relaxed; /* so that its allocations spoil no capture of another stream */
     CUstreamCaptureMode saved_mode;
-    Choice choice;
+    const Limits *limits;
+    Choice choice; /* that a launch would get */
     Stopwatch watch;
     Workload workloads[MAX_WORKLOADS];
 } Race;
@@ -27,6 +29,7 @@ static TileStatus prepare_race(Race *race, void *stream, TileError *error)
     TRY(need_state(module, &race->guard, &site, error));
     TRY(choose_schedule(race->kernel, &race->arguments, site->limits.sm_count, &site->limits,
                         &race->choice, error));
+    race->limits = &site->limits;
     TRY(count_blocks(&race->choice.call, &blocks, error));
     if (blocks == 0)
         return error_set(error, TILE_ERROR_ARGUMENT,
@@ -61,46 +64,164 @@ static TileStatus end_race(Race *race, TileStatus status, TileError *error)
 
 /* ---- Tuning ---- */
 
+/* The model's best so many settings of the `auto` values race; and the first few of all that race
+ * do so with other splits too. */
+enum { BEST_FEW = 8, RESPLIT_FEW = 2 };
+
 typedef struct {
+    TileKernel *kernel; /* with its `auto` values fixed */
     const VariantList *list;
-    const Signature *signature;
+    KernelVariant *variant;
+    int split;
+    bool binds;
+} Contender;
+
+typedef struct {
+    Race *race;
+    LIST(Contender) contenders;
+    int resplit;
+    TileStatus status;
+    TileError *error;
+} Lineup;
+
+static void add_split(Context *c, Lineup *lineup, Contender contender, int split)
+{
+    const Contender *all = lineup->contenders.items;
+    for (int i = 0; i < lineup->contenders.count; i++)
+        if (all[i].variant == contender.variant && all[i].split == split)
+            return;
+    contender.split = split;
+    PUSH(c, lineup->contenders, contender);
+}
+
+/* A variant that does not compile races unsplit, and its trial says what is wrong. */
+static void add_source_variant(Context *c, Lineup *lineup, Contender contender, Choice *choice)
+{
+    const Race *race = lineup->race;
+    const Profile *profile;
+    BackendOptions options = backend_options(race->kernel->module, race->limits);
+    Card card = {race->limits->sm_count, race->limits->memory_speed};
+    TileStatus status =
+        find_profile(race->kernel, choice, &race->arguments, &options, &profile, lineup->error);
+    if (status == TILE_ERROR_HOST_MEMORY)
+        unwind(c, FAILURE_MEMORY);
+    int split =
+        status ? 1 : estimate(profile, &choice->call, 0, &card, options.target.tuning).split;
+    add_split(c, lineup, contender, split);
+    int64_t blocks;
+    if (status || profile->most_shares == 1 || count_blocks(&choice->call, &blocks, NULL) ||
+        blocks > card.sms || lineup->resplit++ >= RESPLIT_FEW)
+        return;
+    add_split(c, lineup, contender, 1);
+    add_split(c, lineup, contender, MAX(split / 2, 1));
+    add_split(c, lineup, contender, MIN(split * 2, profile->most_shares));
+}
+
+/* With no `auto` value, a variant that is not for these arguments is in the list too, to say why.
+ */
+static void add_variants(Context *c, Lineup *lineup, TileKernel *kernel)
+{
+    Race *race = lineup->race;
+    Choice choice;
+    lineup->status =
+        choose_variant(kernel, &race->arguments, race->limits->sm_count, &choice, lineup->error);
+    for (int i = 0; !lineup->status && i < choice.list->count; i++) {
+        KernelVariant *variant = choice.variant = choice.list->items[i];
+        Contender contender = {kernel, choice.list, variant, .split = 1};
+        contender.binds = !bind_arguments(variant->signature, &race->arguments, &choice.call).kind;
+        if (contender.binds && variant->source)
+            add_source_variant(c, lineup, contender, &choice);
+        else if (contender.binds || !race->kernel->auto_count)
+            add_split(c, lineup, contender, 1);
+        for (int j = 0; contender.binds && j < variant->entry_count; j++)
+            if (entry_suits(&variant->entries[j], &choice, &race->arguments, race->limits))
+                add_split(c, lineup, contender, MAX(variant->entries[j].facts.split, 1));
+    }
+}
+
+static void line_up(Context *c, void *data)
+{
+    Lineup *lineup = data;
+    Race *race = lineup->race;
+    if (!race->kernel->auto_count) {
+        add_variants(c, lineup, race->kernel);
+        return;
+    }
+    Search *search = NEW(c, Search);
+    bool *is_taken = NEW_ARRAY(c, bool, MAX_PLANS);
+    begin_search(search, race->kernel, &race->arguments, race->limits->sm_count, race->limits,
+                 lineup->error);
+    const Candidate *next = run_search(search);
+    lineup->status = next ? TILE_OK : search->worst;
+    for (int taken = 0; next && taken < BEST_FEW && !lineup->status; taken++) {
+        is_taken[next - search->tried] = true;
+        add_variants(c, lineup, next->kernel);
+        next = NULL;
+        for (const Candidate *at = search->tried; at < search->tried + search->count; at++)
+            if (!at->status && !is_taken[at - search->tried] && (!next || at->score < next->score))
+                next = at;
+    }
+}
+
+static bool differs(const KernelVariant *a, const KernelVariant *b, int index)
+{
+    return strcmp(a->signature->statics[index].text, b->signature->statics[index].text) != 0;
+}
+
+typedef struct {
+    const Contender *winner;
     LIST(const char *) texts;
 } Pinning;
 
-/* Defines for the values that set this variant apart from the rest of its list. */
+/* Defines for the values that set the winner apart from the rest of its list. */
 static void pin(Context *c, void *data)
 {
     Pinning *pinning = data;
-    for (int i = 0; i < pinning->signature->static_count; i++) {
-        const StaticValue *value = &pinning->signature->statics[i];
-        bool differs = false;
-        for (int j = 0; j < pinning->list->count; j++)
-            differs |=
-                strcmp(pinning->list->items[j]->signature->statics[i].text, value->text) != 0;
-        if (differs)
+    const Contender *winner = pinning->winner;
+    for (int i = 0; i < winner->kernel->static_count; i++) {
+        const StaticValue *value = &winner->variant->signature->statics[i];
+        bool is_apart = false;
+        for (int j = 0; j < winner->list->count; j++)
+            is_apart |= differs(winner->list->items[j], winner->variant, i);
+        if (is_apart)
             PUSH(c, pinning->texts, format_string(c, "%s=%s", value->name, value->text));
     }
 }
 
-static TileStatus fix_variant(Race *race, const Signature *signature, TileError *error)
+static TileStatus crown(Context *c, const Lineup *lineup, const Contender *winner, double seconds,
+                        TileKernel **best, TileError *error)
 {
-    Context c = {0};
-    Pinning pinning = {.list = race->choice.list, .signature = signature};
-    TileStatus status = attempt(&c, pin, &pinning, error);
-    if (!status)
-        status = fix_kernel(race->kernel, pinning.texts.items, pinning.texts.count,
-                            &race->workloads[0].kernel, error);
-    arena_release(&c.arena);
-    return status;
+    Race *race = lineup->race;
+    Pinning pinning = {.winner = winner};
+    TRY(attempt(c, pin, &pinning, error));
+    TRY(fix_kernel(winner->kernel, pinning.texts.items, pinning.texts.count, best, error));
+    Choice choice = {.variant = winner->variant, .split = winner->split};
+    Measurement m = {race->kernel, *best, &race->arguments, race->limits, &choice, seconds, 0};
+    for (int i = 0; i < race->kernel->static_count; i++) {
+        bool varies = winner->kernel->statics[i].values && !race->kernel->statics[i].values;
+        for (int j = 0; j < lineup->contenders.count; j++)
+            varies |= lineup->contenders.items[j].binds &&
+                      differs(lineup->contenders.items[j].variant, winner->variant, i);
+        m.varied |= (uint64_t)varies << i;
+    }
+    bind_scalars(winner->variant->signature, &race->arguments);
+    return record_measurement(&m, error);
 }
 
-static TileStatus time_variant(Race *race, KernelVariant *variant, TileError *error)
+static TileStatus time_contender(Race *race, const Contender *contender, TileError *error)
 {
-    Call call = {.num_sms = race->choice.call.num_sms};
-    if (bind_arguments(variant->signature, &race->arguments, &call).kind)
-        return explain_mismatch(&variant, 1, &race->arguments, (int)call.num_sms, error);
-    TRY(fix_variant(race, variant->signature, error));
-    return time_workloads(&race->watch, race->workloads, 1, error);
+    Choice choice = {.list = contender->list,
+                     .variant = contender->variant,
+                     .call.num_sms = race->limits->sm_count,
+                     .split = contender->split};
+    if (!contender->binds)
+        return explain_mismatch(&choice.variant, 1, &race->arguments, race->limits->sm_count,
+                                error);
+    race->workloads[0].kernel = contender->kernel;
+    race->workloads[0].choice = &choice;
+    TileStatus status = time_workloads(&race->watch, race->workloads, 1, error);
+    race->workloads[0].choice = NULL;
+    return status;
 }
 
 /* Whether the failure is this variant's own, so that others may still do. */
@@ -111,33 +232,41 @@ static bool is_skippable(TileStatus status)
            status == TILE_ERROR_GRID_LIMIT || status == TILE_ERROR_ASSERT;
 }
 
-static TileStatus tune(Race *race, TileTrialObserver *observe, void *user, TileKernel **best,
-                       TileError *error)
+static TileStatus tune(Context *c, Race *race, TileTrialObserver *observe, void *user,
+                       TileKernel **best, TileError *error)
 {
-    const VariantList *list = race->choice.list;
-    const Workload *workload = &race->workloads[0];
-    double fastest = INFINITY;
     TileError outcome;
-    for (int i = 0; i < list->count; i++) {
+    Lineup lineup = {.race = race, .error = error};
+    TRY(attempt(c, line_up, &lineup, error));
+    TRY(lineup.status);
+    const Contender *winner = NULL;
+    double fastest = INFINITY;
+    TileStatus excuse = TILE_OK;
+    for (int i = 0; i < lineup.contenders.count; i++) {
+        const Contender *contender = &lineup.contenders.items[i];
         TextBuffer statics = {0};
-        TileTrial trial = {.index = i, .count = list->count};
-        trial.statics = format_statics(&statics, list->items[i]->signature);
-        trial.status = time_variant(race, list->items[i], &outcome);
-        /* If none can be timed, the one that a launch would take says why. */
-        if (trial.status && (list->items[i] == race->choice.variant || !is_skippable(trial.status)))
+        TileTrial trial = {.index = i, .count = lineup.contenders.count};
+        trial.statics = format_statics(&statics, contender->variant->signature);
+        if (contender->split > 1)
+            buffer_printf(&statics, "%ssplit:%d", statics.length ? " " : "", contender->split);
+        trial.status = time_contender(race, contender, &outcome);
+        /* If none can be timed, the first that takes the arguments says why. */
+        if (trial.status && ((contender->binds && !excuse) || !is_skippable(trial.status))) {
             *error = outcome;
+            excuse = trial.status;
+        }
         if (trial.status && !is_skippable(trial.status))
             return trial.status;
         trial.skipped = trial.status ? outcome.message : NULL;
-        trial.seconds = trial.status ? 0 : workload->seconds;
+        trial.seconds = trial.status ? 0 : race->workloads[0].seconds;
         if (!trial.status && trial.seconds < fastest) {
             fastest = trial.seconds;
-            *best = workload->kernel;
+            winner = contender;
         }
         if (observe && !observe(user, &trial))
             return error_set(error, TILE_ERROR_CANCELLED, "tuning was cancelled");
     }
-    return *best ? TILE_OK : error->code;
+    return winner ? crown(c, &lineup, winner, fastest, best, error) : excuse;
 }
 
 TileKernel *tile_kernel_tune(TileKernel *kernel, const TileArg *args, size_t count, void *stream,
@@ -151,9 +280,16 @@ TileKernel *tile_kernel_tune(TileKernel *kernel, const TileArg *args, size_t cou
     error = error ? error : &spare;
     Race race = {.kernel = kernel};
     TileKernel *best = NULL;
-    TileStatus status = begin_race(&race, args, count, stream, error);
+    Context c = {0};
+    TileStatus status = kernel->module->flags & TILE_REPRODUCIBLE
+                            ? error_set(error, TILE_ERROR_USAGE,
+                                        "a reproducible kernel cannot be tuned, as that could "
+                                        "change its bits\ngive its static values yourself, or "
+                                        "open it without asking for that")
+                            : begin_race(&race, args, count, stream, error);
     if (!status)
-        status = tune(&race, observe, user, &best, error);
+        status = tune(&c, &race, observe, user, &best, error);
+    arena_release(&c.arena);
     return error_conclude(error, end_race(&race, status, error), kernel->name) ? NULL : best;
 }
 

@@ -79,7 +79,7 @@ def test_output_that_cannot_be_written_is_an_error(tilec, line):
         tilec.fails(line, "standard output", "No space", stdout=full)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/command.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/command.md", "docs/tuning.md"])
 def test_examples(simulated, page):
     """Each `$ tilec` line succeeds, and prints what the page shows, `...` standing for any text."""
     Path("kernels").symlink_to(simulated.root / "kernels")

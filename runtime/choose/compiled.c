@@ -1,0 +1,66 @@
+/* Choosing in a compiled module. The first variant that takes the arguments names the family. Those
+ * of the family that take them too are priced from the profiles that the module carries. */
+#include "runtime/choose/choose.h"
+
+bool entry_suits(const Entry *entry, const Choice *choice, const Arguments *arguments,
+                 const Limits *limits)
+{
+    return facts_hold(&entry->facts, choice->variant->signature, arguments, &choice->call, NULL) &&
+           (!limits || (entry->shared_bytes <= limits->shared_per_block &&
+                        entry->threads <= limits->threads_per_block));
+}
+
+typedef struct {
+    const Arguments *arguments;
+    const Limits *limits;
+    Card card;
+    const Tuning *knobs;
+    Estimate least;
+    Choice *best;
+} Picker;
+
+static void price_entries(Picker *p, const Choice *choice)
+{
+    const KernelVariant *variant = choice->variant;
+    for (int i = 0; i < variant->entry_count; i++) {
+        const Entry *entry = &variant->entries[i];
+        if ((i != variant->profiled_entry && entry->facts.split <= 1) ||
+            !entry_suits(entry, choice, p->arguments, p->limits))
+            continue;
+        Estimate cost = estimate(variant->profile, &choice->call, MAX(entry->facts.split, 1),
+                                 &p->card, p->knobs);
+        bool is_first = !p->least.split;
+        if (!is_first && (cost.seconds >= p->least.seconds ||
+                          (variant != p->best->variant && only_pads(&cost, &p->least))))
+            continue;
+        p->least = cost;
+        *p->best = *choice;
+        p->best->split = cost.split;
+        p->best->seconds = cost.seconds;
+    }
+}
+
+TileStatus choose_compiled(TileKernel *kernel, Arguments *arguments, int num_sms,
+                           const Limits *limits, Choice *choice, TileError *error)
+{
+    TRY(choose_variant(kernel, arguments, num_sms, choice, error));
+    if (!choice->variant->profile)
+        return TILE_OK;
+    const Target *target = target_named(kernel->module->image.arch.name);
+    Picker p = {arguments, limits, typical_card, (target ? target : targets)->tuning,
+                .best = choice};
+    if (limits)
+        p.card = (Card){limits->sm_count, limits->memory_speed};
+    Choice other = *choice;
+    int family = choice->variant->family;
+    for (int i = 0; i < other.list->count; i++) {
+        other.variant = other.list->items[i];
+        if (!other.variant->profile || other.variant->family != family ||
+            bind_arguments(other.variant->signature, arguments, &other.call).kind)
+            continue;
+        atomic_fetch_or(&kernel->deciding_scalars, profile_scalars(other.variant->profile));
+        price_entries(&p, &other);
+    }
+    bind_scalars(choice->variant->signature, arguments);
+    return TILE_OK;
+}

@@ -1,0 +1,79 @@
+/* Calls to stand for those that a compiled module will get. Each named extent is a power of two,
+ * drawn with a lean to the large, and they are then halved at random until the arrays could exist.
+ */
+#include "runtime/choose/ahead.h"
+
+enum { MAX_ELEMENTS_LOG2 = 28, MAX_HALVINGS = 256 };
+
+static int draw(uint64_t *state, int count)
+{
+    *state = *state * 6364136223846793005 + 1442695040888963407;
+    return (int)((*state >> 33) % (uint64_t)count);
+}
+
+static int64_t draw_extent(uint64_t *state, int most_log2)
+{
+    int first = draw(state, most_log2 + 1), second = draw(state, most_log2 + 1);
+    return 1LL << MAX(first, second);
+}
+
+static Bits draw_scalar(uint64_t *state, const Param *param)
+{
+    if (param->elem == ELEM_BOOL)
+        return (Bits)draw(state, 2);
+    if (param->optional)
+        return param->fallback;
+    return elem_convert(ELEM_I64, param->elem, (Bits)draw_extent(state, MAX_ELEMENTS_LOG2 / 2));
+}
+
+/* Makes the arrays dense. Returns the first that is too large, or NULL. */
+static const Param *shape_arrays(const Signature *signature, const Call *call, Argument *args)
+{
+    for (int i = 0; i < signature->param_count; i++) {
+        int64_t count = 1;
+        for (int axis = args[i].rank - 1; axis >= 0; axis--) {
+            int64_t extent = term_value(signature, call, signature->params[i].extents[axis].term);
+            args[i].extents[axis] = MAX(extent, 1);
+            args[i].strides[axis] = count;
+            if (args[i].extents[axis] > (1 << MAX_ELEMENTS_LOG2) / count)
+                return &signature->params[i];
+            count *= args[i].extents[axis];
+        }
+    }
+    return NULL;
+}
+
+static Call sample_call(Context *c, const Signature *signature, int num_sms, uint64_t *state)
+{
+    Argument *args = NEW_ARRAY(c, Argument, signature->param_count);
+    Call call = {.args = args, .num_sms = num_sms};
+    bool is_flat = true;
+    for (int i = 0; i < signature->param_count; i++) {
+        const Param *param = &signature->params[i];
+        if (!param->absent)
+            args[i] = (Argument){.given = true, .elem = param->elem, .rank = param->rank};
+        if (param->kind == PARAM_SCALAR)
+            args[i].bits = draw_scalar(state, param);
+        is_flat &= args[i].rank <= 1;
+    }
+    for (int i = 0; i < signature->symbol_count; i++)
+        call.symbols[i] = draw_extent(state, MAX_ELEMENTS_LOG2 / (is_flat ? 1 : 2));
+    const Param *huge;
+    for (int i = 0; (huge = shape_arrays(signature, &call, args)) && i < MAX_HALVINGS; i++) {
+        /* Outer axes, such as a batch, give way first. */
+        int first = draw(state, huge->rank), second = draw(state, huge->rank);
+        int symbol = huge->extents[MIN(first, second)].symbol;
+        if (symbol >= 0)
+            call.symbols[symbol] = MAX(call.symbols[symbol] / 2, 1);
+    }
+    return call;
+}
+
+Call *sample_calls(Context *c, const Signature *signature, int num_sms, int count)
+{
+    Call *calls = NEW_ARRAY(c, Call, count);
+    uint64_t state = 1;
+    for (int i = 0; i < count; i++)
+        calls[i] = sample_call(c, signature, num_sms, &state);
+    return calls;
+}
