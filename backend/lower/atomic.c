@@ -83,9 +83,9 @@ void lower_atomic(Lowering *l, const Op *op)
     AtomicKind kind = op->access.atomic;
     const char *suffix = format_string(l->c, "%s.%s", verbs[kind], type_of(kind, tile->type.elem));
     /* A fence covers what the barriers round the op have ordered, so it speaks for the block. */
-    if (op->access.ordered)
-        ptx_do(l->p, "fence.acq_rel.gpu");
     Operand owner = is_owner(l, result->layout);
+    if (op->access.ordered)
+        PTX_IF(l->p, owner, "fence.acq_rel.gpu", (Operand){0});
     for (Walk w = walk(l, tile); walk_next(l, &w);) {
         Operand *old = NEW_ARRAY(l->c, Operand, w.chunk.count);
         for (int reg = 0; reg < w.chunk.count; reg++) {
@@ -100,5 +100,5 @@ void lower_atomic(Lowering *l, const Op *op)
             define(l, tile, &w.chunk, old);
     }
     if (op->access.ordered)
-        ptx_do(l->p, "fence.acq_rel.gpu");
+        PTX_IF(l->p, owner, "fence.acq_rel.gpu", (Operand){0});
 }
