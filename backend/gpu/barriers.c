@@ -101,7 +101,7 @@ static void before_op(State *s, Op *op)
         role_barrier(s, op);
 
     const Placement *result = op->result_count ? place(plan, op->results[0]) : NULL;
-    if (op->block_count || op->code == OP_YIELD || op->code == OP_SCAN ||
+    if (op->block_count || op->code == OP_YIELD || op->code == OP_SCAN || op->code == OP_BARRIER ||
         (result && result->cluster_buffer))
         await_all(s, op);
     else if (s->copying && ((result && result->scratch) || reads_copies(plan, op)))

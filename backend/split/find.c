@@ -4,6 +4,8 @@
 
 #include "ir/passes.h"
 
+enum { MAX_MERGED_BYTES = 1 << 18 };
+
 typedef LIST(const Op *) Ops;
 
 static void count_block(const Block *block, int *counts)
@@ -170,7 +172,7 @@ static const char *why_not_merged(const Plan *plan, const Op *loop, const Op *me
                                   const int *uses)
 {
     Value *const *values = merge ? merge->args : loop->results;
-    int count = merge ? merge->arg_count : loop->result_count, other_uses = 0;
+    int count = merge ? merge->arg_count : loop->result_count, other_uses = 0, bytes = 0;
     if (!merge && !only_adds_products(plan, loop))
         return "the loop does more than add products, and has no `merge`";
     if (!merge && plan->options->strict_fp && !plan->f->hints.split)
@@ -183,7 +185,10 @@ static const char *why_not_merged(const Plan *plan, const Op *loop, const Op *me
         other_uses -= values[i]->op == loop;
         if (values[i]->type.shape.rank == MAX_RANK)
             return "the loop carries a tile of the highest rank";
+        bytes += shape_size(values[i]->type.shape) * elem_size(values[i]->type.elem);
     }
+    if (bytes > MAX_MERGED_BYTES)
+        return "the loop carries too many bytes";
     return merge && other_uses ? "a variable of the loop is read before its `merge`" : NULL;
 }
 

@@ -122,17 +122,25 @@ static Value *take_share(Function *f, Op *loop, bool rises, Value *share, int sh
     return trips;
 }
 
-/* One cluster if that can be. Several are kept small enough to be sure of a place on the GPU. */
-static int cluster_of_shares(const Plan *plan, int shares)
+static int largest_divisor(int number, int most)
 {
-    int most = is_enabled(plan, OPT_CLUSTERS) ? plan->target->max_cluster : 1;
-    if (plan->f->hints.cluster)
-        most = MIN(most, plan->f->hints.cluster);
-    else if (shares > most)
-        most = MIN(most, PORTABLE_CLUSTER);
-    while (shares % most)
+    while (number % most)
         most--;
     return most;
+}
+
+/* One cluster if that can be. Several are kept small enough to be sure of a place on the GPU. */
+int shares_in_cluster(int shares, int max_cluster)
+{
+    return shares <= max_cluster ? shares
+                                 : largest_divisor(shares, MIN(max_cluster, PORTABLE_CLUSTER));
+}
+
+static int choose_cluster(const Plan *plan, int shares)
+{
+    int most = is_enabled(plan, OPT_CLUSTERS) ? plan->target->max_cluster : 1;
+    int hinted = MIN(plan->f->hints.cluster, most);
+    return hinted ? largest_divisor(shares, hinted) : shares_in_cluster(shares, most);
 }
 
 void split_loop(Plan *plan, int shares)
@@ -155,7 +163,7 @@ void split_loop(Plan *plan, int shares)
         Op *written = merge_of(loop), *merge = written ? written : merge_sums(f, loop, share);
         guard_effects(f, f->body, loop, merge, share);
         Value *trips = take_share(f, loop, ranges[loop->args[2]->id].min > 0, share, shares);
-        split->cluster = cluster_of_shares(plan, shares);
+        split->cluster = choose_cluster(plan, shares);
         exchange_shares(plan, merge, share, written ? trips : NULL);
     }
     if (remove_merges(f->body) || split->shares > 1) {

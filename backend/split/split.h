@@ -41,6 +41,8 @@ int *count_operands(const Function *f);
 bool may_overlap(const Plan *plan, const Op *a, const Op *b);
 
 /* shares.c */
+/* The blocks in each cluster, unless a hint says otherwise. */
+int shares_in_cluster(int shares, int max_cluster);
 /* Rewrites `plan->f`, which is specialised, for so many shares or for 1. */
 void split_loop(Plan *plan, int shares);
 /* Moves the ops from `first` up to `end` into a new `if`. */
