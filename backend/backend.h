@@ -118,9 +118,6 @@ void reference_facts(Context *c, const Function *f, Facts *facts);
  * Returns how many. */
 int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES]);
 
-/* The most that Facts.split could be and have an effect: 1 if no loop can be split. */
-int most_shares(Context *c, const Function *f, const Facts *facts, const BackendOptions *options);
-
 /* Compiles an optimised function, which it only reads. `name` must be a PTX identifier. All of the
  * result lives in `c`. Tiles that cannot fit fail with FAILURE_FIT. */
 Entry *compile_entry(Context *c, const Function *f, const Facts *facts, const char *name,

@@ -2,8 +2,6 @@
  * that comes before it will run in every share, but for effects, which will run in the first. */
 #include "backend/split/split.h"
 
-#include "ir/passes.h"
-
 enum { MAX_MERGED_BYTES = 1 << 18 };
 
 typedef LIST(const Op *) Ops;
@@ -261,11 +259,4 @@ Op *find_loop_to_split(Plan *plan, const Range *ranges)
     if (s.best)
         plan->split.why_not = NULL;
     return s.best;
-}
-
-int most_shares(Context *c, const Function *f, const Facts *facts, const BackendOptions *options)
-{
-    Plan plan = {.c = c, .f = ir_clone(c, f), .facts = facts, .options = options};
-    specialize(plan.f, facts);
-    return find_loop_to_split(&plan, analyze_ranges(plan.f, facts)) ? MAX_SHARES : 1;
 }

@@ -44,7 +44,7 @@ static void check_pure(Elaborator *e, const BuiltinCall *call, const Block *bloc
     }
 }
 
-static void inline_merger(Elaborator *e, const BuiltinCall *call, Op *op)
+static void inline_merger(Elaborator *e, const BuiltinCall *call, const Item *variables, Op *op)
 {
     const Node *fn = call->args[1].fn;
     int count = op->arg_count, base = e->operands.count;
@@ -67,7 +67,8 @@ static void inline_merger(Elaborator *e, const BuiltinCall *call, Op *op)
     check_pure(e, call, region.block);
     Value *yields[MAX_MERGED];
     for (int i = 0; i < count; i++)
-        yields[i] = to_assigned(e, &results[i], op->args[i]->type, "the merged variable").value;
+        yields[i] =
+            to_assigned(e, &results[i], op->args[i]->type, quote_node(e, variables[i].at)).value;
     ir_yield(&e->b, yields, count);
     close_region(e, &region);
 }
@@ -90,7 +91,7 @@ Item builtin_merge(Elaborator *e, const BuiltinCall *call)
         results[i].at = call->node;
     }
     e->depth += MERGER_DEPTH;
-    inline_merger(e, call, op);
+    inline_merger(e, call, items, op);
     e->depth -= MERGER_DEPTH;
     return count > 1 ? make_list(e, call->node, results, count) : results[0];
 }
