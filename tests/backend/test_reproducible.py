@@ -41,7 +41,7 @@ def test_facts_do_not_fold_an_approximate_function(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "function", ["exp(c)", "log(c)", "rsqrt(c)", "sqrt(c)", "sigmoid(c)", "tanh(c)", "cos(c)"]
+    "function", ["exp(c)", "log(c)", "rsqrt(c)", "sqrt(c)", "sigmoid(c)", "tanh(c)", "sin(c) / c"]
 )
 def test_a_constant_that_one_entry_knows_rounds_as_in_the_others(device, function):
     """ptxas folds constants too, so this means most on a GPU."""
