@@ -78,6 +78,8 @@ typedef struct {
     Ladder ladder;
 } Auto;
 
+typedef struct Settled Settled;
+
 struct TileKernel {
     TileModule *module;
     int index; /* in the program or the description */
@@ -93,6 +95,7 @@ struct TileKernel {
     _Atomic(const VariantList *) recent[RECENT_LISTS]; /* a ring of those that calls try first */
     _Atomic unsigned recent_count;
     _Atomic uint64_t deciding_scalars; /* bit i: parameter i can change the variant or the grid */
+    _Atomic(const Settled *) settled;  /* for each target, under --reproducible */
     _Atomic(LaunchCache *) cache;
 };
 
@@ -165,6 +168,8 @@ void facts_of_choice(const Choice *choice, const ArrayUses *uses, const Argument
                      Facts *facts);
 /* Has calls try this list first. The caller holds the lock. */
 void use_variant_list(TileKernel *kernel, const VariantList *list);
+/* Whether the arguments fit a variant of the list; they are bound to the first. */
+bool search_list(const VariantList *list, Arguments *arguments, Choice *choice);
 /* tile_kernel_infer(), without the kernel's name before a message. */
 TileStatus infer_outputs(TileKernel *kernel, TileArg *args, size_t count, TileError *error);
 /* list_variants() with the kernel's defines, for signatures that the host can run. */

@@ -164,6 +164,8 @@ Operand lower_elementwise(Lowering *l, const Op *op, const Slot *slot)
     /* Only exact ops fold: an approximate one must give the same in every branch. */
     if (constant && (op_info[op->code].elems != FLOATS))
         return constant_element(to, ir_evaluate(op->code, from, to, bits));
+    for (int i = 0; l->options->reproducible && i < op->arg_count; i++)
+        args[i] = hide_constant(l->p, op->code, args[i]);
     if (op->code == OP_BITCAST)
         return from == ELEM_BOOL ? lower_convert(l->p, from, to, args[0]) : args[0];
     if (op->code == OP_CONVERT)

@@ -241,6 +241,9 @@ Operand lower_convert(Ptx *p, Elem from, Elem to, Operand x);
 /* Rounds as many f32 as fill a word. */
 Operand narrow_floats(Ptx *p, Elem to, const Operand *floats);
 Operand lower_math(Ptx *p, OpCode code, const Operand *args);
+/* `x` as an operand of that op, in a form that ptxas cannot fold if that would change the result.
+ */
+Operand hide_constant(Ptx *p, OpCode code, Operand x);
 
 /* address.c */
 Operand access_inside(Lowering *l, const Op *op, const Slot *slot);

@@ -4,6 +4,7 @@
 #include "backend/lower/lower.h"
 
 #include <math.h>
+#include <string.h>
 
 #define LOG2_E 1.4426950408889634
 #define LN_2 0.6931471805599453
@@ -207,4 +208,37 @@ Operand lower_math(Ptx *p, OpCode code, const Operand *args)
         operands[i] = args[i];
     return ptx_compute(p, op_info[code].flags & COMPARES ? PRED : B32, 1, instructions[code], "",
                        operands);
+}
+
+/* Whether a float is made from a parameter, or from what memory or a loop gave. One that is made
+ * from an integer may not be: ptxas knows a counter's values once it has unrolled the loop. */
+static bool is_unforeseeable(const Ptx *p, Operand x, int *budget)
+{
+    if (x.kind != OPERAND_REG)
+        return x.kind == OPERAND_SYMBOL;
+    const Instruction *made = p->registers.items[x.id].definition;
+    if (!made)
+        return true;
+    if (--*budget < 0 || strcmp(made->mnemonic, "cvt.rn.f32") == 0 ||
+        strcmp(made->mnemonic, "cvt.rz.f32") == 0)
+        return false;
+    if (strcmp(made->mnemonic, "selp") == 0)
+        return is_unforeseeable(p, made->operands[1], budget) &&
+               is_unforeseeable(p, made->operands[2], budget);
+    for (int i = 1; i < made->count; i++)
+        if (is_unforeseeable(p, made->operands[i], budget))
+            return true;
+    return false;
+}
+
+/* ptxas folds an approximate instruction more exactly than the hardware runs it, and which operands
+ * it finds constant differs between entries. A launch has one dimension, so the factor is 1. */
+Operand hide_constant(Ptx *p, OpCode code, Operand x)
+{
+    enum { MAX_SEARCH = 64 };
+    bool is_approximate = expansions[code] || code == OP_DIV ||
+                          (instructions[code] && strstr(instructions[code], ".approx"));
+    if (!is_approximate || is_unforeseeable(p, x, &(int){MAX_SEARCH}))
+        return x;
+    return ptx_mul(p, x, PURE_PTX(p, B32, "mov.u32", named("%nctaid.y")));
 }

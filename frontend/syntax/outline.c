@@ -150,7 +150,7 @@ KernelOutline outline_kernel(Context *c, KernelSyntax *kernel)
             fail_at(c, item->name->loc, "a kernel has at most %d `auto` values", MAX_AUTOS);
         item->from_extents = !(outline.automatic >> i & 1) && item->values && !item->values->next &&
                              any_name(item->values, is_symbol, kernel);
-        outline.open |= !item->values || item->from_extents;
+        outline.open |= (uint64_t)(!item->values || item->from_extents) << i;
     }
     check_clauses(c, kernel);
     return outline;

@@ -104,7 +104,7 @@ static void keep_list(Context *c, void *data)
     table_add(c, &listing->kernel->lists, hash_list(listing->list), listing->list);
 }
 
-static bool search_list(const VariantList *list, Arguments *arguments, Choice *choice)
+bool search_list(const VariantList *list, Arguments *arguments, Choice *choice)
 {
     choice->list = list;
     for (int i = 0; i < list->count; i++) {

@@ -66,6 +66,10 @@ TileStatus find_profile(TileKernel *kernel, const Choice *choice, const Argument
 /* The Profile for arrays that are not known, taken to be aligned. */
 Profile *profile_ahead(Context *c, const Function *f, const BackendOptions *options);
 
+/* settled.c: choose_schedule() for source, under --reproducible. */
+TileStatus choose_settled(TileKernel *kernel, Arguments *arguments, int num_sms,
+                          const Limits *limits, Choice *choice, TileError *error);
+
 /* compiled.c: choose_schedule() for a compiled module. */
 TileStatus choose_compiled(TileKernel *kernel, Arguments *arguments, int num_sms,
                            const Limits *limits, Choice *choice, TileError *error);

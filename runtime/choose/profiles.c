@@ -18,11 +18,9 @@ typedef struct {
     const KeptProfile *kept;
 } Profiling;
 
-/* Under --reproducible, no fact of the call may bear on the choice. */
 static void find_facts(Profiling *p)
 {
-    if (!p->options->reproducible)
-        facts_of_choice(p->choice, p->uses, p->arguments, &p->made.facts);
+    facts_of_choice(p->choice, p->uses, p->arguments, &p->made.facts);
 }
 
 static const KeptProfile *find_kept(Profiling *p)
@@ -56,8 +54,7 @@ static void make_profile(Context *c, void *data)
     const Function *f = optimized_function(c, p->choice->variant->source);
     p->uses = find_array_uses(c, f);
     find_facts(p);
-    p->made.profile = p->options->reproducible ? profile_ahead(c, f, p->options)
-                                               : profile_entry(c, f, &p->made.facts, p->options);
+    p->made.profile = profile_entry(c, f, &p->made.facts, p->options);
 }
 
 static void keep_profile(Context *c, void *data)

@@ -20,10 +20,6 @@ void begin_search(Search *search, TileKernel *kernel, Arguments *arguments, int 
     search->num_sms = num_sms;
     search->options = backend_options(module, limits);
     search->card = limits ? (Card){limits->sm_count, limits->memory_speed} : typical_card;
-    if (search->options.reproducible) {
-        search->options.target = *target_named(search->options.target.name);
-        search->card = typical_card;
-    }
     search->count = 0;
     search->error = error;
     search->worst = TILE_OK;
@@ -77,14 +73,12 @@ static TileStatus price(Search *search, Candidate *candidate, TileError *error)
         return TILE_OK;
     TRY(find_profile(search->kernel, &choice, search->arguments, &search->options, &profile,
                      error));
-    bool is_fixed = search->options.reproducible;
-    candidate->estimate =
-        estimate(profile, is_fixed ? NULL : &choice.call, 0, &search->card, knobs);
+    candidate->estimate = estimate(profile, &choice.call, 0, &search->card, knobs);
     candidate->score = candidate->estimate.seconds;
     for (int axis = 0; axis < search->kernel->auto_count; axis++)
         if (!is_power(value_at(search, &candidate->rungs, axis)))
             candidate->score *= 1 + knobs->odd_value_percent / 100.0;
-    atomic_fetch_or(&search->kernel->deciding_scalars, is_fixed ? 0 : profile_scalars(profile));
+    atomic_fetch_or(&search->kernel->deciding_scalars, profile_scalars(profile));
     return TILE_OK;
 }
 
@@ -311,6 +305,8 @@ TileStatus choose_schedule(TileKernel *kernel, Arguments *arguments, int num_sms
         return TILE_OK;
     if (!kernel->module->program)
         return choose_compiled(kernel, arguments, num_sms, limits, choice, error);
+    if (kernel->module->flags & TILE_REPRODUCIBLE)
+        return choose_settled(kernel, arguments, num_sms, limits, choice, error);
     if (!kernel->auto_count) {
         int64_t blocks;
         TRY(choose_variant(kernel, arguments, num_sms, choice, error));

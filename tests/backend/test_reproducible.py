@@ -31,13 +31,15 @@ def test_a_softmax_row_is_the_same_alone_and_among_others(device, width, size):
 
 
 def test_facts_do_not_fold_an_approximate_function(tmp_path):
-    """Its first entry knows which way the `where` goes, and the host would round otherwise."""
+    """Its first entry knows which way the `where` goes. The host would round otherwise, and so
+    would ptxas, unless the constant is multiplied by a 1 that it does not know."""
     (tmp_path / "k.tile").write_text("""
         kernel k(y: out f32[n]) grid(1) {
             store(y[:64], full([64], 1.0) * sin(where(n % 4 == 0, 0.7, 0.9)));
         }""")
     entries = tilec(tmp_path / "k.tile", "--reproducible", "-o", "-").split("// tilec entry")[1:]
     assert len(entries) > 1 and all("sin.approx" in entry for entry in entries)
+    assert "%nctaid.y" in entries[0]
 
 
 @pytest.mark.parametrize(
@@ -102,3 +104,32 @@ def test_a_smaller_gpu_gives_the_same_bits_or_none(tmp_path):
     run(reproducible=False, max_cluster=4)
     with pytest.raises(TileError, match="cannot be reproducible here.*8 blocks"):
         run(max_cluster=4)
+
+
+def test_auto_values_are_the_same_from_source_and_compiled(tmp_path):
+    """Each row reports them. `T` is open, and `bias` doubles the variants."""
+    source = """
+        kernel k[T, R = auto(1, 2, 4, 8), TS = auto, BK = auto(64, 128, 256, 512)](
+            x: T[m, n], y: out i32[m, 3], z: out f32[m], bias: f32[m] = none,
+        ) require(n <= TS) grid(cdiv(m, R)) {
+            let i = bid(0) * R;
+            var t = sum(load(x[i +: R, :TS]), axis = 1);
+            for j in range(0, n, BK) { t += sum(load(x[i +: R, j +: BK]), axis = 1); }
+            if bias != none { t += load(bias[i +: R]); }
+            store(z[i +: R], t);
+            store(y[i +: R, 0], R); store(y[i +: R, 1], TS); store(y[i +: R, 2], BK);
+        }"""
+    devices = [Device("sim:sm_90a", tmp_path, sms=sms) for sms in (1, 132)]
+    kernels = [device.kernel(source, reproducible=True) for device in devices]
+    devices.append(Device("sim:sm_90a:ptx", tmp_path))
+    kernels.append(devices[-1].kernel(source, reproducible=True, T="bf16"))
+    for width, size in (1000, 1024), (60, 64), (1024, 1024):
+        calls = [(kernel, normal((rows, width), "bf16")) for kernel in kernels for rows in (1, 300)]
+        for has_bias in False, True:
+            chosen = {
+                tuple(kernel(x, bias=normal(len(x), "f32") if has_bias else None)[0][0])
+                for kernel, x in calls
+            }
+            assert len(chosen) == 1 and chosen.pop()[1] == size
+    for device in devices:
+        device.close()

@@ -35,7 +35,7 @@ def step(rng, height, size):
         f"v = v - sum(v, {ROW}) / n;",
         f"v = v * rsqrt(sum(v * v, {ROW}) / n + 1e-6);",
         f"v = exp(v - max(v, {ROW})); t += sum(v, {ROW}); v = v / sum(v, {ROW}) * n;",
-        f"t += sum(v * 0.37, {ROW}, mask = arange({size})[none, :] % 3 > 0);",
+        f"t += sum(v * 0.37, {ROW}, mask = arange(TS)[none, :] % 3 > 0);",
         f"t += prod(1 + v / 512, {ROW});",
         "v = v * load(w[:TS])[none, :] + t / 64;",
         f"if n % {rng.choice([2, 4, 8, 16])} {rng.choice(['==', '!='])} 0 "
@@ -46,12 +46,12 @@ def step(rng, height, size):
     if height * size <= 32768:
         steps += [
             f"v = cumsum(v, axis = 1{rng.choice(['', ', reverse = true'])}) / 32;",
-            f"v = scan([full([{height}, TS], 0.9), v], decay, axis = 1)[1];",
-            f"t += reduce([full([{height}, TS], 1.0), v, v * 0], moments, axis = 1)[2][:, none];",
+            "v = scan([full([R, TS], 0.9), v], decay, axis = 1)[1];",
+            "t += reduce([full([R, TS], 1.0), v, v * 0], moments, axis = 1)[2][:, none];",
         ]
     if height * size <= 8192:
         steps += [
-            f"t += sum(sum(reshape(v, [{height}, TS // 16, 16]), axis = 2) * 0.3, {ROW});",
+            f"t += sum(sum(reshape(v, [R, TS // 16, 16]), axis = 2) * 0.3, {ROW});",
             f"t += sum(v[:, 0::2] * v[:, 1::2], {ROW});",
             "t += sum(transpose(v), axis = 0)[:, none];",
         ]
@@ -114,11 +114,18 @@ def batched(seed):
         body = ["for i in range(bid(0) * R, m, num_blocks(0) * R) {", *body, "}"]
     else:
         body = ["let i = bid(0) * R;", *body]
+    rows, columns, clause = height, size, ""
+    if rng.random() < 0.3:  # the compiler chooses among smaller tiles too
+        lows = [16, 32] if form is multiplied else [1, 2]
+        rows = f"auto({', '.join(map(str, sorted({min(low, height) for low in lows} | {height})))})"
+        if form is not multiplied and size >= 64:
+            columns = f"auto({size // 4}, {size // 2}, {size})"
+            clause = " require(n <= TS)" * (form is held)
     source = (
-        f"{FUNCTIONS}kernel batched[T = {type}, R = {height}, TS = {size}](\n"
+        f"{FUNCTIONS}kernel batched[T = {type}, R = {rows}, TS = {columns}](\n"
         f"    x: T[m, n], w: T[n{', TS' * (form is multiplied)}], "
         f"y: out {rng.choice(['T', 'T', 'f32'])}[m, n], z: out f32[m],\n"
-        f") grid({'num_sms' if is_persistent else 'cdiv(m, R)'}){hint} {{\n"
+        f"){clause} grid({'num_sms' if is_persistent else 'cdiv(m, R)'}){hint} {{\n"
         + "".join(f"    {line}\n" for line in body)
         + "}\n"
     )

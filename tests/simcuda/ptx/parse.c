@@ -17,6 +17,7 @@ static const char *const fixed_names[FIXED_SLOTS] = {
     [SLOT_LANE] = "%laneid",
     [SLOT_BLOCK] = "%ctaid.x",
     [SLOT_BLOCKS] = "%nctaid.x",
+    [SLOT_BLOCK_ROWS] = "%nctaid.y",
     [SLOT_CLUSTER] = "%clusterid.x",
     [SLOT_CLUSTERS] = "%nclusterid.x",
     [SLOT_RANK] = "%cluster_ctarank",

@@ -20,6 +20,7 @@ typedef enum {
     SLOT_LANE,
     SLOT_BLOCK,
     SLOT_BLOCKS,
+    SLOT_BLOCK_ROWS,
     SLOT_CLUSTER,
     SLOT_CLUSTERS,
     SLOT_RANK,
