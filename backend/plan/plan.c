@@ -132,6 +132,8 @@ static Plan *deepen(const Plan *base, const Range *ranges, Plan *plan)
 /* NULL if the loop is split, and that does not fit. */
 static Plan *search(const Plan *base, const Range *ranges)
 {
+    if (base->orders && base->orders->cluster > base->target->max_cluster)
+        refuse_orders(base);
     Plan *solo = attempt(base, ranges, (Config){.cluster = 1});
     int cluster = base->orders ? 1 : cluster_for(base, solo->private_bytes);
     if (cluster > 1) {
@@ -214,8 +216,6 @@ Plan *fit_plan(Context *c, const Function *f, const Facts *facts, const BackendO
 {
     Plan base = {
         .c = c, .facts = facts, .options = options, .target = &options->target, .orders = orders};
-    if (orders && orders->cluster > base.target->max_cluster)
-        refuse_orders(&base);
     Plan *plan = plan_shares(base, f, f->hints.split ? f->hints.split : MAX(facts->split, 1));
     return plan ? plan : plan_shares(base, f, 1);
 }
