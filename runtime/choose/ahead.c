@@ -6,8 +6,8 @@
 
 #include "runtime/tune/records.h"
 
-/* The choices that a family has in all, if that leaves each setting of the gates the least. */
-enum { FAMILY_BUDGET = 24, LEAST_PORTFOLIO = 3 };
+/* A kernel's choices are shared out among its families and the settings of its gates. */
+enum { KERNEL_BUDGET = 48, LEAST_PORTFOLIO = 3 };
 
 typedef struct {
     uint64_t key;
@@ -140,7 +140,7 @@ static void find_start(Context *c, Loader *l)
 static void find_gates(Context *c, Loader *l)
 {
     Rungs start = l->rungs;
-    int most = FAMILY_BUDGET;
+    int most = KERNEL_BUDGET / l->family_count;
     for (int axis = 0; axis < l->kernel->auto_count; axis++) {
         int count = l->kernel->autos[axis].ladder.count;
         for (int rung = 0; rung < count; rung++) {
@@ -264,6 +264,15 @@ static void load_variants(Context *c, Loader *l)
 
 /* ---- Tuning ---- */
 
+static const Record *without_target(Context *c, const Record *record)
+{
+    const char *card = record->fields[FIELD_CARD], *comma = strrchr(card, ',');
+    Record *copy = NEW(c, Record);
+    *copy = *record;
+    copy->fields[FIELD_CARD] = format_string(c, "%.*s", comma ? (int)(comma - card) : 0, card);
+    return copy;
+}
+
 static void load_record(Context *c, Loader *l, const Record *record)
 {
     if (!rungs_of_record(l->kernel, record, &l->rungs) || probe(c, survey, l))
@@ -273,7 +282,7 @@ static void load_record(Context *c, Loader *l, const Record *record)
         if (!record_names(c, record, &at->signature) || probe(c, plan_variant, &(Trial){l, at}))
             continue;
         Carried *carried = carry(c, l, at, split_of_record(record));
-        PUSH(c, carried->tuned, record);
+        PUSH(c, carried->tuned, without_target(c, record));
     }
 }
 

@@ -7,19 +7,19 @@
 
 #include <math.h>
 
-enum { SAMPLE_COUNT = 96, POOL_SIZE = 80, SHORT_LADDER = 8 };
+enum { SAMPLE_COUNT = 160, POOL_SIZE = 80, SHORT_LADDER = 8, PORTABLE_SHARES = 8 };
 
 static const int splits[] = {1, 2, 4, 8, 16};
 /* A call that is much shorter than this counts for little. */
 static const double short_seconds = 10e-6;
-/* Of the samples' geometric mean. */
-static const double least_gain = 0.005;
+/* Of mean_loss(). */
+static const double least_gain = 0.003;
 
 typedef struct {
     Rungs rungs;
     bool is_usable, is_explored, is_too_narrow;
     Estimate work;                              /* over all the samples */
-    float cost[COUNT_OF(splits)][SAMPLE_COUNT]; /* the logarithm of the seconds */
+    float cost[COUNT_OF(splits)][SAMPLE_COUNT]; /* in seconds */
 } Option;
 
 typedef struct {
@@ -52,7 +52,9 @@ static void price_option(Context *c, void *data)
             double seconds = best.split == splits[j] ? best.seconds : INFINITY;
             if (best.split > splits[j])
                 seconds = estimate(profile, call, splits[j], &typical_card, knobs).seconds;
-            option->cost[j][i] = (float)log(seconds);
+            /* Later GPUs run this code too, and may have no larger clusters. */
+            bool is_portable = p->options->target.exact || splits[j] <= PORTABLE_SHARES;
+            option->cost[j][i] = is_portable ? (float)seconds : INFINITY;
         }
     }
     option->is_usable = true;
@@ -112,16 +114,18 @@ static Option *next_to_explore(const Pool *pool)
     return NULL;
 }
 
-/* The weighted mean cost of the samples, if each takes the lower of `costs` and `more`. */
-static double mean_cost(const Pool *pool, const float *costs, const float *more)
+/* What the samples lose against their best, if each takes the lower of `costs` and `more`. It is a
+ * weighted mean of squared ratios, so that a few large losses count for more than many small. */
+static double mean_loss(const Pool *pool, const float *costs, const float *more)
 {
     double sum = 0, weights = 0;
     for (int i = 0; i < SAMPLE_COUNT; i++) {
-        double weight = 1 / (1 + short_seconds / exp((double)pool->least[i]));
-        sum += weight * MIN(costs[i], more[i]);
+        double weight = pool->least[i] / (pool->least[i] + short_seconds);
+        double ratio = MIN(costs[i], more[i]) / pool->least[i];
+        sum += weight * ratio * ratio;
         weights += weight;
     }
-    return sum / weights;
+    return sqrt(sum / weights);
 }
 
 static void plan_for_any_array(Context *c, void *data)
@@ -140,7 +144,7 @@ static const Option *choose_general(Context *c, Pool *pool)
         double least = INFINITY;
         for (Option *at = pool->options; at < pool->options + pool->count; at++) {
             bool is_open = at->is_usable && !at->is_too_narrow;
-            double cost = is_open ? mean_cost(pool, at->cost[0], at->cost[0]) : INFINITY;
+            double cost = is_open ? mean_loss(pool, at->cost[0], at->cost[0]) : INFINITY;
             best = cost < least ? at : best;
             least = fmin(cost, least);
         }
@@ -165,11 +169,11 @@ static void take_choices(Context *c, Pool *pool, int most)
         p->work = taken->work;
         p->choices[p->count].rungs = taken->rungs;
         p->choices[p->count++].split = splits[split];
-        double least = mean_cost(pool, costs, costs) - least_gain;
+        double least = mean_loss(pool, costs, costs) - least_gain;
         taken = NULL;
         for (const Option *at = pool->options; at < pool->options + pool->count; at++)
             for (int j = 0; at->is_usable && p->count < most && j < COUNT_OF(splits); j++) {
-                double cost = mean_cost(pool, costs, at->cost[j]);
+                double cost = mean_loss(pool, costs, at->cost[j]);
                 if (cost < least) {
                     least = cost;
                     taken = at;

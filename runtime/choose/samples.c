@@ -1,9 +1,10 @@
-/* Calls to stand for those that a compiled module will get. Each named extent is a power of two,
- * drawn with a lean to the large, and they are then halved at random until the arrays could exist.
- */
+/* Calls to stand for those that a compiled module will get. Each named extent is a power of two:
+ * one in four is small, as a batch often is, and the rest lean to the large. They are then halved
+ * at random until the arrays could exist. */
 #include "runtime/choose/ahead.h"
 
-enum { MAX_ELEMENTS_LOG2 = 28, MAX_HALVINGS = 256 };
+enum { SMALL_LOG2 = 5, LEAST_ELEMENTS_LOG2 = 21, MAX_ELEMENTS_LOG2 = 28 };
+enum { MAX_HALVINGS = 256, MAX_DRAWS = 8 };
 
 static int draw(uint64_t *state, int count)
 {
@@ -14,7 +15,7 @@ static int draw(uint64_t *state, int count)
 static int64_t draw_extent(uint64_t *state, int most_log2)
 {
     int first = draw(state, most_log2 + 1), second = draw(state, most_log2 + 1);
-    return 1LL << MAX(first, second);
+    return 1LL << (draw(state, 4) ? MAX(first, second) : draw(state, SMALL_LOG2 + 1));
 }
 
 static Bits draw_scalar(uint64_t *state, const Param *param)
@@ -33,10 +34,10 @@ static const Param *shape_arrays(const Signature *signature, const Call *call, A
         int64_t count = 1;
         for (int axis = args[i].rank - 1; axis >= 0; axis--) {
             int64_t extent = term_value(signature, call, signature->params[i].extents[axis].term);
+            if (extent > (1 << MAX_ELEMENTS_LOG2) / count)
+                return &signature->params[i];
             args[i].extents[axis] = MAX(extent, 1);
             args[i].strides[axis] = count;
-            if (args[i].extents[axis] > (1 << MAX_ELEMENTS_LOG2) / count)
-                return &signature->params[i];
             count *= args[i].extents[axis];
         }
     }
@@ -69,11 +70,22 @@ static Call sample_call(Context *c, const Signature *signature, int num_sms, uin
     return call;
 }
 
+/* On arrays that are all small, every choice takes about as long as the launch. */
+static bool is_trivial(const Signature *signature, const Call *call)
+{
+    for (const Argument *at = call->args; at < call->args + signature->param_count; at++)
+        if (at->rank && at->extents[0] * at->strides[0] >= 1 << LEAST_ELEMENTS_LOG2)
+            return false;
+    return true;
+}
+
 Call *sample_calls(Context *c, const Signature *signature, int num_sms, int count)
 {
     Call *calls = NEW_ARRAY(c, Call, count);
     uint64_t state = 1;
     for (int i = 0; i < count; i++)
-        calls[i] = sample_call(c, signature, num_sms, &state);
+        for (int draws = 0; !draws || (draws < MAX_DRAWS && is_trivial(signature, &calls[i]));
+             draws++)
+            calls[i] = sample_call(c, signature, num_sms, &state);
     return calls;
 }

@@ -1,8 +1,8 @@
 /* A module in words, for `tilec info`. Variants that have the same parameters share a line. */
 #include "runtime/internal.h"
 
+#include "runtime/choose/ahead.h"
 #include "runtime/formatting.h"
-#include "runtime/module.h"
 
 #include <stdlib.h>
 
@@ -49,9 +49,28 @@ static void put_compiled_kernel(Summary *s)
     }
 }
 
+/* Its ladders may come to a great many variants, so those of a compiled module stand for them. */
+static void put_auto_kernel(Context *c, Summary *s)
+{
+    BackendOptions options = backend_options(s->module, NULL);
+    Cargo cargo = choose_cargo(c, s->kernel, &options, &(Text){.c = c});
+    TextBuffer names = {0};
+    for (int i = 0; i < s->kernel->auto_count; i++)
+        buffer_add_once(&names, s->kernel->autos[i].name);
+    text_printf(&s->text, "kernel %s: each call chooses %s; a module for %s has %d variant%s\n",
+                s->kernel->name, names.text, options.target.name, cargo.count,
+                cargo.count == 1 ? "" : "s");
+    for (int i = 0; i < cargo.count; i++)
+        put_variant(s, &cargo.items[i].variant->signature);
+}
+
 static void put_source_kernel(Context *c, void *data)
 {
     Summary *s = data;
+    if (s->kernel->auto_count) {
+        put_auto_kernel(c, s);
+        return;
+    }
     Variants variants = list_source_variants(c, s->kernel, NULL);
     put_title(s, variants.count);
     for (int i = 0; i < variants.count; i++)

@@ -54,11 +54,13 @@ static const char *source_field(Context *c, const TileModule *module)
     return format_string(c, "source %08x", sum);
 }
 
+/* A compiled module has but one target, so that goes unsaid. */
 static const char *card_field(Context *c, const TileModule *module, const Limits *limits)
 {
     const Target *target = module->target ? module->target : target_for_gpu(limits->capability);
-    const char *arch = !module->program ? module->image.arch.name : target ? target->name : "";
-    const char *text = format_string(c, "%s, %d SMs, %s", limits->name, limits->sm_count, arch);
+    const char *text = format_string(c, "%s, %d SMs", limits->name, limits->sm_count);
+    if (module->program && target)
+        text = format_string(c, "%s, %s", text, target->name);
     return as_field(c, text, strlen(text));
 }
 
@@ -167,8 +169,7 @@ static bool can_run(Context *c, Lookup *s, const Choice *choice)
     const Profile *profile;
     BackendOptions options = backend_options(s->kernel->module, s->limits);
     return succeeds(c, s,
-                    find_profile(s->kernel, choice, s->arguments, &options, &profile, &s->error)) &&
-           choice->split <= profile->most_shares;
+                    find_profile(s->kernel, choice, s->arguments, &options, &profile, &s->error));
 }
 
 /* Binds the arguments to the record's choice, if that is one which the call could get. */

@@ -16,7 +16,6 @@ typedef struct {
     bool relaxed; /* so that its allocations spoil no capture of another stream */
     CUstreamCaptureMode saved_mode;
     const Limits *limits;
-    Choice choice; /* that a launch would get */
     Stopwatch watch;
     Workload workloads[MAX_WORKLOADS];
 } Race;
@@ -25,12 +24,12 @@ static TileStatus prepare_race(Race *race, void *stream, TileError *error)
 {
     TileModule *module = race->kernel->module;
     ContextState *site;
+    Choice choice;
     int64_t blocks;
     TRY(need_state(module, &race->guard, &site, error));
-    TRY(choose_schedule(race->kernel, &race->arguments, site->limits.sm_count, &site->limits,
-                        &race->choice, error));
+    TRY(choose_variant(race->kernel, &race->arguments, site->limits.sm_count, &choice, error));
     race->limits = &site->limits;
-    TRY(count_blocks(&race->choice.call, &blocks, error));
+    TRY(count_blocks(&choice.call, &blocks, error));
     if (blocks == 0)
         return error_set(error, TILE_ERROR_ARGUMENT,
                          "the grid is empty, so there is nothing to time");
@@ -357,10 +356,14 @@ TileStatus kernel_benchmark(TileKernel *kernel, const TileArg *args, size_t coun
     Race race = {.kernel = kernel};
     Copier copier = {0};
     TileStatus status = begin_race(&race, args, count, NULL, error);
+    Choice choice;
+    if (!status)
+        status = choose_schedule(kernel, &race.arguments, race.limits->sm_count, race.limits,
+                                 &choice, error);
     if (!status) {
         *result = (Benchmark){.bytes = count_bytes(&race.arguments), .replays = REPLAYS};
         format_into(result->statics, sizeof result->statics, "%s",
-                    format_statics(&(TextBuffer){0}, race.choice.variant->signature));
+                    format_statics(&(TextBuffer){0}, choice.variant->signature));
         status = race_copy(&race, &copier, result, error);
     }
     status = end_race(&race, status, error);

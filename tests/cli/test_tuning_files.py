@@ -211,3 +211,11 @@ def test_a_compiled_module_can_be_tuned(simulated, record):
     flags = simulated("tune m.ptx x=random:5:f32 -o t.tuning", env=IDLE).stdout
     result, said = ran(simulated, "x=random:5:f32 -v", file="m.ptx --tuning t.tuning")
     assert result == int(flags.split("=")[1]) and "tuned" in said
+
+
+def test_a_cubin_carries_its_records(simulated, record, ptxas):
+    """A cubin does not say whether it is for sm_90a, so its records must name no target."""
+    save(record())
+    simulated("mark.tile --arch sm_90a --tuning t.tuning -o m.cubin")
+    cubin = Path("m.cubin").read_bytes()
+    assert b"Simulated sm_90, 4 SMs" in cubin and CARD.encode() not in cubin

@@ -399,3 +399,33 @@ def test_tuning_leaves_arrays_alone_and_says_what_it_skipped():
     assert (copied.statics, copied.trials) == (best.statics, best.trials)
     copied(counts, 5)
     assert counts.get().tolist() == [5] * 50
+
+
+MARK = ROOT / "tests/runtime/kept/version1_tuned.tile"
+
+
+def test_tuning_is_saved_and_loaded(tmp_path):
+    path, x = tmp_path / "mark.tuning", Exchanged(X.copy())
+
+    def ran(kernel, **scalars):
+        y = Exchanged(np.zeros(1, np.int32))
+        kernel(x, y, **scalars)
+        return y.get()[0]
+
+    mark = tilec.load(MARK).mark
+    with pytest.raises(tilec.Error, match="tune it first"):
+        mark.save_tuning(path)
+    assert ran(mark) == 1
+    best = mark.tune(x, Exchanged(np.zeros(1, np.int32)), N=[2, 3])
+    winner = int(best.statics["N"])
+    assert (ran(mark), ran(best)) == (1, winner)
+    mark.save_tuning(path)
+    tuned = tilec.load(MARK, tuning=path).mark
+    assert [ran(tuned), ran(tuned, twice=True), ran(tuned, twice=False)] == [winner, 2, winner]
+    assert ran(pickle.loads(pickle.dumps(tuned))) == winner
+
+    with pytest.warns(RuntimeWarning, match="another source"):
+        assert ran(tilec.compile(MARK.read_text() + "# new", tuning=path).mark) == 1
+    path.write_text(path.read_text().replace(" ns", "0 ns"))
+    with pytest.warns(RuntimeWarning, match="mark.tuning:3: this line is damaged"):
+        assert ran(tilec.load(MARK, tuning=path).mark) == 1

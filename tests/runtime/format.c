@@ -55,6 +55,37 @@ TEST(format_with_any_byte_changed_is_refused)
     free(opened.ptx);
 }
 
+/* The checksum is made good, so it is the reader's own checks that keep estimate() in bounds. */
+TEST(format_with_any_byte_of_a_profile_changed_is_refused_or_priced)
+{
+    static const char source[] =
+        "kernel k[B = auto](x: f32[m, n], y: out f32[m]) grid(m) {\n"
+        "    var total = zeros([B]);\n"
+        "    for j in range(bid(0), n, B) { total += load(x[0, j +: B]); }\n"
+        "    store(y[bid(0)], sum(total));\n"
+        "}\n";
+    TileArg x = tile_array_2d(NULL, TILE_F32, 64, 4096);
+    int priced = 0, refused = 0;
+    Opened opened;
+    open_up(&opened, source);
+    for (size_t i = HEADER_SIZE; i < opened.size; i++) {
+        uint8_t good = opened.bytes[i];
+        for (int j = 0; j < 3; j++) {
+            opened.bytes[i] = (uint8_t[]){0, good + 1, 127}[j];
+            TileModule *module = reopen(&opened, true);
+            TileKernel *k = module ? tile_module_kernel(module, NULL, NULL) : NULL;
+            TileExplanation *said = k ? tile_kernel_explain(k, &x, 1, TILE_NO_DEVICE, NULL) : NULL;
+            priced += said && strstr(said->plan, "estimate");
+            refused += !module && strstr(error.message, "a region");
+            free(said);
+            tile_module_close(module);
+        }
+        opened.bytes[i] = good;
+    }
+    EXPECT(priced && refused);
+    free(opened.ptx);
+}
+
 /* Gives an unknown number to the first of these tags, wherever they stand together. */
 static int spoil(Opened *opened, const uint8_t *tags, size_t size)
 {

@@ -272,3 +272,24 @@ TEST(launch_is_benchmarked_against_a_copy)
     EXPECT(share > 0.8 && share < 1.2 && read_float(y, 0) == 0);
     tile_module_close(module);
 }
+
+TEST(launch_that_was_made_before_follows_tuning_that_is_loaded_later)
+{
+    const char *path = "tests/runtime/kept/version1.tuning";
+    need_simulator();
+    char *text = read_whole(path, NULL);
+    bool is_fresh = strstr(text, tile_version());
+    TileModule *module = tile_module_open("tests/runtime/kept/version1_tuned.tile", NULL, &error);
+    int32_t *y = tile_device_alloc(0, sizeof *y, &error), before, after;
+    TileArg args[] = {tile_array_1d(device_ramp(0, 5), TILE_F32, 5), tile_array_1d(y, TILE_I32, 1)};
+    FAILS(tile_module_load_tuning(module, "README.md", &error), TILE_ERROR_FILE, "not a tuning");
+    FAILS(tile_module_load_tuning(module, NULL, &error), TILE_ERROR_USAGE, "path");
+    OK(tile_launch(only_kernel(module), args, 2, NULL, &error));
+    OK(tile_copy_to_host(&before, y, sizeof before, &error));
+    OK(tile_module_load_tuning(module, path, &error));
+    OK(tile_launch(only_kernel(module), args, 2, NULL, &error));
+    OK(tile_copy_to_host(&after, y, sizeof after, &error));
+    EXPECT(before == 1 && after == (is_fresh ? 3 : 1) && !tile_module_note(module, 0) == is_fresh);
+    tile_module_close(module);
+    free(text);
+}

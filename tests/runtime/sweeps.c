@@ -3,10 +3,12 @@
  * memory. */
 #include "tests/runtime/harness.h"
 
+#include <unistd.h>
+
 enum { COUNT = 256 };
 
 static const char source[] =
-    "kernel k[B in {128, 256}](x: f32[n], y: out f32[n]) grid(cdiv(n, B)) {\n"
+    "kernel k[B = auto(128, 256)](x: f32[n], y: out f32[n]) grid(cdiv(n, B)) {\n"
     "    assert(n > 0, \"empty\");\n"
     "    store(y[bid(0) * B +: B], load(x[bid(0) * B +: B]));\n"
     "}\n";
@@ -16,6 +18,7 @@ typedef struct {
     Build build;
     char *summary;
     float *x, *y;
+    char tuning[32];
 } Life;
 
 #define NEED(pointer) TRY((pointer) ? TILE_OK : error.code)
@@ -35,12 +38,16 @@ static TileStatus use(TileModule *module, Life *life, bool timed)
     if (!timed)
         return TILE_OK;
     NEED(kernel = tile_kernel_tune(kernel, args, 2, NULL, NULL, NULL, &error));
+    TRY(tile_kernel_save_tuning(kernel, life->tuning, &error));
+    TRY(tile_module_load_tuning(module, life->tuning, &error));
     return kernel_benchmark(kernel, args, 2, &(Benchmark){0}, &error);
 }
 
 static TileStatus live(Life *life, bool on_host_too)
 {
     static float host[COUNT];
+    strcpy(life->tuning, "/tmp/tilec-XXXXXX");
+    close(mkstemp(life->tuning));
     NEED(life->source = tile_module_open_memory(source, strlen(source), NULL, NULL, &error));
     if (on_host_too) {
         TileArg array = tile_array_1d(host, TILE_F32, COUNT);
@@ -65,6 +72,7 @@ static void end(Life *life, const Simcuda *sim)
     tile_module_close(life->compiled);
     build_release(&life->build);
     free(life->summary);
+    unlink(life->tuning);
     tile_device_free(life->x, NULL);
     tile_device_free(life->y, NULL);
     SimcudaCounts left = sim->counts();
