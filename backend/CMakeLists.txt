@@ -63,6 +63,7 @@ add_library(
   plan/occupancy.c
   plan/operands.c
   plan/orders.c
+  plan/packing.c
   plan/passes.c
   plan/placement.c
   plan/plan.c

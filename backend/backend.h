@@ -48,9 +48,9 @@ typedef struct {
     int line;
 } AssertSite;
 
-/* The launch is one-dimensional: for each block of the kernel's grid, `clusters` of `cluster`
- * blocks. If `resident` is not 0, it is cut to num_sms * resident blocks (in whole clusters), which
- * share the grid. */
+/* The launch is one-dimensional: for each block of the kernel's grid, or for each `packed` of them
+ * along `pack_axis`, `clusters` of `cluster` blocks. If `resident` is not 0, it is cut to
+ * num_sms * resident blocks (in whole clusters), which share the grid. */
 typedef struct {
     const char *name;
     const char *ptx;    /* ASCII; ends in a newline */
@@ -59,6 +59,8 @@ typedef struct {
     Facts facts;
     bool heeds_grid; /* whether another Facts.grid could give other code */
     bool reproducible;
+    int pack_limits;       /* the sum of those values of Facts.pack_limit that give this code */
+    int packed, pack_axis; /* a count of 0 is as 1 */
     int threads, cluster, resident;
     int shared_bytes; /* all dynamic */
     int clusters;     /* 0 stands for 1. More share a loop, and meet in the workspace */
@@ -117,6 +119,9 @@ void reference_facts(Context *c, const Function *f, Facts *facts);
 /* The facts to compile for when the arguments are not known, the strongest first and none last.
  * Returns how many. */
 int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES]);
+
+/* The most blocks that might be packed into one, whatever Facts.pack_limit is. */
+int most_packed(const Function *f, const BackendOptions *options);
 
 /* Compiles an optimised function, which it only reads. `name` must be a PTX identifier. All of the
  * result lives in `c`. Tiles that cannot fit fail with FAILURE_FIT. */

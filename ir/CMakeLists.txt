@@ -25,6 +25,7 @@ add_library(
   passes/fold_ranges.c
   passes/inductions.c
   passes/invariants.c
+  passes/pack.c
   passes/padding.c
   passes/pipeline.c
   passes/quotients.c

@@ -9,6 +9,7 @@ enum {
     MAX_ALIGN_LOG2 = 4, /* no fact says more than "a multiple of 16" */
     I32_EXTENT_LIMIT = 1 << 30,
     SPARSE_SMS = 16,
+    MAX_PACK_LIMIT = 1 << 14,
 };
 
 typedef struct {
@@ -40,6 +41,11 @@ typedef enum {
 typedef struct {
     uint8_t grid;  /* a GridSize, of the grid times `split` */
     uint8_t split; /* the blocks that should share a loop, if over 1; this too only guides */
+    /* So many blocks along this axis of the grid could be one, and leave a block for each SM. These
+     * too only guide. The limit is a power of two, or 0 if it is not known. */
+    uint8_t pack_axis;
+    uint16_t pack_limit;
+    bool persistent; /* a guide: pipelined blocks are short, and should each take many tiles */
     ArrayFacts arrays[MAX_PARAMS];
     SymbolFacts symbols[MAX_SYMBOLS];
 } Facts;

@@ -11,6 +11,11 @@ void optimize(Function *f);
 void choose_roundings(Function *f, bool strict);
 /* Folds what an entry's facts decide, and gives loops and accesses their plainest forms. */
 void specialize(Function *f, const Facts *facts);
+/* Why consecutive blocks along an axis of the grid cannot be packed into one; NULL if they can. */
+const char *obstacle_to_packing(Context *c, const Function *f, int axis);
+/* A function whose every block does the work of `count` of this one's. It is still to be optimised.
+ * The first axis of each `assert`'s condition says which of them it is about. */
+Function *pack_blocks(Context *c, const Function *f, int axis, int count);
 /* Removes ops, results and carried values that nothing observable depends on. */
 bool remove_dead_code(Function *f);
 

@@ -137,6 +137,8 @@ const char *format_launch(TextBuffer *buffer, const Entry *entry)
         buffer_printf(buffer, ", %d %s and %d bytes of workspace for each block of the grid",
                       entry->clusters, entry->cluster > 1 ? "clusters" : "blocks",
                       entry->workspace);
+    if (entry->packed > 1)
+        buffer_printf(buffer, ", %d blocks packed into one", entry->packed);
     if (entry->resident)
         buffer_printf(buffer, ", %d resident on each SM", entry->resident);
     return buffer_printf(buffer, ", %d bytes of shared memory", entry->shared_bytes);

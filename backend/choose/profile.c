@@ -317,7 +317,11 @@ Profile *copy_profile(Context *c, const Profile *profile)
 Profile *profile_entry(Context *c, const Function *f, const Facts *facts,
                        const BackendOptions *options)
 {
-    const Plan *plan = plan_entry(c, f, facts, options);
+    /* Packing follows the choice of tiles, and would hide which of them only add padding. */
+    BackendOptions *unpacked = NEW(c, BackendOptions);
+    *unpacked = *options;
+    unpacked->disabled |= 1ULL << OPT_PACKING;
+    const Plan *plan = plan_entry(c, f, facts, unpacked);
     Profile *profile = NEW(c, Profile);
     *profile = (Profile){.warps = plan->warps,
                          .cluster = plan->config.cluster,

@@ -36,7 +36,7 @@ typedef enum {
 struct Pipeline {
     int index;      /* in Plan.pipelines */
     bool by_tma;    /* else by cp.async */
-    bool in_loop;   /* else it has one stage */
+    bool in_loop;   /* else it has one stage, or two if the next tile may fill one */
     bool multicast; /* both blocks of a cluster write its stages, so they are released to both */
     int stages, stage_bytes, align;
     int mbarriers; /* the offset of the full ones, which the empty ones follow */
@@ -63,6 +63,9 @@ void build_pipelines(Plan *plan);
 void schedule_tiles(Plan *plan);
 void insert_barriers(Plan *plan);
 void overlap_products(Plan *plan);
+
+/* scheduler.c: whether the blocks will be persistent whatever their work is like. */
+bool asks_persistence(const Plan *plan);
 
 /* verify.c: fails as an internal error that names `pass`, the rule and the op. */
 void verify_schedule(const Plan *plan, const char *pass);

@@ -3,7 +3,12 @@
  * If all do the same work, as many as fit are persistent and share the grid, and the producer runs
  * on into a block's next tile while the last one's result is stored. Neighbours along the grid's
  * first axis can then also form a cluster of two, and each multicast half of a tile that both need.
- * That spares L2, which counts most where rows straddle its lines. */
+ * That spares L2, which counts most where rows straddle its lines.
+ *
+ * Other blocks are persistent if the facts ask for it. It hides each tile's start and end, but
+ * gives up the hardware's way of handing the next tile to whichever SM is free. The order must then
+ * balance the work: a round of tiles runs along the first axis, and every other round is taken
+ * backwards, so that a block which had a long tile next has a short one. */
 #include "backend/gpu/gpu.h"
 
 enum { BY_FIRST_AXIS = 1, BY_OTHER = 2, BY_ANY = BY_FIRST_AXIS | BY_OTHER };
@@ -60,6 +65,29 @@ static void choose_multicast(Plan *plan, const uint8_t *varies)
     }
 }
 
+static void choose_raster(Plan *plan, unsigned uneven)
+{
+    TileScheduler *scheduler = &plan->scheduler;
+    if (plan->streams_operands) {
+        scheduler->raster_group = tuning(plan)->streaming_raster_group;
+    } else if (uneven == BY_FIRST_AXIS && scheduler->persistent) {
+        scheduler->round_groups = tuning(plan)->round_groups;
+    } else if (uneven == BY_FIRST_AXIS) {
+        scheduler->raster_group = tuning(plan)->uneven_raster_group;
+        scheduler->raster_axis = 1;
+    }
+}
+
+static bool may_persist(const Plan *plan)
+{
+    return plan->split.shares == 1 && is_enabled(plan, OPT_PERSISTENT);
+}
+
+bool asks_persistence(const Plan *plan)
+{
+    return plan->facts->persistent && may_persist(plan);
+}
+
 void schedule_tiles(Plan *plan)
 {
     if (!plan->loads.count)
@@ -70,17 +98,15 @@ void schedule_tiles(Plan *plan)
     EACH_PLANNED(op, plan)
         uneven |= is_loop(op) ? variation_of(varies, op) : 0;
 
-    if (plan->streams_operands && is_enabled(plan, OPT_RASTER)) {
-        scheduler->raster_group = tuning(plan)->streaming_raster_group;
-    } else if (uneven == BY_FIRST_AXIS && is_enabled(plan, OPT_RASTER)) {
-        scheduler->raster_group = tuning(plan)->uneven_raster_group;
-        scheduler->raster_axis = 1;
-    }
-    scheduler->persistent = plan->streams_operands && !uneven && plan->split.shares == 1 &&
-                            is_enabled(plan, OPT_PERSISTENT);
+    bool is_even_stream = plan->streams_operands && !uneven && may_persist(plan);
+    scheduler->persistent = is_even_stream || asks_persistence(plan);
+    scheduler->alternates = scheduler->persistent && uneven;
+    if (is_enabled(plan, OPT_RASTER))
+        choose_raster(plan, uneven);
     if (!scheduler->persistent)
         return;
-    choose_multicast(plan, varies);
+    if (is_even_stream)
+        choose_multicast(plan, varies);
     const Op *roles = plan->f->body->last->prev;
     for (int role = 0; role < roles->block_count; role++)
         wrap_ops(plan, roles->blocks[role]->first, OP_TILE_LOOP);

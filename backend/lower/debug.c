@@ -2,40 +2,53 @@
 #include "backend/lower/lower.h"
 
 /* The record is in host memory, where only the site's arrival says that the rest has arrived. */
-static void record_failure(Lowering *l, int site)
+static void record_failure(Lowering *l, int site, Operand member)
 {
     Ptx *p = l->p;
+    const Packing *packing = &l->plan->packing;
     Operand record = parameter(l, (Recipe){.kind = RECIPE_STATUS}, B64), claimed = ptx_reg(p, B32);
     PTX(p, "atom.relaxed.gpu.global.cas.b32", claimed,
         ptx_address(p, record, offsetof(AssertRecord, claimed)), imm(0), imm(1));
     Branch first = ptx_if(p, ptx_equal(p, claimed, imm(0)));
-    for (int axis = 0; axis < 3; axis++)
+    for (int axis = 0; axis < 3; axis++) {
+        Operand block = block_index(l, axis);
+        if (axis == packing->axis)
+            block = ptx_add(p, ptx_mul(p, block, imm(packing->count)), member);
         PTX(p, "st.volatile.global.b32",
             ptx_address(p, record, (int)offsetof(AssertRecord, block) + 4 * axis),
-            ptx_in_reg(p, block_index(l, axis)));
+            ptx_in_reg(p, block));
+    }
     ptx_do(p, "fence.acq_rel.sys");
     PTX(p, "st.volatile.global.b32", ptx_address(p, record, offsetof(AssertRecord, site)),
         ptx_in_reg(p, imm(site + 1)));
     ptx_end_if(p, &first);
 }
 
+/* Where blocks are packed, `member` is the position of one that fails along the first axis. */
 void lower_assert(Lowering *l, const Op *op)
 {
     Ptx *p = l->p;
     const Value *condition = op->args[0];
     Operand failed = ptx_variable(p, truth(false));
+    bool is_packed = l->plan->packing.count > 1;
+    Operand member = is_packed ? ptx_variable(p, imm(0)) : imm(0);
     for (Walk w = walk(l, condition); walk_next(l, &w);) {
-        Operand any = failed;
+        Operand any = failed, first = member;
         for (int reg = 0; reg < w.chunk.count; reg++) {
             Slot slot = chunk_slot(l, &w.chunk, reg);
             Operand fails = ptx_not(p, emit(l, condition, &slot));
-            any = ptx_or(p, any, ptx_and(p, slot_live(l, &slot, w.chunk.shape.rank), fails));
+            fails = ptx_and(p, slot_live(l, &slot, w.chunk.shape.rank), fails);
+            if (is_packed)
+                first = ptx_select(p, any, first, coord_position(l, slot.at[0]));
+            any = ptx_or(p, any, fails);
         }
+        if (is_packed)
+            ptx_move(p, member, first);
         ptx_move(p, failed, any);
     }
     Branch reports =
         ptx_if(p, ptx_and(p, ptx_variable(p, failed), is_owner(l, layout_of(l, condition))));
-    record_failure(l, l->asserts.count);
+    record_failure(l, l->asserts.count, is_packed ? ptx_variable(p, member) : member);
     ptx_end_if(p, &reports);
     PUSH(l->c, l->asserts, (AssertSite){op->loc.source->name, op->text, loc_line(op->loc)});
 }

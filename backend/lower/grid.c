@@ -7,9 +7,41 @@ static Operand grid_extent(Lowering *l, int axis)
     return ptx_resize(l->p, scalar(l, l->plan->f->grid[axis]), B32);
 }
 
+static Operand launched_blocks(Lowering *l)
+{
+    return PURE_PTX(l->p, B32, "mov.u32", named("%nctaid.x"));
+}
+
+/* The position along a plane's grouped axis, or across it. Within a group, along changes fastest.
+ */
+static Operand raster(Ptx *p, Operand index, Operand along, Operand across, Operand group,
+                      bool is_along)
+{
+    Operand top = imm(0), height = along;
+    if (!is_value(group, 0)) {
+        Operand full = ptx_min(p, along, group);
+        top = ptx_mul(p, ptx_div(p, index, ptx_mul(p, full, across)), full);
+        index = ptx_sub(p, index, ptx_mul(p, top, across));
+        height = ptx_min(p, ptx_sub(p, along, top), full);
+    }
+    return is_along ? ptx_add(p, top, ptx_rem(p, index, height)) : ptx_div(p, index, height);
+}
+
+static Operand index_in_rounds(Lowering *l, int axis)
+{
+    Ptx *p = l->p;
+    Operand y = grid_extent(l, 1), rows = ptx_mul(p, y, grid_extent(l, 2));
+    Operand group = ptx_div(p, launched_blocks(l), imm(l->plan->scheduler.round_groups));
+    Operand at = raster(p, l->block, rows, grid_extent(l, 0), ptx_max(p, group, imm(1)), axis > 0);
+    return axis == 0 ? at : axis == 1 ? ptx_rem(p, at, y) : ptx_div(p, at, y);
+}
+
 Operand block_index(Lowering *l, int axis)
 {
     Ptx *p = l->p;
+    const TileScheduler *scheduler = &l->plan->scheduler;
+    if (scheduler->round_groups)
+        return index_in_rounds(l, axis);
     Operand x = grid_extent(l, 0), y = grid_extent(l, 1), plane = ptx_mul(p, x, y);
     bool flat = is_value(grid_extent(l, 2), 1);
     if (axis == 2)
@@ -17,18 +49,9 @@ Operand block_index(Lowering *l, int axis)
     Operand index = flat ? l->block : ptx_rem(p, l->block, plane);
     if (is_value(y, 1))
         return axis == 0 ? index : imm(0);
-
-    /* Within a raster group, its axis changes fastest. With none, the first axis is all one. */
-    const TileScheduler *scheduler = &l->plan->scheduler;
     int grouped = scheduler->raster_axis;
-    Operand along = grouped ? y : x, across = grouped ? x : y, top = imm(0), height = along;
-    if (scheduler->raster_group) {
-        Operand full = ptx_min(p, along, imm(scheduler->raster_group));
-        top = ptx_mul(p, ptx_div(p, index, ptx_mul(p, full, across)), full);
-        index = ptx_sub(p, index, ptx_mul(p, top, across));
-        height = ptx_min(p, ptx_sub(p, along, top), full);
-    }
-    return axis == grouped ? ptx_add(p, top, ptx_rem(p, index, height)) : ptx_div(p, index, height);
+    return raster(p, index, grouped ? y : x, grouped ? x : y, imm(scheduler->raster_group),
+                  axis == grouped);
 }
 
 static Operand is_in_grid(Lowering *l, Operand block)
@@ -58,7 +81,11 @@ void lower_tile_loop(Lowering *l, const Op *op)
     l->block = ptx_variable(p, first);
     Branch loop = ptx_repeat(p);
     lower_block(l, op->blocks[0]);
-    Operand next = ptx_add(p, l->block, PURE_PTX(p, B32, "mov.u32", named("%nctaid.x")));
+    Operand round = launched_blocks(l), next = ptx_add(p, l->block, round);
+    if (l->plan->scheduler.alternates) {
+        Operand place = ptx_rem(p, l->block, round);
+        next = ptx_add(p, ptx_sub(p, next, ptx_add(p, place, place)), ptx_sub(p, round, imm(1)));
+    }
     Operand again = is_in_grid(l, next);
     ptx_move(p, l->block, next);
     ptx_while(p, &loop, again);

@@ -69,7 +69,7 @@ void allocate_stages(Plan *plan)
 {
     for (int i = 0; i < plan->pipelines.count; i++) {
         Pipeline *pipeline = plan->pipelines.items[i];
-        pipeline->stages = pipeline->in_loop ? plan->stages : 1;
+        pipeline->stages = pipeline->in_loop ? plan->stages : plan->outer_stages;
         pipeline->mbarriers = append(plan, 2L * pipeline->stages * MBARRIER_BYTES, MBARRIER_BYTES);
     }
     int first_stage = round_up(plan->shared_bytes, BANK_BYTES);

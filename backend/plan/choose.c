@@ -48,7 +48,7 @@ static bool is_wide(const Plan *plan, const Constraints *constraints)
     const Op *dominant = find_dominant(plan, constraints);
     int held = HELD_ELEMENTS;
     if (dominant && constraints->reduced && !constraints->carried && !constraints->reshaped &&
-        !constraints->scanned && !plan->has_products)
+        !constraints->scanned && !plan->has_products && !plan->packing.is_thin)
         held = size_of(plan, dominant) == 1 ? tuning(plan)->held_reduced_8_bit
                                             : tuning(plan)->held_reduced;
     return shape_size(constraints->shape) > held && !plan->config.unrolled;
@@ -278,6 +278,9 @@ static int loaded_size(const Plan *plan, const Constraints *constraints)
 
 static int warps_for(Plan *plan, const Constraints *constraints)
 {
+    int packed = warps_for_packing(plan, shape_size(constraints->shape));
+    if (packed)
+        return packed;
     if (shape_size(constraints->shape) <= HELD_ELEMENTS && !is_wide(plan, constraints))
         return warps_for_held(plan, constraints);
     if (is_latency_bound(plan, constraints)) {

@@ -63,10 +63,15 @@ static void choose_stages(Plan *plan)
     int64_t fixed =
         round_up(plan->shared_bytes + plan->pipelines.count * 2 * MAX_STAGES * MBARRIER_BYTES,
                  SWIZZLE_PERIOD);
-    int64_t stage = 0;
+    int64_t stage = 0, outer = 0;
     for (int i = 0; i < plan->pipelines.count; i++)
-        *(plan->pipelines.items[i]->in_loop ? &stage : &fixed) +=
+        *(plan->pipelines.items[i]->in_loop ? &stage : &outer) +=
             plan->pipelines.items[i]->stage_bytes;
+    /* With a second stage for what a tile loads once, the producer need not wait for its end. */
+    bool has_room =
+        fixed + 2 * outer + least_stages(plan) * stage <= plan->target->shared_per_block;
+    plan->outer_stages = asks_persistence(plan) && has_room ? 2 : 1;
+    fixed += plan->outer_stages * outer;
     stage = MAX(stage, 1);
     int64_t wanted = MIN(MAX(knobs->enough_in_flight / stage, knobs->enough_stages), MAX_STAGES);
     wanted = plan->f->hints.stages ? least_stages(plan) : wanted;

@@ -59,11 +59,11 @@ static void pin_the_rest(const Plan *reference, const Block *block, Orders *orde
     }
 }
 
-const Orders *fix_orders(Context *c, const Function **function, const BackendOptions *options)
+const Orders *fix_orders(Context *c, const Function **function, const BackendOptions *options,
+                         const Packing *packing)
 {
     Function *f = ir_clone(c, *function);
     *function = f;
-    check_reproducible(f);
     int count = number_pins(f->body, 0);
     if (!count && !block_contains(f->body, OP_MMA))
         return NULL;
@@ -72,7 +72,7 @@ const Orders *fix_orders(Context *c, const Function **function, const BackendOpt
     nominal.disabled |= 1ULL << OPT_PEELING; /* which would sum a row by its address */
     Facts *facts = NEW(c, Facts);
     reference_facts(c, f, facts);
-    const Plan *reference = fit_plan(c, f, facts, &nominal, NULL);
+    const Plan *reference = fit_plan(c, f, facts, &nominal, packing, NULL);
 
     Orders *orders = NEW(c, Orders);
     *orders = (Orders){.warps = reference->warps,

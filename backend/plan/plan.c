@@ -212,18 +212,27 @@ static Plan *plan_shares(Plan base, const Function *f, int shares)
 }
 
 Plan *fit_plan(Context *c, const Function *f, const Facts *facts, const BackendOptions *options,
-               const Orders *orders)
+               const Packing *packing, const Orders *orders)
 {
-    Plan base = {
-        .c = c, .facts = facts, .options = options, .target = &options->target, .orders = orders};
+    Plan base = {.c = c,
+                 .facts = facts,
+                 .options = options,
+                 .target = &options->target,
+                 .packing = *packing,
+                 .orders = orders};
     Plan *plan = plan_shares(base, f, f->hints.split ? f->hints.split : MAX(facts->split, 1));
     return plan ? plan : plan_shares(base, f, 1);
 }
 
 Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const BackendOptions *options)
 {
-    const Orders *orders = options->reproducible ? fix_orders(c, &f, options) : NULL;
-    Plan *plan = fit_plan(c, f, facts, options, orders);
+    if (options->reproducible)
+        check_reproducible(f);
+    Packing packing = choose_packing(f, facts, options);
+    Plan *plan = packing.count > 1 ? plan_packed(c, &f, facts, options, &packing) : NULL;
+    const Orders *orders = options->reproducible ? fix_orders(c, &f, options, &packing) : NULL;
+    if (!plan)
+        plan = fit_plan(c, f, facts, options, &packing, orders);
     run_final_passes(plan);
     return plan;
 }

@@ -136,9 +136,12 @@ typedef struct {
 
 typedef struct {
     bool persistent;  /* only `blocks_per_sm` are launched for each SM, and they share the grid */
+    bool alternates;  /* they take each round of it in the opposite order to the last */
     bool multicast;   /* in clusters of two */
     int raster_group; /* if not 0, so many along `raster_axis` of the grid run together */
     int raster_axis;
+    int round_groups; /* if not 0, a raster group is instead this fraction of a round, and lies
+                         along both of the later axes */
 } TileScheduler;
 
 typedef enum { IN_CLUSTER, IN_WORKSPACE, IN_COUNTERS } ExchangePlace;
@@ -163,6 +166,14 @@ typedef struct {
     bool overlays_stages; /* the buffer takes the bytes of the pipelines, which are finished with */
     int slots, slot_bytes; /* of the workspace, for each block of the grid */
 } Split;
+
+typedef struct {
+    int count, axis;     /* so many of the grid's blocks along this axis are one */
+    bool is_thin;        /* the whole grid runs at once, so a thread should hold little */
+    int registers;       /* the elements that it should hold otherwise, if they are packed */
+    int limits;          /* as Entry.pack_limits */
+    const char *why_not; /* if they are small and many, but are not packed */
+} Packing;
 
 typedef struct {
     Context *c;
@@ -192,9 +203,11 @@ typedef struct {
     int accumulators; /* of those, the most that hold products' results or carried tiles */
     Producer producer;
     int stages;        /* of each pipeline in a loop */
+    int outer_stages;  /* of each of the others */
     int blocks_per_sm; /* that shared memory was planned for, or 0 */
     TileScheduler scheduler;
     Split split;
+    Packing packing;
     const Layout *everywhere;   /* a scalar's */
     const char *why_more_warps; /* a `warps` hint is then only the least that it may have */
     bool rolls_for_size;        /* tiles are walked in loops, since the code would be too long */
@@ -227,13 +240,14 @@ static inline bool is_enabled(const Plan *plan, Optimization optimization)
 Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const BackendOptions *options);
 /* The same without the final passes. */
 Plan *fit_plan(Context *c, const Function *f, const Facts *facts, const BackendOptions *options,
-               const Orders *orders);
+               const Packing *packing, const Orders *orders);
 noreturn void fail_to_fit(const Plan *plan, const Value *tile, int64_t needed, int64_t available,
                           const char *what);
 
 /* orders.c: replaces the function by a copy whose sums have pins. NULL if it has neither sums nor
  * products. */
-const Orders *fix_orders(Context *c, const Function **function, const BackendOptions *options);
+const Orders *fix_orders(Context *c, const Function **function, const BackendOptions *options,
+                         const Packing *packing);
 /* That the op's operands must have, or NULL. */
 const Layout *pinned_layout(const Plan *plan, const Op *op);
 bool keeps_orders(const Plan *plan);
@@ -243,6 +257,15 @@ void check_reproducible(const Function *f);
 
 /* reloads.c: whether a pinned layout has a store take its runs in many pieces. */
 bool is_scattered(const Plan *plan, const Op *store, const Layout *layout);
+
+/* packing.c */
+Packing choose_packing(const Function *f, const Facts *facts, const BackendOptions *options);
+/* Replaces the function by a packed one, and returns its plan unless the orders of its sums are yet
+ * to be fixed. If packing turns out badly, it changes only `packing`. */
+Plan *plan_packed(Context *c, const Function **f, const Facts *facts, const BackendOptions *options,
+                  Packing *packing);
+/* For a largest tile of so many elements; 0 if the packing leaves that open. */
+int warps_for_packing(const Plan *plan, int elements);
 
 /* passes.c: the first settles all that decides whether the plan fits, and the second the rest. */
 void run_fitting_passes(Plan *plan);

@@ -67,11 +67,18 @@ static void report_block(const Plan *plan, Text *out)
     if (plan->config.cluster > 1)
         text_printf(out, "grid: a cluster of %d blocks shares each wide tile\n",
                     plan->config.cluster);
+    if (plan->packing.count > 1)
+        text_printf(out, "grid: %d blocks along axis %d are packed into one\n", plan->packing.count,
+                    plan->packing.axis);
+    if (plan->packing.why_not)
+        text_printf(out, "grid: small blocks are not packed: %s\n", plan->packing.why_not);
     if (plan->pipelines.count) {
         text_printf(out, "grid: %d%s block%s an SM", plan->blocks_per_sm,
                     scheduler->persistent ? " persistent" : "", plural(plan->blocks_per_sm));
         if (scheduler->multicast)
             text_put(out, ", in clusters of 2");
+        if (scheduler->alternates)
+            text_put(out, ", taking every other round of tiles backwards");
         if (scheduler->raster_group)
             text_printf(out, ", in raster groups of %d along axis %d", scheduler->raster_group,
                         scheduler->raster_axis);

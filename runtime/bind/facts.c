@@ -124,6 +124,32 @@ static void find_multiples(const Signature *signature, int index, AxisUse use, c
     }
 }
 
+/* The first axis that is long enough to waste little in its last pack; else the longest. */
+static int find_pack_axis(const Call *call)
+{
+    enum { LONG_AXIS = 128 };
+    int best = 0;
+    for (int axis = 1; axis < COUNT_OF(call->grid); axis++)
+        if (call->grid[best] < MIN(call->grid[axis], LONG_AXIS))
+            best = axis;
+    return best;
+}
+
+/* A pack is at least half full. */
+static bool can_pack(const Call *call, int axis, int64_t count)
+{
+    return count <= 2 * call->grid[axis] &&
+           count * call->num_sms <= call->grid[0] * call->grid[1] * call->grid[2];
+}
+
+static uint16_t find_pack_limit(const Call *call, int axis)
+{
+    int limit = 1;
+    while (limit < MAX_PACK_LIMIT && can_pack(call, axis, 2L * limit))
+        limit *= 2;
+    return (uint16_t)limit;
+}
+
 void facts_of_call(const Signature *signature, const ArrayUses *uses, const Arguments *arguments,
                    const Call *call, Facts *facts)
 {
@@ -132,6 +158,8 @@ void facts_of_call(const Signature *signature, const ArrayUses *uses, const Argu
     facts->grid = blocks * SPARSE_SMS <= call->num_sms ? GRID_SPARSE
                   : blocks <= call->num_sms            ? GRID_FEW
                                                        : GRID_ANY;
+    facts->pack_axis = (uint8_t)find_pack_axis(call);
+    facts->pack_limit = find_pack_limit(call, facts->pack_axis);
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = &signature->params[i];
         if (param->kind == PARAM_SCALAR || param->absent)
@@ -190,5 +218,7 @@ bool facts_hold(const Facts *facts, const Signature *signature, const Arguments 
         if (symbol.fits_i32 && value >= I32_EXTENT_LIMIT)
             return UNMET(why, "`%s` is too large for 32-bit indices", signature->symbols[i]);
     }
+    if (facts->pack_limit > 1 && !can_pack(call, facts->pack_axis, facts->pack_limit))
+        return UNMET(why, "the grid is too small to pack %d blocks into one", facts->pack_limit);
     return true;
 }

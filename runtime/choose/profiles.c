@@ -21,6 +21,7 @@ typedef struct {
 static void find_facts(Profiling *p)
 {
     facts_of_choice(p->choice, p->uses, p->arguments, &p->made.facts);
+    p->made.facts.pack_limit = p->made.facts.pack_axis = 0; /* a profile is of unpacked blocks */
 }
 
 static const KeptProfile *find_kept(Profiling *p)

@@ -56,6 +56,8 @@ static void build_entry(Context *c, void *data)
 {
     Builder *b = data;
     Entry *entry = compile_numbered(c, b->function, b->facts, b->entries.count, &b->backend);
+    if (b->facts->pack_limit && entry->packed == 1)
+        return;
     record_entry(b, entry);
     write_entry(&b->text, b->function->signature, entry);
     if (!b->options->emit_ir)
@@ -117,6 +119,17 @@ static void build_split_entries(Context *c, Builder *b, Facts facts)
     }
 }
 
+/* Entries for ever smaller grids, which a launch passes over if they would leave SMs idle. */
+static void build_packed_entries(Context *c, Builder *b, Facts facts)
+{
+    enum { STEP = 16, WORTHWHILE = 4 };
+    int count = most_packed(b->function, &b->backend);
+    for (facts.pack_limit = MAX_PACK_LIMIT; count > 1 && facts.pack_limit >= WORTHWHILE;) {
+        try_entry(c, b, &facts);
+        facts.pack_limit = (uint16_t)(MIN(facts.pack_limit, count) / STEP);
+    }
+}
+
 /* An entry that does not fit is tried again for arrays that do not overlap, where a tile can be
  * read twice in place of being kept. Failing that it is left out, unless the variant would have
  * none. */
@@ -128,6 +141,9 @@ static void build_entries(Context *c, Builder *b)
     b->aligned = &facts[0];
     build_split_entries(c, b, facts[0]);
     for (int i = 0; i < (b->carried->is_general ? count : 1); i++) {
+        /* With no stride known to be 1, nothing is fast. Reproducible code is always packed. */
+        if (i < MAX_AHEAD_ENTRIES - 1 && !b->backend.reproducible)
+            build_packed_entries(c, b, facts[i]);
         reason = try_entry(c, b, &facts[i]) ? NULL : reason_of_failure(c);
         if (reason && assume_noalias(b->function->signature, &facts[i]))
             try_entry(c, b, &facts[i]);

@@ -5,6 +5,12 @@
 
 #include <inttypes.h>
 
+static int64_t count_packs(const Entry *entry, const Call *call, int64_t blocks)
+{
+    int64_t along = call->grid[entry->pack_axis];
+    return blocks / along * ((along - 1) / MAX(entry->packed, 1) + 1);
+}
+
 static TileStatus plan_blocks(const Loaded *loaded, int64_t clusters, LaunchPlan *plan,
                               TileError *error)
 {
@@ -67,7 +73,7 @@ static TileStatus make_plan(TileKernel *kernel, ContextState *state, Arguments *
     if (blocks == 0)
         return TILE_OK;
     TRY(find_entry(kernel, state, &choice, arguments, &loaded, error));
-    TRY(plan_blocks(loaded, blocks, plan, error));
+    TRY(plan_blocks(loaded, count_packs(loaded->entry, &choice.call, blocks), plan, error));
     int symbol_count = loaded->signature->symbol_count;
     memcpy(plan->symbols, choice.call.symbols, symbol_count * sizeof *plan->symbols);
     if (forced || symbol_count > most_symbols(kernel))

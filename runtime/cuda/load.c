@@ -271,6 +271,12 @@ static uint64_t hash_facts(const Loading *l)
     return hash_bytes(hash, l->facts.symbols, signature->symbol_count * sizeof(SymbolFacts));
 }
 
+static bool packs_alike(const Entry *entry, const Facts *wants)
+{
+    return entry->pack_limits & wants->pack_limit &&
+           (entry->packed == 1 || entry->reproducible || entry->pack_axis == wants->pack_axis);
+}
+
 static bool was_compiled_for(const void *item, const void *key)
 {
     const Loaded *loaded = item;
@@ -278,6 +284,7 @@ static bool was_compiled_for(const void *item, const void *key)
     const Facts *has = &loaded->entry->facts, *wants = &l->facts;
     return loaded->signature == l->variant->signature &&
            (!loaded->entry->heeds_grid || has->grid == wants->grid) &&
+           packs_alike(loaded->entry, wants) && has->persistent == wants->persistent &&
            MAX(has->split, 1) == MAX(wants->split, 1) &&
            memcmp(has->arrays, wants->arrays, sizeof has->arrays) == 0 &&
            memcmp(has->symbols, wants->symbols, sizeof has->symbols) == 0;

@@ -33,6 +33,7 @@ typedef enum {
     TAG_SHARES = 11,
     TAG_TUNED = 12,
     TAG_REPRODUCIBLE = 13,
+    TAG_PACKED = 8,
 
     TAG_POINTER = 16,
     TAG_STRIDE = 17,

@@ -444,6 +444,12 @@ static void read_choice(Reader *r, Row *row, Tag tag, EntryReader *e)
     }
 }
 
+static void read_packing(Reader *r, Row *row, Entry *entry)
+{
+    entry->packed = take_below(r, row, MAX_PACK_LIMIT + 1, "a count of packed blocks");
+    entry->pack_axis = take_below(r, row, 3, "an axis of the grid");
+}
+
 /* False at a tag that this release does not know. */
 static bool read_tagged(Reader *r, Row row, EntryReader *e)
 {
@@ -463,6 +469,8 @@ static bool read_tagged(Reader *r, Row row, EntryReader *e)
             e->entry.reproducible = true;
         else if (tag == TAG_SPLIT)
             read_split(r, &row, &e->entry);
+        else if (tag == TAG_PACKED)
+            read_packing(r, &row, &e->entry);
         else if (tag >= TAG_POINTER && tag <= TAG_COUNTERS)
             read_recipe(r, &row, (RecipeKind)recipe_numbers.values[tag - TAG_POINTER], e);
         else if (tag >= TAG_ALIGNED && tag <= TAG_LIKE)
@@ -483,6 +491,10 @@ static bool read_entry(Reader *r, Row *row, KernelVariant *variant)
     for (int i = 0; i < ROWS_PER_ENTRY; i++)
         known &= read_tagged(r, take_row(r, row), &e);
     expect(r, !known || (e.entry.threads && e.entry.cluster), "an entry's launch settings");
+    if (!e.entry.reproducible) {
+        e.entry.facts.pack_limit = (uint16_t)e.entry.packed;
+        e.entry.facts.pack_axis = (uint8_t)e.entry.pack_axis;
+    }
     *entry = e.entry;
     entry->recipes = e.recipes.items;
     entry->recipe_count = e.recipes.count;

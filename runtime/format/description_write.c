@@ -304,6 +304,10 @@ void describe_entry(Describer *d, const Signature *signature, const Entry *entry
         put(row, TAG_REPRODUCIBLE);
         d->version = MAX(d->version, 2);
     }
+    if (entry->packed > 1) {
+        PUT(row, TAG_PACKED, entry->packed, entry->pack_axis);
+        d->version = MAX(d->version, 2);
+    }
     put_row(d, &d->variant, row);
 
     for (int i = 0; i < entry->recipe_count; i++)

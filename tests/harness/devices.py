@@ -50,9 +50,10 @@ def tilec(*args):
 
 
 def aligned_entry(source, folder):
-    """The PTX of a kernel's first entry, which is for aligned arrays."""
+    """The PTX of a kernel's first entry that is not packed, which is for aligned arrays."""
     (folder / "k.tile").write_text(source)
-    return tilec(folder / "k.tile", "--arch", "sm_90a", "-o", "-").split("// tilec entry")[1]
+    ptx = tilec(folder / "k.tile", "--arch", "sm_90a", "--disable", "packing", "-o", "-")
+    return ptx.split("// tilec entry")[1]
 
 
 def with_hint(file, hint):

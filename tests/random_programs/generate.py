@@ -17,8 +17,8 @@ from .program import INTEGERS, Program, Tile
 from .splits import splits
 
 
-def general(p):
-    p.max_size = p.one_of(32, 128, 256, 256, 512, 1024, 1024, 4096)
+def general(p, sizes=(32, 128, 256, 256, 512, 1024, 1024, 4096)):
+    p.max_size = p.one_of(*sizes)
     p.tidy = p.one_of(0.2, 0.6, 1)
     for _ in range(p.rng.randint(0, 2)):
         type = p.one_of(*INTEGERS, "bool", "f32", "bf16")
@@ -44,6 +44,21 @@ def short_rows(p):
     height = p.one_of(1, 2, 3, max(1, 4096 // size))
     shape = (height, size) if height * size <= 16384 and p.chance(0.6) else (size,)
     row_wise(p, p.one_of("bf16", "e4m3", any_type(p)), shape)
+
+
+def packed(p):
+    """Small blocks, so many that several become one. Some leave early, or go their own way."""
+    if p.chance(0.3):
+        with p.block(f"if block % {p.rng.randint(2, 40)} == {p.one_of(0, 1, 19)}"):
+            p.emit("return;")
+    if len(p.grid) == 1 and p.grid[0] < 100 and p.chance(0.3):
+        p.one_of(indices, moves)(p)
+    elif len(p.grid) == 1 and p.chance(0.5):
+        size = p.one_of(8, 24, 64, 128, 192, 512, 1024)
+        shape = p.one_of((size,), (size,), (1, size), (3, size))
+        row_wise(p, p.one_of("bf16", "e4m3", any_type(p)), shape)
+    else:
+        general(p, sizes=(8, 32, 128, 256))
 
 
 def wide_rows(p):
@@ -125,6 +140,8 @@ def row_work(p, type, shape, extents, index):
 def launch_shape(p, family):
     if family == "general":
         p.grid = p.one_of((1,), (2,), (2,), (3,), (3,), (5,), (2, 2), (1, 2, 2), (2, 1, 3))
+    elif family == "packed":  # the last is enough for a GPU
+        p.grid = p.one_of((16,), (19,), (33,), (67,), (70,), (2, 17), (22, 3), (1, 2, 35), (531,))
     elif family == "pipelines":
         p.grid = (p.one_of(1, 2, 2, 3), p.one_of(1, 1, 2))
     else:
@@ -135,6 +152,7 @@ def launch_shape(p, family):
     counts += ["copies"] * (family == "pipelines")
     p.clauses.append(f"grid({', '.join(counts)})")
     hints = [f"warps = {p.one_of(1, 2, 3, 4, 4, 8, 8, 16)}"] if p.chance(0.25) else []
+    hints *= family != "packed"
     if family in ("products", "pipelines") and p.chance(0.2 if family == "products" else 0.6):
         hints.append(f"stages = {p.rng.randint(1, 4)}")
     if family in ("wide_rows", "large_tiles") and p.chance(0.15):
@@ -159,6 +177,7 @@ FAMILIES = {
     "pipelines": (pipelines, 10),
     "moves": (moves, 12),
     "splits": (splits, 10),
+    "packed": (packed, 14),
     "large_tiles": (large_tiles, 3),
     "wide_rows": (wide_rows, 4),
 }

@@ -237,7 +237,7 @@ def indices(p):
     is_product, usual = p.chance(0.25), p.chance(0.5)
     sizes = [(16,), (24,), (64,), (256,), (1, 32), (4, 16), (3, 24), (16, 16), (8, 64)]
     sizes = p.rng.choice([(16, 16), (64, 32), (64, 64), (24, 48)] if is_product else sizes)
-    axes = [new_axis(p, size, p.one_of(1, p.grid[0], p.grid[0]), usual) for size in sizes]
+    axes = [new_axis(p, size, min(p.one_of(1, p.grid[0], p.grid[0]), 2), usual) for size in sizes]
     total = p.name("w")
     p.emit(f"var {total} = zeros({list(sizes)});")
     if is_product:

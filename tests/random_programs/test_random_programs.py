@@ -26,6 +26,7 @@ from .reproducible import disagreement, trial
         ("pipelines", 36),
         ("moves", 200),
         ("splits", 100),
+        ("packed", 150),
         ("large_tiles", 12),
         ("wide_rows", 12),
     ],

@@ -4,7 +4,7 @@
 enum { SCALE_COUNT = 300 };
 
 const char scale_source[] = "kernel scale(x: f32[n], y: out f32[n], factor: f32 = 2)\n"
-                            "    grid(cdiv(n, 128))\n"
+                            "    grid(cdiv(n, 128)) hint(warps = 1)\n"
                             "{\n"
                             "    let i = bid(0) * 128;\n"
                             "    store(y[i +: 128], load(x[i +: 128]) * factor);\n"

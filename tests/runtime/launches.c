@@ -3,7 +3,7 @@
 
 static const char copy_source[] =
     "kernel copy(x: f32[b, s], y: out f32[b, s]) require(s <= 64)\n"
-    "    grid(b) { store(y[bid(0), :64], load(x[bid(0), :64]) + 1); }";
+    "    grid(b) hint(warps = 1) { store(y[bid(0), :64], load(x[bid(0), :64]) + 1); }";
 
 typedef struct {
     int offset, down, across;
@@ -89,7 +89,7 @@ TEST(launch_of_a_loaded_entry_compiles_and_allocates_nothing)
 {
     static const char open_source[] =
         "kernel copy[T, W = next_pow2(s)](x: T[b, s], y: out T[b, s], z: T[s] = none) grid(b)\n"
-        "{ store(y[bid(0), :W], load(x[bid(0), :W])); }";
+        "hint(warps = 1) { store(y[bid(0), :W], load(x[bid(0), :W])); }";
     enum { MOST_ROWS = 400 };
     float *x = device_ramp(0, MOST_ROWS * 64), *y = device_ramp(0, MOST_ROWS * 64);
     if (simulator())

@@ -1,0 +1,154 @@
+"""Blocks that are packed into one each still do their own work, and no more."""
+
+import re
+
+import numpy as np
+import pytest
+from harness import TileError, assert_same_bits, tilec
+from harness.devices import BUILD, run_tool
+
+# Enough for any card to pack, and no multiple of what it packs.
+BLOCKS = 2251
+
+
+def plan(tmp_path, source, *arrays):
+    """What the command says of a call on a card with 132 SMs."""
+    (tmp_path / "k.tile").write_text(source)
+    done = run_tool(BUILD / "tilec", "run", tmp_path / "k.tile", *arrays, "-v")
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+def packed(report):
+    found = re.search(r"(\d+) blocks along axis (\d) are packed", report)
+    return found and (int(found[1]), int(found[2]))
+
+
+def warps(report):
+    return int(re.search(r"block: (\d+) warp", report)[1])
+
+
+def rows_of(width, body="store(y[bid(0)], sum(load(x[bid(0)])));"):
+    return f"kernel k(x: bf16[m, {width}], y: out f32[m]) grid(m) {{ {body} }}"
+
+
+@pytest.mark.parametrize(
+    "rows, count", [(1, None), (263, None), (264, 2), (1055, 4), (1056, 8), (20000, 16)]
+)
+def test_each_sm_is_left_a_block(tmp_path, rows, count):
+    report = plan(tmp_path, rows_of(128), f"x=random:{rows}x128:bf16")
+    assert packed(report) == (count and (count, 0))
+
+
+def test_a_grid_that_runs_all_at_once_has_more_warps(tmp_path):
+    few, many = (plan(tmp_path, rows_of(4096), f"x=random:{m}x4096:bf16") for m in (8, 600))
+    assert warps(few) == 8 > warps(many)
+
+
+def test_a_short_first_axis_is_passed_over(tmp_path):
+    source = """kernel k(x: bf16[m, 3, 64], y: out f32[m, 3]) grid(3, m) {
+        store(y[bid(1), bid(0)], sum(load(x[bid(1), bid(0)])));
+    }"""
+    assert packed(plan(tmp_path, source, "x=random:400x3x64:bf16")) == (8, 1)
+
+
+@pytest.mark.parametrize(
+    "body, why",
+    [
+        ("for i in range(bid(0) % 3) { store(y[bid(0)], i); }", "how often a loop runs"),
+        ('if bid(0) < 0 + load(x[0, 0]) - 9 { print("here"); }', "the kernel prints"),
+    ],
+)
+def test_the_report_says_what_stands_in_the_way(tmp_path, body, why):
+    report = plan(tmp_path, rows_of(8, body), "x=random:600x8:bf16")
+    assert f"small blocks are not packed: {why}" in report
+
+
+def test_a_module_has_format_2_only_if_it_packs(tmp_path):
+    versions = []
+    for width in 128, 4096:
+        (tmp_path / "k.tile").write_text(rows_of(width))
+        description = tilec(tmp_path / "k.tile", "-o", "-").partition("tilec_description[")[2]
+        versions.append(int(re.findall(r"\d+", description.partition("{")[2])[8]))
+    assert versions == [2, 1]
+
+
+def test_no_block_past_the_grid_has_an_effect(device):
+    kernel = device.kernel("""
+        kernel k(y: inout i32[m, 32], count: inout i32[], sums: inout i32[32], blocks: i32)
+            grid(blocks)
+        {
+            assert(bid(0) < blocks, "outside");
+            store(y[bid(0)], load(y[bid(0)]) + num_blocks(0));
+            atomic_add(count, 1);
+            atomic_add(sums, arange(32));
+        }""")
+    y = np.ones((BLOCKS + 40, 32), np.int32)
+    y, count, sums = kernel(y, np.zeros((), np.int32), np.zeros(32, np.int32), BLOCKS)
+    assert_same_bits(y[:BLOCKS], np.full((BLOCKS, 32), 1 + BLOCKS, np.int32))
+    assert_same_bits(y[BLOCKS:], np.ones((40, 32), np.int32))
+    assert count == BLOCKS
+    assert_same_bits(sums, np.arange(32, dtype=np.int32) * BLOCKS)
+
+
+def test_each_block_gets_its_own_old_value(device):
+    kernel = device.kernel("""
+        kernel k(count: inout i32[1], tickets: out i32[m]) grid(m) {
+            store(tickets[bid(0)], atomic_add(count[0], 1));
+        }""")
+    _, tickets = kernel(np.zeros(1, np.int32), np.zeros(BLOCKS, np.int32))
+    assert_same_bits(np.sort(tickets), np.arange(BLOCKS, dtype=np.int32))
+
+
+@pytest.mark.parametrize("culprit", [0, 77, BLOCKS - 1])
+def test_an_assert_names_its_block(device, culprit):
+    kernel = device.kernel("""
+        kernel k(x: i32[2, m, 32]) grid(m, 2) {
+            if bid(1) == 1 {
+                assert(load(x[bid(1), bid(0)]) == 0, "not zero");
+            }
+        }""")
+    x = np.zeros((2, BLOCKS, 32), np.int32)
+    x[1, culprit, 21] = x[0, 5, 0] = 1
+    with pytest.raises(TileError, match=rf"block \({culprit}, 1, 0\)"):
+        kernel(x)
+
+
+def test_blocks_go_their_own_ways(device):
+    """The `while` would not end if it ran where no block reaches it."""
+    kernel = device.kernel("""
+        kernel k(x: i32[m, 16], y: inout i32[m, 16], step: i32) grid(m) {
+            var row = load(x[bid(0)]);
+            if row[0] == 0 {
+                return;
+            }
+            if row[0] > 9 {
+                var i = 1;
+                while i != 0 { i += step; }
+                row += i as i32;
+            } else if bid(0) % 2 == 0 {
+                for i in range(step + 3) { row += row[::-1]; }
+                assert(bid(0) % 2 == 0, "the other side");
+            } else {
+                store(y[bid(0)], row * 5);
+                row = load(y[bid(0)])[::-1];
+            }
+            store(y[bid(0)], row);
+        }""")
+    x = np.random.default_rng(0).integers(0, 3, (BLOCKS, 16), np.int32)
+    expected = 5 * x[:, ::-1]
+    expected[::2] = 4 * (x + x[:, ::-1])[::2]
+    expected[x[:, 0] == 0] = -1
+    assert_same_bits(kernel(x, np.full_like(x, -1), 0), expected)
+
+
+def test_bounds_that_differ_between_blocks(device):
+    kernel = device.kernel("""
+        kernel k(x: i32[n], starts: i32[m + 1], y: out i32[m]) grid(m) {
+            let segment = x[load(starts[bid(0)]):load(starts[bid(0) + 1])][-1 +: 16];
+            store(y[bid(0)], sum(load(segment, pad = 1)) * 100 + sum(in_bounds(segment)));
+        }""")
+    lengths = np.random.default_rng(0).integers(0, 16, BLOCKS)
+    starts = np.cumsum([0, *lengths], dtype=np.int32)
+    y = kernel(np.full(starts[-1], 3, np.int32), starts)
+    assert_same_bits(y, ((16 + 2 * lengths) * 100 + lengths).astype(np.int32))
