@@ -6,7 +6,6 @@
  * is *pinned* to the one that it had there. The facts still decide the rest, such as vectors,
  * pipelines and storage, and a call like the reference loses nothing. */
 #include "backend/plan/plan.h"
-#include "backend/ptx/arith.h"
 
 /* A user's function is taken to round, or to break ties. */
 static bool depends_on_order(const Op *op)
@@ -29,31 +28,22 @@ static int number_pins(Block *block, int count)
 }
 
 /* That of the reference's first tile of this shape, which the op is likeliest to meet. */
-static const Layout *layout_for_shape(const Plan *reference, Shape shape)
+static const Layout *layout_like(Plan *reference, const Value *tile)
 {
-    enum { WIDTH = 4 };
+    Shape shape = tile->type.shape;
     EACH_PLANNED(op, reference)
         if (op->result_count && is_distributed(reference, op->results[0]) &&
             shape_equal(op->results[0]->type.shape, shape))
             return place(reference, op->results[0])->layout;
-    Spread spread = {.shape = shape,
-                     .warps = reference->warps,
-                     .blocks = 1,
-                     .axis = last_long_axis(shape),
-                     .width = power_dividing(shape.dims[last_long_axis(shape)], WIDTH),
-                     .elem_size = 4,
-                     .narrowest = 4,
-                     .max_registers = 16 * WIDTH,
-                     .unrolled = 4 * WIDTH};
-    return spread_vectors(reference->c, &spread);
+    return layout_along(reference, tile, last_long_axis(shape), reference->warps);
 }
 
 /* The reference's facts may prove an op dead, as one under `if n % 8 != 0`. */
-static void pin_the_rest(const Plan *reference, const Block *block, Orders *orders)
+static void pin_the_rest(Plan *reference, const Block *block, Orders *orders)
 {
     EACH_OP(op, block) {
         if (depends_on_order(op) && !orders->layouts[op->pin])
-            orders->layouts[op->pin] = layout_for_shape(reference, op->args[0]->type.shape);
+            orders->layouts[op->pin] = layout_like(reference, op->args[0]);
         for (int i = 0; i < op->block_count; i++)
             pin_the_rest(reference, op->blocks[i], orders);
     }
@@ -72,7 +62,7 @@ const Orders *fix_orders(Context *c, const Function **function, const BackendOpt
     nominal.disabled |= 1ULL << OPT_PEELING; /* which would sum a row by its address */
     Facts *facts = NEW(c, Facts);
     reference_facts(c, f, facts);
-    const Plan *reference = fit_plan(c, f, facts, &nominal, packing, NULL);
+    Plan *reference = fit_plan(c, f, facts, &nominal, packing, NULL);
 
     Orders *orders = NEW(c, Orders);
     *orders = (Orders){.warps = reference->warps,

@@ -133,3 +133,18 @@ def test_auto_values_are_the_same_from_source_and_compiled(tmp_path):
             assert len(chosen) == 1 and chosen.pop()[1] == size
     for device in devices:
         device.close()
+
+
+def test_a_sum_that_aligned_rows_never_reach(device):
+    kernel = device.kernel(
+        """
+        kernel k(x: f32[m, n], y: out f32[m]) grid(m) {
+            var t = load(x[bid(0), 0]);
+            if n % 4 != 0 { t = sum(load(x[bid(0), :2048])); }
+            store(y[bid(0)], t);
+        }""",
+        reproducible=True,
+    )
+    x = normal((4, 2001), "f32")
+    np.testing.assert_allclose(kernel(x), wide(x).sum(1), atol=1e-3)
+    assert_same_bits(kernel(place(x, "strided")), kernel(x))
