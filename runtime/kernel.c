@@ -88,10 +88,12 @@ static bool is_among(Context *c, const StaticValue *value, const char *values)
     }
 }
 
-static bool is_selected(Context *c, const TileKernel *kernel, const Signature *signature)
+/* By the static parameters that have no bit in `ignored`. */
+static bool is_selected(Context *c, const TileKernel *kernel, const Signature *signature,
+                        uint64_t ignored)
 {
     for (int i = 0; i < kernel->static_count; i++)
-        if (kernel->statics[i].values &&
+        if (kernel->statics[i].values && !(i < 64 && ignored >> i & 1) &&
             !is_among(c, &signature->statics[i], kernel->statics[i].values))
             return false;
     return true;
@@ -120,13 +122,37 @@ static void set_extents(TileParam *param, const Param *known)
             param->extents[axis] = known->absent ? "" : known->extents[axis].text;
 }
 
+/* Any `auto` value is right, so a family that lacks the one asked for keeps all that it has. */
+static VariantList *prefer_values(Context *c, TileKernel *kernel, VariantList *all)
+{
+    bool *is_as_asked = NEW_ARRAY(c, bool, all->count), is_any_other = false;
+    bool family_has_it[MAX_VARIANTS] = {0};
+    for (int i = 0; i < all->count; i++) {
+        is_as_asked[i] = is_selected(c, kernel, all->items[i]->signature, 0);
+        family_has_it[all->items[i]->family] |= is_as_asked[i];
+        is_any_other |= !is_as_asked[i];
+    }
+    if (!is_any_other)
+        return all;
+    kernel->fallbacks = all;
+    kernel->is_as_asked = is_as_asked;
+    VariantList *list = NEW(c, VariantList);
+    list->items = NEW_ARRAY(c, KernelVariant *, all->count);
+    for (int i = 0; i < all->count; i++)
+        if (is_as_asked[i] || !family_has_it[all->items[i]->family])
+            list->items[list->count++] = all->items[i];
+    return list;
+}
+
 static void select_variants(Context *c, TileKernel *kernel, const DescribedKernel *described)
 {
     VariantList *list = NEW(c, VariantList);
     list->items = NEW_ARRAY(c, KernelVariant *, described->variant_count);
     for (int i = 0; i < described->variant_count; i++)
-        if (is_selected(c, kernel, described->variants[i].signature))
+        if (is_selected(c, kernel, described->variants[i].signature,
+                        described->variants[i].automatic))
             list->items[list->count++] = &described->variants[i];
+    list = prefer_values(c, kernel, list);
     for (int i = 0; i < kernel->param_count; i++) {
         kernel->params[i].type = common_type(list, i);
         for (int j = 0; j < list->count; j++)

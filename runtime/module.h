@@ -91,7 +91,11 @@ struct TileKernel {
     int auto_count;
     Auto *autos;
     const VariantList *compiled; /* of a compiled module, unless the defines select no variant */
-    HashTable lists;             /* from source: all of them, by their static values */
+    /* If they set `auto` values of one: the variants that they select but for those, and of each
+     * whether it has those values too. */
+    const VariantList *fallbacks;
+    const bool *is_as_asked;
+    HashTable lists; /* from source: all of them, by their static values */
     _Atomic(const VariantList *) recent[RECENT_LISTS]; /* a ring of those that calls try first */
     _Atomic unsigned recent_count;
     _Atomic uint64_t deciding_scalars; /* bit i: parameter i can change the variant or the grid */

@@ -180,6 +180,8 @@ static Carried *carry(Context *c, Loader *l, const Variant *variant, int split)
                     kernel->name, MAX_VARIANTS);
         PUSH(c, l->cargo, (Carried){.variant = variant, .family = family});
         at = &l->cargo.items[l->cargo.count - 1];
+        for (int axis = 0; axis < kernel->auto_count; axis++)
+            at->automatic |= 1ULL << find_static(kernel, kernel->autos[axis].name);
         l->families[family].is_carried = true;
     }
     for (int i = 0; i < at->splits.count; i++)

@@ -8,6 +8,7 @@ typedef struct {
     const Variant *variant;
     /* Variants that differ only in `auto` values are a family, and a launch picks among them. */
     int family;
+    uint64_t automatic;         /* bit i: static parameter i is one of those values */
     bool has_rivals;            /* in its family, or among its splits; so it needs a Profile */
     bool is_general;            /* it gets entries for all arrays, and not just for aligned ones */
     LIST(int) splits;           /* each gets an entry too */

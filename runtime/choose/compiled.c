@@ -40,12 +40,9 @@ static void price_entries(Picker *p, const Choice *choice)
     }
 }
 
-TileStatus choose_compiled(TileKernel *kernel, Arguments *arguments, int num_sms,
-                           const Limits *limits, Choice *choice, TileError *error)
+static void pick_cheapest(TileKernel *kernel, Arguments *arguments, const Limits *limits,
+                          Choice *choice)
 {
-    TRY(choose_variant(kernel, arguments, num_sms, choice, error));
-    if (!choice->variant->profile)
-        return TILE_OK;
     const Target *target = target_named(kernel->module->image.arch.name);
     Picker p = {arguments, limits, typical_card, (target ? target : targets)->tuning,
                 .best = choice};
@@ -61,6 +58,61 @@ TileStatus choose_compiled(TileKernel *kernel, Arguments *arguments, int num_sms
         atomic_fetch_or(&kernel->deciding_scalars, profile_scalars(other.variant->profile));
         price_entries(&p, &other);
     }
+}
+
+static bool has_entry(const Choice *choice, const Arguments *arguments, const Limits *limits)
+{
+    for (int i = 0; i < choice->variant->entry_count; i++)
+        if (entry_suits(&choice->variant->entries[i], choice, arguments, limits))
+            return true;
+    return false;
+}
+
+/* The values that were asked for may have been compiled only for aligned arrays. */
+static void fall_back(const VariantList *list, Arguments *arguments, const Limits *limits,
+                      Choice *choice)
+{
+    Choice other = *choice;
+    other.list = list;
+    for (int i = 0; i < list->count; i++) {
+        other.variant = list->items[i];
+        if (other.variant->family == choice->variant->family &&
+            !bind_arguments(other.variant->signature, arguments, &other.call).kind &&
+            has_entry(&other, arguments, limits)) {
+            *choice = other;
+            return;
+        }
+    }
+}
+
+static TileStatus note_other_values(TileKernel *kernel, const KernelVariant *variant,
+                                    TileError *error)
+{
+    for (int i = 0; i < kernel->fallbacks->count; i++)
+        if (kernel->fallbacks->items[i] == variant && kernel->is_as_asked[i])
+            return TILE_OK;
+    TextBuffer note = {0};
+    buffer_printf(&note, "%s: %s has no entry for this call with", kernel->name,
+                  kernel->module->name);
+    for (int i = 0; i < MIN(kernel->static_count, 64); i++)
+        if (kernel->statics[i].values && variant->automatic >> i & 1)
+            buffer_printf(&note, " %s=%s", kernel->statics[i].name, kernel->statics[i].values);
+    buffer_printf(
+        &note, ", so other `auto` values are chosen\ncompile it with that -D, or open its source");
+    return note_once(kernel->module, note.text, error);
+}
+
+TileStatus choose_compiled(TileKernel *kernel, Arguments *arguments, int num_sms,
+                           const Limits *limits, Choice *choice, TileError *error)
+{
+    TRY(choose_variant(kernel, arguments, num_sms, choice, error));
+    if (!choice->variant->automatic)
+        return TILE_OK;
+    if (kernel->fallbacks && !(kernel->module->flags & TILE_REPRODUCIBLE) &&
+        !has_entry(choice, arguments, limits))
+        fall_back(kernel->fallbacks, arguments, limits, choice);
+    if (choice->variant->profile)
+        pick_cheapest(kernel, arguments, limits, choice);
     bind_scalars(choice->variant->signature, arguments);
-    return TILE_OK;
+    return kernel->fallbacks ? note_other_values(kernel, choice->variant, error) : TILE_OK;
 }

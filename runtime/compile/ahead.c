@@ -46,8 +46,12 @@ static void record_entry(Builder *b, const Entry *entry)
 static void describe_choice(Context *c, Builder *b)
 {
     const Carried *carried = b->carried;
+    if (carried->automatic)
+        describe_family(b->describer, carried->family, carried->automatic);
+    if (b->facts != b->aligned)
+        return;
     if (carried->has_rivals)
-        describe_profile(b->describer, carried->family, profile_ahead(c, b->function, &b->backend));
+        describe_profile(b->describer, profile_ahead(c, b->function, &b->backend));
     for (int i = 0; i < carried->tuned.count; i++)
         describe_record(b->describer, carried->tuned.items[i]);
 }
@@ -62,8 +66,7 @@ static void build_entry(Context *c, void *data)
     write_entry(&b->text, b->function->signature, entry);
     if (!b->options->emit_ir)
         raise_version(&b->text, entry);
-    if (b->facts == b->aligned)
-        describe_choice(c, b);
+    describe_choice(c, b);
     describe_entry(b->describer, b->function->signature, entry);
 }
 

@@ -54,6 +54,8 @@ typedef enum {
     TAG_LIKE = 38,
     TAG_SYMBOL_MULTIPLE = 39,
     TAG_SYMBOL_FITS_I32 = 40,
+
+    TAG_AUTO = 48,
 } Tag;
 
 /* An internal enum's values, in the order of their numbers in the format. */
@@ -83,8 +85,9 @@ typedef struct Describer Describer;
 Describer *describer_new(Context *c);
 void describe_kernel(Describer *d, const Signature *any_variant);
 void describe_variant(Describer *d, const Signature *signature);
-/* These two are of the variant, and go with its next entry. */
-void describe_profile(Describer *d, int family, const Profile *profile);
+/* These three are of the variant, and go with its next entry. */
+void describe_family(Describer *d, int family, uint64_t automatic);
+void describe_profile(Describer *d, const Profile *profile);
 void describe_record(Describer *d, const Record *record);
 void describe_entry(Describer *d, const Signature *signature, const Entry *entry);
 Text describer_finish(Describer *d);
@@ -104,6 +107,7 @@ typedef struct {
     bool has_newer_entries; /* which this release cannot read, and leaves out */
     const Profile *profile; /* if it has rivals: of `profiled_entry`, and of any that is split */
     int profiled_entry, family;
+    uint64_t automatic; /* bit i: the compiler chose static value i */
 } KernelVariant;
 
 typedef struct {

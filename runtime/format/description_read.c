@@ -335,6 +335,7 @@ typedef struct {
     const Signature *signature;
     const Profile *profile;
     int family;
+    uint64_t automatic;
     Entry entry;
     LIST(Recipe) recipes;
     LIST(AssertSite) asserts;
@@ -438,9 +439,11 @@ static void read_choice(Reader *r, Row *row, Tag tag, EntryReader *e)
         e->entry.facts.split = (uint8_t)take_below(r, row, UINT8_MAX + 1, "a launch setting");
     if (tag == TAG_TUNED)
         read_record(r, row, e->signature);
-    if (tag == TAG_PROFILE) {
-        e->family = take_below(r, row, INT_MAX, "a family");
+    if (tag == TAG_PROFILE)
         e->profile = read_profile(r, take_row(r, row), e->signature);
+    if (tag == TAG_AUTO) {
+        e->family = take_below(r, row, MAX_VARIANTS, "a family");
+        e->automatic = take(r, row);
     }
 }
 
@@ -463,7 +466,7 @@ static bool read_tagged(Reader *r, Row row, EntryReader *e)
             *settings[tag] = take_below(r, &row, 1 << 24, "a launch setting");
         else if (tag == TAG_ASSERT)
             read_assert(r, &row, e);
-        else if (tag >= TAG_PROFILE && tag <= TAG_TUNED)
+        else if ((tag >= TAG_PROFILE && tag <= TAG_TUNED) || tag == TAG_AUTO)
             read_choice(r, &row, (Tag)tag, e);
         else if (tag == TAG_REPRODUCIBLE)
             e->entry.reproducible = true;
@@ -503,7 +506,10 @@ static bool read_entry(Reader *r, Row *row, KernelVariant *variant)
     if (known && e.profile) {
         variant->profile = e.profile;
         variant->profiled_entry = variant->entry_count;
+    }
+    if (e.automatic) {
         variant->family = e.family;
+        variant->automatic = e.automatic;
     }
     return known;
 }

@@ -250,10 +250,15 @@ static void put_region(Text *row, const Region *region)
         put(row, region->work[i]);
 }
 
-void describe_profile(Describer *d, int family, const Profile *profile)
+void describe_family(Describer *d, int family, uint64_t automatic)
+{
+    PUT(&d->choice, TAG_AUTO, family, automatic);
+}
+
+void describe_profile(Describer *d, const Profile *profile)
 {
     Text *row = &d->row, terms = {.c = d->c};
-    PUT(&d->choice, TAG_PROFILE, family);
+    put(&d->choice, TAG_PROFILE);
     put(row, PROFILE_VERSION);
     put_terms(d, &terms, profile->terms, profile->term_count);
     put_row(d, row, &terms);

@@ -151,3 +151,28 @@ def test_tuning_goes_on_past_a_first_variant_that_does_not_fit(simulated):
     line = f"tune k.tile {arrays(8, 8, 64)} -D BM=1024,64 -D BN=256 -D BK=64"
     done = simulated(line, env=IDLE_H100)
     assert "BM=1024 BN=256 BK=64] skipped" in done.stderr and "-D BM=64 " in done.stdout
+
+
+def test_an_auto_value_that_the_module_lacks_is_chosen_afresh(simulated):
+    words = arrays(700, 2048, 1024)
+    said = plan(simulated, "k.ptx -D BM=40 -D BK=64", words)
+    assert values(said) == values(plan(simulated, "k.ptx", words))
+    assert said.count("note: k: k.ptx has no entry for this call with BM=40 BK=64, so other") == 1
+
+
+def test_an_auto_value_that_the_module_has_wins_where_it_has_an_entry(simulated):
+    general, *_, other = re.findall("BM=.*", simulated("info k.ptx").stdout)
+    file = "k.ptx" + "".join(f" -D {word}" for word in other.split())
+    aligned, ragged = (plan(simulated, file, arrays(8, 8, k)) for k in (64, 63))
+    assert values(aligned) == other and "note" not in aligned
+    assert values(ragged) == general and f"no entry for this call with {other}," in ragged
+
+
+def test_a_width_is_kept_if_it_is_carried_and_only_auto_values_are_excused(simulated):
+    Path("rows.tile").write_text(ROWS.format("UNUSED = 1, TS = auto(8, 64, 256)", "n <= TS"))
+    simulated("rows.tile")
+    for given, width in (256, 256), (100, 64):
+        simulated(f"run rows.ptx -D TS={given} x=random:1x9:f32 -o y.npy")
+        assert np.load("y.npy")[0] == width
+    simulated.fails("run rows.ptx -D TS=8 x=random:1x9:f32", "n <= TS")
+    simulated.fails("run rows.ptx -D UNUSED=2 x=random:1x9:f32", "no such variant")
