@@ -61,17 +61,19 @@ static Packing packing_for(const Function *f, const Survey *survey, const Backen
                       survey->largest <= HELD_ELEMENTS && !survey->has_loops &&
                       !survey->has_products && !f->hints.warps && !options->reproducible &&
                       !(options->disabled >> OPT_PACKING & 1);
+    bool is_8_bit = survey->largest_bytes <= survey->largest;
     int room = knobs->packed_elements;
     if (packing.is_thin || survey->has_loops)
         room /= 2;
-    else if (survey->largest_bytes <= survey->largest)
+    else if (is_8_bit)
         room *= 2;
     int most = may_pack(f, options) && !survey->has_products
                    ? MIN(MIN(limit, knobs->most_packed), room / survey->largest)
                    : 1;
     while (2 * packing.count <= most)
         packing.count *= 2;
-    packing.registers = knobs->packed_registers * (survey->accesses > knobs->few_accesses ? 2 : 1);
+    packing.registers =
+        knobs->packed_registers * (is_8_bit || survey->accesses > knobs->few_accesses ? 2 : 1);
     return packing;
 }
 

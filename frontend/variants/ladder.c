@@ -1,6 +1,8 @@
 /* The values among which an `auto` static parameter is chosen. */
 #include "frontend/variants/header.h"
 
+#include <string.h>
+
 /* Steps are finest where tensor cores' tiles lie, and where a row's padding costs most. */
 static const int64_t usual[] = {
     8,     16,    32,    48,    64,     96,     128,    160,    192,    224,   256,
@@ -9,15 +11,30 @@ static const int64_t usual[] = {
     40960, 51200, 65536, 81920, 102400, 131072, 163840, 204800, 262144,
 };
 
+static Ladder usual_up_to(Elaborator *e, const Node *node)
+{
+    Item most = evaluate(e, node);
+    if (most.kind != ITEM_INTEGER || most.integer < usual[0])
+        reject_kind(e, &most, "an integer of 8 or more, known at compile time");
+    int count = COUNT_OF(usual);
+    while (usual[count - 1] > most.integer)
+        count--;
+    return (Ladder){count, usual};
+}
+
 Ladder ladder_of(Elaborator *e, const StaticSyntax *item)
 {
     if (item->values->kind == NODE_NAME)
         return (Ladder){COUNT_OF(usual), usual};
+    const Node *first = item->values->items;
+    if (first && !first->next && first->kind == NODE_KEYWORD &&
+        strcmp(first->name->text, "max") == 0)
+        return usual_up_to(e, first->left);
     int count = 0;
     int64_t *values = NEW_ARRAY(e->c, int64_t, count_nodes(item->values->items));
     EACH_NODE(node, item->values->items) {
         if (node->kind == NODE_KEYWORD)
-            reject(e, node, "`auto` takes only values, as in `auto(64, 128)`");
+            reject(e, node, "`auto` takes values, as in `auto(64, 128)`, or else only `max =`");
         Item value = evaluate(e, node);
         if (value.kind != ITEM_INTEGER || value.integer < 1 || value.integer > MAX_TILE_ELEMENTS)
             reject_kind(e, &value, "an integer from 1 to 2^20, known at compile time");

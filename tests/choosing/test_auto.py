@@ -51,6 +51,14 @@ def test_a_list_narrows_the_choice(device):
         width_for(kernel, 701)
 
 
+def test_a_maximum_cuts_the_usual_values_short_but_not_a_given_one(device):
+    source = WIDTH.format("auto(max = 100)")
+    assert [width_for(device.kernel(source), n) for n in (1, 33, 96)] == [8, 48, 96]
+    with pytest.raises(TileError, match="97"):
+        width_for(device.kernel(source), 97)
+    assert width_for(device.kernel(source, TS=500), 97) == 500
+
+
 def test_a_given_value_wins(device):
     assert width_for(device.kernel(WIDTH.format("auto"), TS=1000), 5) == 1000
 
@@ -82,7 +90,9 @@ def test_an_output_whose_extent_is_auto_decides_it(device):
         ("auto()", "no value to choose"),
         ("auto(8, 8)", "each once"),
         ("auto(0.5)", "an integer from 1"),
-        ("auto(least = 8)", "only values"),
+        ("auto(least = 8)", "or else only `max =`"),
+        ("auto(8, max = 64)", "or else only `max =`"),
+        ("auto(max = 7)", "an integer of 8 or more"),
     ],
 )
 def test_a_bad_list_is_refused(device, values, message):

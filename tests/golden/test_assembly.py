@@ -13,10 +13,10 @@ FILES = sorted(path.stem for path in KERNELS.glob("*.tile"))
 # The variants to assemble, as patterns for their static values. Elsewhere it is a kernel's first.
 CHOSEN = {
     "softmax": r"T=(bf16|e4m3) TS=(128|1024|4096|5120|16384|51200|262144) ",
-    "rms_norm": r"T=bf16 TS=(4096|5120|8192)$",
-    "layer_norm": r"T=bf16 (TS=5120|TS=8192|BM=.*)$",
-    "cross_entropy": r"T=bf16 TS=(51200|131072)$",
-    "quantize": r"T=bf16 (TS=8192|ROWS=.*)$",
+    "rms_norm": r"T=bf16 TS=(128|4096|5120|8192) ",
+    "layer_norm": r"T=bf16 (TS=(128|5120|8192) |BM=)",
+    "cross_entropy": r"T=bf16 TS=(16384|51200|131072) ",
+    "quantize": r"T=bf16 (TS=8192 |ROWS=)",
     "attention": r"T=bf16 D=(64|128) ",
     "attention_decode": r"T=bf16 .* D=128 PAGE=16 ",
 }

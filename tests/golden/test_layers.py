@@ -5,7 +5,14 @@ import pytest
 import reference
 from harness import KERNELS, assert_close, assert_same_bits, blank, narrow, normal, place, wide
 
-ROWS = [("bf16", 4096, "dense"), ("f16", 5001, "dense"), ("f32", 300, "strided")]
+ROWS = [
+    ("bf16", 4096, "dense"),
+    ("f16", 5001, "dense"),
+    ("f32", 300, "strided"),
+    ("bf16", 24, "dense"),
+    ("f32", 32768, "dense"),
+    ("bf16", 32769, "dense"),  # the first that is looped over
+]
 
 
 def shipped(device, file, name=None):
@@ -43,7 +50,7 @@ def test_layer_norm(device, type, n, layout):
     assert_all_close(results, reference.layer_norm(wide(x), wide(weight), wide(bias), 1e-5))
 
 
-@pytest.mark.parametrize("type, m, n", [("bf16", 3, 1024), ("f32", 131, 45)])
+@pytest.mark.parametrize("type, m, n", [("bf16", 3, 1024), ("f32", 131, 45), ("f32", 2, 40001)])
 def test_layer_norm_backward(device, type, m, n):
     dy, x, weight = normal((m, n), type), normal((m, n), type, seed=1), normal(n, type, seed=2)
     mean, rstd = narrow(wide(x).mean(1), "f32"), narrow(1 / wide(x).std(1), "f32")
@@ -53,7 +60,7 @@ def test_layer_norm_backward(device, type, m, n):
     assert_all_close([dx, *rest], expected)
 
 
-@pytest.mark.parametrize("type, n", [("f32", 1000), ("bf16", 50257)])
+@pytest.mark.parametrize("type, n", [("f32", 1000), ("bf16", 50257), ("f32", 131073)])
 def test_cross_entropy(device, type, n):
     labels = np.array([n - 1, -100, 0, 2**32 + 1][: 4 if n < 2000 else 2])
     logits = normal((len(labels), n), type, scale=4)
@@ -76,7 +83,9 @@ def test_gelu(device, type, n):
     assert_close(shipped(device, "gelu")(x), *reference.gelu(wide(x)))
 
 
-@pytest.mark.parametrize("type, heads, d", [("bf16", 33, 128), ("f32", 3, 96)])
+@pytest.mark.parametrize(
+    "type, heads, d", [("bf16", 33, 128), ("f32", 3, 96), ("f16", 5, 80), ("bf16", 2, 250)]
+)
 def test_rope_in_place(device, type, heads, d):
     x, positions = normal((4, heads, d), type), np.array([0, 1, 777, 131071])
     frequencies = narrow(1e4 ** (-2 * np.arange(d // 2) / d), "f32")

@@ -102,9 +102,18 @@ def test_empty(device, shape):
     assert device.kernel(SOFTMAX)(normal(shape, "bf16")).shape == shape
 
 
-def test_too_wide_a_row_is_refused_with_both_numbers(device):
-    with pytest.raises(TileError, match=r"(?s)(?=.*262145)(?=.*262144)"):
-        device.kernel(SOFTMAX)(blank((1, 262145), "e4m3"))
+def test_a_row_wider_than_the_given_tile_is_refused_with_both_numbers(device):
+    with pytest.raises(TileError, match=r"(?s)(?=.*1025)(?=.*1024)"):
+        device.kernel(SOFTMAX, TS=1024)(blank((1, 1025), "e4m3"))
+
+
+@pytest.mark.parametrize("rows, width", [(2251, 8), (2251, 100), (600, 1001)])
+def test_many_short_rows(device, rows, width):
+    check(device.kernel(SOFTMAX), normal((rows, width), "bf16", scale=2))
+
+
+def test_rows_can_be_given(device):
+    check(device.kernel(SOFTMAX, TS=256, ROWS=3), normal((100, 201), "bf16", scale=2))
 
 
 @pytest.mark.parametrize("type, rows, width", [("bf16", 300, 200), ("e4m3", 131, 1000)])
@@ -114,17 +123,28 @@ def test_persistent(device, type, rows, width):
     check(device.kernel(KERNELS / "softmax_persistent.tile"), x)
 
 
-@pytest.mark.parametrize("type, width", [("f32", 5), ("bf16", 40001), ("e4m3", 270000)])
-def test_looped(device, type, width):
+@pytest.mark.parametrize(
+    "file, type, width",
+    [
+        ("softmax_looped", "f32", 5),
+        ("softmax_looped", "bf16", 40001),
+        ("softmax_looped", "e4m3", 270000),
+        ("softmax", "bf16", 262145),
+        ("softmax", "f32", 131073),
+    ],
+)
+def test_looped(device, file, type, width):
     x = peaked(1, width, type)
     if type == "bf16":
         x[0, :20000] = -np.inf
     y, error = reference.softmax(wide(x))
     rescaling = y * (width // 16384 + 1) * reference.APPROXIMATE
-    assert_close(device.kernel(KERNELS / "softmax_looped.tile")(x), y, error + rescaling)
+    assert_close(device.kernel(KERNELS / f"{file}.tile")(x), y, error + rescaling)
 
 
-@pytest.mark.parametrize("type, width", [("f32", 100), ("f16", 5000), ("bf16", 50257)])
+@pytest.mark.parametrize(
+    "type, width", [("f32", 100), ("f16", 5000), ("bf16", 50257), ("f32", 131073)]
+)
 def test_log_softmax(device, type, width):
     x = normal((2, width), type, scale=30)
     assert_close(device.kernel(KERNELS / "log_softmax.tile")(x), *reference.log_softmax(wide(x)))
