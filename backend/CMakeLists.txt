@@ -59,6 +59,7 @@ add_library(
   plan/classify.c
   plan/code_size.c
   plan/conversions.c
+  plan/early_loads.c
   plan/lifetimes.c
   plan/occupancy.c
   plan/operands.c

@@ -55,6 +55,11 @@ static void note_access(const Op *op, int largest, ArrayUses *uses)
         if ((along >= 0 && access->shape.dims[along] > 1) ||
             may_count(AXIS_ARG(op, axis, AXIS_INDEX), &(int){MAX_INDEX_OPS}))
             axes[axis] = MAX(axes[axis], use);
+        const Op *symbol = defined_by(AXIS_ARG(op, axis, AXIS_EXTENT), OP_SYMBOL);
+        if (along >= 0 && symbol && defined_by(AXIS_ARG(op, axis, AXIS_START), OP_CONST) &&
+            axis == access->rank - 1 && largest < HELD_ELEMENTS)
+            uses->row_tiles[symbol->index] =
+                MAX(uses->row_tiles[symbol->index], access->shape.dims[along]);
     }
 }
 
@@ -156,12 +161,17 @@ int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENT
     const ArrayUses *uses = find_array_uses(c, f);
     memset(facts, 0, MAX_AHEAD_ENTRIES * sizeof *facts);
     assume_aligned(f->signature, uses, &facts[0]);
-    /* Between a cluster's blocks the barrier is dear, so calls in place get the next entry. */
+    /* Between a cluster's blocks the barrier is dear, so calls in place get a later entry. */
     bool is_wide = largest_access(f->body) > HELD_ELEMENTS;
     assume_apart(f->signature, uses->has_products || is_wide, &facts[0]);
     assume_contiguous(f->signature, uses, &facts[1]);
     if (memcmp(&facts[1], &facts[2], sizeof *facts) == 0)
         return memcmp(&facts[0], &facts[1], sizeof *facts) == 0 ? 1 : 2;
-    assume_apart(f->signature, uses->has_products, &facts[1]);
+    facts[2] = facts[1];
+    assume_apart(f->signature, uses->has_products || is_wide, &facts[1]);
+    assume_apart(f->signature, uses->has_products, &facts[2]);
+    if (memcmp(&facts[1], &facts[2], sizeof *facts) != 0)
+        return 4;
+    memset(&facts[2], 0, sizeof *facts);
     return 3;
 }

@@ -7,7 +7,7 @@
 #include "ir/facts.h"
 #include "support/text.h"
 
-enum { MAX_MAP_RANK = 5, MAX_AHEAD_ENTRIES = 3 };
+enum { MAX_MAP_RANK = 5, MAX_AHEAD_ENTRIES = 4 };
 
 /* A tiled tensor map of a whole array, with zero fill, over unsigned elements of the array's size.
  */
@@ -107,6 +107,7 @@ typedef enum {
 
 typedef struct {
     uint8_t axes[MAX_PARAMS][MAX_RANK]; /* each an AxisUse */
+    int row_tiles[MAX_SYMBOLS]; /* the longest held window from the start of such an extent, or 0 */
     bool has_products;
     bool uses_tensor_cores; /* as a product of f32 tiles does not */
 } ArrayUses;

@@ -48,6 +48,11 @@ static int64_t moving_cost(const Spread *spread, const Shares *s, int axis)
                               : (int64_t)s->slots * t->shuffle_cost;
 }
 
+static int used_extent(const Spread *spread, int axis)
+{
+    return axis == spread->axis && spread->used ? spread->used : spread->shape.dims[axis];
+}
+
 /* With `within_periods`, the threads across the contiguous axis reach no further than those. */
 static Shares share_out(const Spread *spread, int lanes, int warps, bool within_periods)
 {
@@ -56,7 +61,7 @@ static Shares share_out(const Spread *spread, int lanes, int warps, bool within_
     for (int n = 0; n < spread->shape.rank; n++) {
         int a = nth_axis(spread, n);
         s.blocks[a] = a == longest_axis(spread->shape) ? spread->blocks : 1;
-        int left = ceil_div(spread->shape.dims[a], (n ? 1 : spread->width) * s.blocks[a]);
+        int left = ceil_div(used_extent(spread, a), (n ? 1 : spread->width) * s.blocks[a]);
         int reach = within_periods && spread->periods[a] ? MIN(left, spread->periods[a]) : left;
         s.lanes[a] = n ? take_share(s.spare_lanes, reach) : lanes;
         s.warps[a] = n ? take_share(s.spare_warps, ceil_div(reach, s.lanes[a])) : warps;
@@ -72,7 +77,8 @@ static Shares share_out(const Spread *spread, int lanes, int warps, bool within_
     if (spread->one_row && slots > (int64_t)s.repeats[spread->axis] * spread->width)
         s.cost *= 8;
     int bytes = lanes * spread->width * spread->narrowest;
-    if (bytes < t->coalesced_bytes && s.repeats[spread->axis] * warps > 1)
+    int enough = spread->adjoins && spread->width == 1 ? t->adjoining_bytes : t->coalesced_bytes;
+    if (bytes < enough && s.repeats[spread->axis] * warps > 1)
         s.cost += s.cost * t->coalesced_bytes / bytes;
     for (int a = 0; a < spread->shape.rank; a++) {
         int64_t results = slots / s.repeats[a] / (a == spread->axis ? spread->width : 1);
@@ -87,7 +93,7 @@ static Shares share_out(const Spread *spread, int lanes, int warps, bool within_
 
 static Shares cheapest_shares(const Spread *spread)
 {
-    int vectors = ceil_div(spread->shape.dims[spread->axis], spread->width);
+    int vectors = ceil_div(used_extent(spread, spread->axis), spread->width);
     Shares best = {.cost = INT64_MAX};
     bool has_periods = false;
     for (int a = 0; a < spread->shape.rank; a++)
@@ -123,6 +129,10 @@ static int divisor_up_to(int count, int most)
 const Layout *spread_vectors(Context *c, const Spread *spread)
 {
     Shares s = cheapest_shares(spread);
+    int along = spread->axis, used = s.repeats[along];
+    s.repeats[along] = ceil_div(spread->shape.dims[along],
+                                spread->width * s.lanes[along] * s.warps[along] * s.blocks[along]);
+    s.slots = s.slots / used * s.repeats[along];
     int room = (s.slots > spread->max_registers ? spread->unrolled : s.slots) / spread->width;
 
     Layout draft = {0};

@@ -11,6 +11,8 @@ typedef struct {
     int warps, blocks;
     int axis;                 /* that is contiguous in memory */
     int width;                /* elements in a vector along it */
+    int used;                 /* if not 0, elements along it from here on cost nothing */
+    bool adjoins;             /* rows are short, and neighbours share lines of the cache */
     int elem_size, narrowest; /* of the widest and narrowest elements in that memory */
     unsigned reduced;         /* bit a: elements along axis a are combined, or broadcast from one */
     int periods[MAX_RANK];    /* if not 0, elements so far apart should be in one thread */

@@ -54,6 +54,12 @@ static bool follows_shift(const Lowering *l, const Op *op, int axis, Coord coord
 static Operand inside_window(Lowering *l, const Op *op, int axis, Coord coord)
 {
     Ptx *p = l->p;
+    /* In an op's own layout, no base is negative. */
+    bool is_in_layout = op->code != OP_INSIDE && !l->role.is_producer;
+    int reach = access_reach(l->plan, op, axis);
+    if (is_in_layout && reach < op->access.shape.dims[op->access.tile_axis[axis]] &&
+        coord.offset >= reach)
+        return truth(false);
     if (follows_shift(l, op, axis, coord))
         return peel_inside(l, coord);
     int extent = op->access.shape.dims[op->access.tile_axis[axis]];

@@ -65,6 +65,11 @@ int load_vector(Lowering *l, const Op *op, Slot *slot, Operand *elements)
     bool masks_after = mask_cuts(op, slot, width);
     Operand active = (masks_after ? access_inside : access_active)(l, op, slot),
             pad = access_pad(l, op);
+    if (is_value(active, false)) {
+        for (int i = 0; i < width; i++)
+            elements[i] = pad;
+        return width;
+    }
     Operand vector = read_vector(l, op, slot, width, active, pad);
     for (int i = 0; i < width; i++)
         elements[i] = vector_element(p, elem, size, vector, i);

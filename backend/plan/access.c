@@ -72,6 +72,15 @@ int access_width(const Plan *plan, const Op *op)
     return width;
 }
 
+int access_reach(const Plan *plan, const Op *op, int axis)
+{
+    const Op *symbol = defined_by(AXIS_ARG(op, axis, AXIS_EXTENT), OP_SYMBOL);
+    int extent = op->access.shape.dims[op->access.tile_axis[axis]];
+    int most = symbol ? plan->facts->symbols[symbol->index].at_most : 0;
+    bool is_cut = most && place(plan, AXIS_ARG(op, axis, AXIS_START))->range.min >= 0;
+    return is_cut && !plan->options->reproducible ? MIN(most, extent) : extent;
+}
+
 bool access_starts_inside(const Plan *plan, const Op *op, int axis)
 {
     return place(plan, AXIS_ARG(op, axis, AXIS_START))->range.min >=

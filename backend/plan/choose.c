@@ -82,6 +82,31 @@ static bool is_worth_peeling(const Plan *plan, const Constraints *constraints, c
     return length % peel->width == 0 && length >= 4 * peel->width;
 }
 
+/* The elements along an axis that some access can reach. The rest of a held tile is one constant,
+ * on which the work merges, if threads lie side by side only over this much. */
+static int used_extent(const Plan *plan, const Constraints *constraints, int axis)
+{
+    int whole = constraints->shape.dims[axis], used = 0;
+    if (constraints->carried || constraints->reshaped || constraints->scanned ||
+        is_wide(plan, constraints))
+        return whole;
+    for (int i = 0; i < constraints->accesses.count; i++) {
+        const Op *op = constraints->accesses.items[i];
+        int along = access_axis_along(&op->access, axis);
+        used = MAX(used, along < 0 ? whole : access_reach(plan, op, along));
+    }
+    return used ? MAX(used, whole / 2) : whole;
+}
+
+static int used_size(const Plan *plan, const Constraints *constraints)
+{
+    const Op *dominant = find_dominant(plan, constraints);
+    Shape shape = constraints->shape;
+    int axis = dominant ? access_contiguous_axis(plan, dominant) : last_long_axis(shape);
+    shape.dims[axis] = used_extent(plan, constraints, axis);
+    return shape_size(shape);
+}
+
 static Spread plain_spread(const Plan *plan, const Constraints *constraints, const Op *dominant)
 {
     Spread spread = {
@@ -97,6 +122,8 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
         .max_registers = MOST_REGISTERS,
     };
     memcpy(spread.periods, constraints->periods, sizeof spread.periods);
+    spread.used = used_extent(plan, constraints, spread.axis);
+    spread.adjoins = plan->packing.count > 1 && spread.used * spread.elem_size <= LINE_BYTES;
     int widest = !dominant && constraints->accesses.count ? 1 : VECTOR_BYTES / spread.elem_size;
     spread.width = power_dividing(constraints->shape.dims[spread.axis], widest);
     spread.narrowest = spread.elem_size;
@@ -249,10 +276,13 @@ static int warps_for_held(Plan *plan, const Constraints *constraints)
     bool crowded = tiles > 4 || plan->few_blocks;
     bool is_light = constraints->reduced && !constraints->carried && !plan->few_blocks;
     int easy = is_light ? tuning(plan)->easy_registers : tuning(plan)->easy_registers / 2;
-    int wanted = ceil_div(shape_size(constraints->shape), WARP_SIZE * easy);
+    int size = used_size(plan, constraints), wanted = ceil_div(size, WARP_SIZE * easy);
     int most = MIN(2 * wanted, crowded ? 16 : 8), best = 1;
     int64_t least = INT64_MAX;
-    for (plan->warps = MIN(ceil_div(wanted, 2), most); plan->warps <= most; plan->warps++) {
+    /* Small blocks have too few loads in flight if their registers are many. */
+    int fewest =
+        plan->packing.count > 1 ? ceil_div(size, WARP_SIZE * easy * 3 / 2) : ceil_div(wanted, 2);
+    for (plan->warps = MIN(fewest, most); plan->warps <= most; plan->warps++) {
         Spread spread = spread_for(plan, constraints, true);
         int slots = 0;
         int64_t cost = spread_cost(&spread, &slots) * plan->warps;
@@ -263,6 +293,21 @@ static int warps_for_held(Plan *plan, const Constraints *constraints)
         }
     }
     return best;
+}
+
+static int warps_for_thin(const Plan *plan, const Constraints *constraints)
+{
+    const Tuning *knobs = tuning(plan);
+    int size = used_size(plan, constraints);
+    return MAX(MIN(ceil_div(size, WARP_SIZE * knobs->thin_registers), knobs->thin_warps),
+               ceil_div(size, WARP_SIZE * knobs->easy_registers));
+}
+
+/* Otherwise a thread has more to set up, and wants more elements for it. */
+static bool takes_whole_vectors(const Plan *plan, const Constraints *constraints)
+{
+    Spread spread = plain_spread(plan, constraints, find_dominant(plan, constraints));
+    return spread.width * spread.elem_size == VECTOR_BYTES;
 }
 
 /* The bytes that are loaded for each element, or the dominant access's if that is more. */
@@ -278,9 +323,10 @@ static int loaded_size(const Plan *plan, const Constraints *constraints)
 
 static int warps_for(Plan *plan, const Constraints *constraints)
 {
-    int packed = warps_for_packing(plan, shape_size(constraints->shape));
-    if (packed)
-        return packed;
+    if (plan->packing.is_thin)
+        return warps_for_thin(plan, constraints);
+    if (plan->packing.count > 1 && takes_whole_vectors(plan, constraints))
+        return ceil_div(used_size(plan, constraints), WARP_SIZE * plan->packing.registers);
     if (shape_size(constraints->shape) <= HELD_ELEMENTS && !is_wide(plan, constraints))
         return warps_for_held(plan, constraints);
     if (is_latency_bound(plan, constraints)) {

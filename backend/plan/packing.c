@@ -6,7 +6,6 @@
  * tiles are spread thinly over more warps. */
 #include "backend/plan/plan.h"
 
-#include "backend/ptx/arith.h"
 #include "ir/passes.h"
 
 #include <string.h>
@@ -72,6 +71,9 @@ static Packing packing_for(const Function *f, const Survey *survey, const Backen
                    : 1;
     while (2 * packing.count <= most)
         packing.count *= 2;
+    packing.is_brief =
+        packing.is_thin ||
+        (packing.count * survey->largest <= knobs->packed_elements / 2 && !survey->has_products);
     packing.registers =
         knobs->packed_registers * (is_8_bit || survey->accesses > knobs->few_accesses ? 2 : 1);
     return packing;
@@ -108,16 +110,6 @@ Packing choose_packing(const Function *f, const Facts *facts, const BackendOptio
     if (facts->split > 1)
         chosen.count = 1;
     return chosen;
-}
-
-int warps_for_packing(const Plan *plan, int elements)
-{
-    const Tuning *knobs = tuning(plan);
-    if (!plan->packing.is_thin)
-        return plan->packing.count > 1 ? ceil_div(elements, WARP_SIZE * plan->packing.registers)
-                                       : 0;
-    return MAX(MIN(ceil_div(elements, WARP_SIZE * knobs->thin_registers), knobs->thin_warps),
-               ceil_div(elements, WARP_SIZE * knobs->easy_registers));
 }
 
 /* The rows of a gather cannot be peeled, which costs more than packing saves unless they are short.

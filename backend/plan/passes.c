@@ -14,6 +14,7 @@ typedef struct {
 static const Pass passes[] = {
     {.name = "pad", .run = pad_products},
     {.name = "reload", .run = reload_sums},
+    {.name = "early", .run = issue_loads_early},
     {.name = "select", .run = select_async_loads},
     {.name = "roles", .run = split_roles},
     {.name = "classify", .run = classify_values},

@@ -170,7 +170,8 @@ typedef struct {
 typedef struct {
     int count, axis;     /* so many of the grid's blocks along this axis are one */
     bool is_thin;        /* the whole grid runs at once, so a thread should hold little */
-    int registers;       /* the elements that it should hold otherwise, if they are packed */
+    bool is_brief;       /* that, or its tiles are so small that registers are no concern */
+    int registers;       /* the elements that it should hold, if blocks are packed and not thin */
     int limits;          /* as Entry.pack_limits */
     const char *why_not; /* if they are small and many, but are not packed */
 } Packing;
@@ -264,8 +265,6 @@ Packing choose_packing(const Function *f, const Facts *facts, const BackendOptio
  * to be fixed. If packing turns out badly, it changes only `packing`. */
 Plan *plan_packed(Context *c, const Function **f, const Facts *facts, const BackendOptions *options,
                   Packing *packing);
-/* For a largest tile of so many elements; 0 if the packing leaves that open. */
-int warps_for_packing(const Plan *plan, int elements);
 
 /* passes.c: the first settles all that decides whether the plan fits, and the second the rest. */
 void run_fitting_passes(Plan *plan);
@@ -379,6 +378,9 @@ int access_granule(const Plan *plan, const Op *op, int axis);
 bool access_takes_vectors(const Plan *plan, const Op *op);
 /* The elements in the widest aligned vector along the contiguous axis. */
 int access_width(const Plan *plan, const Op *op);
+/* Along a window's axis of the array, the facts put all in bounds among the tile's first so many.
+ */
+int access_reach(const Plan *plan, const Op *op, int axis);
 /* Whether, along an axis of the array, the elements in bounds are the first ones. */
 bool access_starts_inside(const Plan *plan, const Op *op, int axis);
 bool access_can_peel(const Plan *plan, const Op *op);
@@ -388,6 +390,7 @@ bool access_follows(const Plan *plan, const Op *op, const Peel *peel);
 /* The passes, in order: passes.c says where those of backend/gpu come between. */
 void pad_products(Plan *plan);
 void reload_sums(Plan *plan);
+void issue_loads_early(Plan *plan);
 void classify_values(Plan *plan);
 void assign_layouts(Plan *plan);
 void reconcile_layouts(Plan *plan);

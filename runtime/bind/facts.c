@@ -150,6 +150,16 @@ static uint16_t find_pack_limit(const Call *call, int axis)
     return (uint16_t)limit;
 }
 
+/* A row that leaves a quarter of its tile empty, or more, is worth an entry that skips that. */
+static uint16_t find_bound(int tile, int64_t extent)
+{
+    enum { EIGHTHS = 8, GRAIN = EIGHTHS << MAX_ALIGN_LOG2 };
+    for (int eighths = 4; eighths <= 6 && tile % GRAIN == 0; eighths++)
+        if (extent <= tile / EIGHTHS * eighths)
+            return (uint16_t)(tile / EIGHTHS * eighths);
+    return 0;
+}
+
 void facts_of_call(const Signature *signature, const ArrayUses *uses, const Arguments *arguments,
                    const Call *call, Facts *facts)
 {
@@ -169,8 +179,11 @@ void facts_of_call(const Signature *signature, const ArrayUses *uses, const Argu
         if (use != AXIS_SCALAR)
             find_multiples(signature, i, use, call, facts);
     }
-    for (int i = 0; i < signature->symbol_count; i++)
+    for (int i = 0; i < signature->symbol_count; i++) {
         facts->symbols[i].fits_i32 = call->symbols[i] < I32_EXTENT_LIMIT;
+        facts->symbols[i].at_most =
+            uses->has_products ? 0 : find_bound(uses->row_tiles[i], call->symbols[i]);
+    }
 }
 
 /* Is false, and says why if that is wanted. */

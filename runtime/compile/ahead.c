@@ -145,7 +145,7 @@ static void build_entries(Context *c, Builder *b)
     build_split_entries(c, b, facts[0]);
     for (int i = 0; i < (b->carried->is_general ? count : 1); i++) {
         /* With no stride known to be 1, nothing is fast. Reproducible code is always packed. */
-        if (i < MAX_AHEAD_ENTRIES - 1 && !b->backend.reproducible)
+        if ((i < count - 1 || count < 3) && !b->backend.reproducible)
             build_packed_entries(c, b, facts[i]);
         reason = try_entry(c, b, &facts[i]) ? NULL : reason_of_failure(c);
         if (reason && assume_noalias(b->function->signature, &facts[i]))

@@ -45,6 +45,32 @@ def test_a_grid_that_runs_all_at_once_has_more_warps(tmp_path):
     assert warps(few) == 8 > warps(many)
 
 
+@pytest.mark.parametrize("width, most", [(2049, 0.7), (3000, 0.85), (3073, 1.1)])
+def test_work_on_padding_merges_if_there_is_much(tmp_path, width, most):
+    source = """kernel k(x: bf16[m, n], y: out f32[m]) grid(m) {
+        store(y[bid(0)], sum(exp(load(x[bid(0), :4096], pad = neg_inf) - bid(0))));
+    }"""
+    reports = [plan(tmp_path, source, f"x=random:600x{n}:bf16") for n in (width, 4096)]
+    padded, full = (report.count("ex2.") * warps(report) for report in reports)
+    assert width / 4096 <= padded / full <= most
+
+
+@pytest.mark.parametrize("width", [64, 80, 81, 96, 97, 257, 320, 321, 383, 384, 385])
+def test_padding_still_counts_where_its_work_merges(device, width):
+    tile = 128 if width < 128 else 512
+    kernel = device.kernel(f"""
+        kernel k(x: i16[m, n], y: out i16[m, n], z: out i32[m]) grid(m) {{
+            let row = load(x[bid(0), :{tile}], pad = 3);
+            store(z[bid(0)], sum(row * arange({tile}, i32)));
+            store(y[bid(0), :{tile}], row - max(row));
+        }}""")
+    x = np.random.default_rng(0).integers(-9, 3, (37, width), np.int16)
+    y, z = kernel(x)
+    padded = np.pad(x, [(0, 0), (0, tile - width)], constant_values=3)
+    assert_same_bits(y, x - np.int16(3))
+    assert_same_bits(z, (padded @ np.arange(tile)).astype(np.int32))
+
+
 def test_a_short_first_axis_is_passed_over(tmp_path):
     source = """kernel k(x: bf16[m, 3, 64], y: out f32[m, 3]) grid(3, m) {
         store(y[bid(1), bid(0)], sum(load(x[bid(1), bid(0)])));

@@ -76,7 +76,7 @@ def row_wise(p, type, shape):
     """A block takes one tile of rows, or loops over several."""
     height, size = math.prod(shape[:-1]), shape[-1]
     tiles = p.grid[0] + p.one_of(0, 0, 0, 1, 2)
-    width = p.rng.randint(size * 3 // 4 if p.chance(0.8) else 1, size)
+    width = p.rng.randint(p.one_of(size * 3 // 4, size * 3 // 4, size // 2, 1), size)
     extents = [
         max(1, tiles * height - p.chance(0.2)),
         p.one_of(size, width, width, width // 16 * 16),

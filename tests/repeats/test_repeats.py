@@ -168,6 +168,14 @@ def add_rms_norm(size):
     return noise(shape, "f32"), noise(shape, "f32", seed=1), noise(16384, "f32")
 
 
+def rms_norm(size):
+    return noise((size(300, 1), 32768), "f32"), noise(32768, "f32")
+
+
+def layer_norm(size):
+    return *rms_norm(size), noise(32768, "f32", seed=1)
+
+
 def layer_norm_backward(size):
     dy, x, weight = add_rms_norm(size)
     return dy, x, weight, noise(len(x), "f32"), noise(len(x), "f32", seed=1)
@@ -216,6 +224,8 @@ CASES = [
     case("cross_entropy", cross_entropy, TS=131072),
     case("cross_entropy", cross_entropy_in_place, TS=131072),
     case("quantize_rows", quantize_rows, "quantize", T="f32", TS=32768),
+    case("rms_norm", rms_norm, T="f32", TS=32768),
+    case("layer_norm", layer_norm, T="f32", TS=32768),
     case("add_rms_norm", add_rms_norm, "rms_norm", T="f32", TS=16384),
     case("layer_norm_backward", layer_norm_backward, "layer_norm", T="f32", TS=16384),
     case("layer_norm_backward_weights", weight_gradients, "layer_norm"),
