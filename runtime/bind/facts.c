@@ -168,7 +168,7 @@ void facts_of_call(const Signature *signature, const ArrayUses *uses, const Argu
     facts->grid = blocks * SPARSE_SMS <= call->num_sms ? GRID_SPARSE
                   : blocks <= call->num_sms            ? GRID_FEW
                                                        : GRID_ANY;
-    facts->pack_axis = (uint8_t)find_pack_axis(call);
+    facts->pack_axis = (uint16_t)find_pack_axis(call);
     facts->pack_limit = find_pack_limit(call, facts->pack_axis);
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = &signature->params[i];

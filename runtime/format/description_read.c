@@ -496,7 +496,7 @@ static bool read_entry(Reader *r, Row *row, KernelVariant *variant)
     expect(r, !known || (e.entry.threads && e.entry.cluster), "an entry's launch settings");
     if (!e.entry.reproducible) {
         e.entry.facts.pack_limit = (uint16_t)e.entry.packed;
-        e.entry.facts.pack_axis = (uint8_t)e.entry.pack_axis;
+        e.entry.facts.pack_axis = (uint16_t)e.entry.pack_axis;
     }
     *entry = e.entry;
     entry->recipes = e.recipes.items;
