@@ -64,7 +64,7 @@ def test_padding_still_counts_where_its_work_merges(device, width):
             store(z[bid(0)], sum(row * arange({tile}, i32)));
             store(y[bid(0), :{tile}], row - max(row));
         }}""")
-    x = np.random.default_rng(0).integers(-9, 3, (37, width), np.int16)
+    x = np.random.default_rng(0).integers(-9, 3, (601, width), np.int16)
     y, z = kernel(x)
     padded = np.pad(x, [(0, 0), (0, tile - width)], constant_values=3)
     assert_same_bits(y, x - np.int16(3))
