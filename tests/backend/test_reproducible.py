@@ -148,3 +148,17 @@ def test_a_sum_that_aligned_rows_never_reach(device):
     x = normal((4, 2001), "f32")
     np.testing.assert_allclose(kernel(x), wide(x).sum(1), atol=1e-3)
     assert_same_bits(kernel(place(x, "strided")), kernel(x))
+
+
+@pytest.mark.parametrize("width", [7, 100, 3001, 20000, 140001])
+def test_the_shipped_softmax_is_the_same_from_source_and_compiled(device, width):
+    if not device.ahead_of_time or (device.kind, device.arch) == ("gpu", "sm_120"):
+        pytest.skip("it needs a compiled module whose source runs on the device too")
+    from_source = Device(f"{device.kind}:{device.arch}", device.scratch)
+    x = normal((3, width), "f32")
+    compiled, source = (
+        each.kernel(KERNELS / "softmax.tile", reproducible=True, T="f32")
+        for each in (device, from_source)
+    )
+    assert_same_bits(compiled(x)[1], source(x[1:2].copy())[0])
+    from_source.close()
