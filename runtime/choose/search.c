@@ -277,7 +277,7 @@ TileStatus take_candidate(Search *search, const Candidate *candidate, Choice *ch
         return search->worst;
     TRY(choose_variant(candidate->kernel, search->arguments, search->num_sms, choice,
                        search->error));
-    choice->split = candidate->estimate.split;
+    choice->split = MAX(candidate->estimate.split, 1); /* it has none if it only binds */
     choice->seconds = candidate->estimate.seconds;
     if (candidate->kernel != kernel) {
         lock_acquire(&kernel->module->lock);

@@ -8,7 +8,9 @@ import ctypes
 import numpy as np
 import pytest
 from harness import KERNELS, TileError, assert_same_bits, blank, normal, place, tilec, wide
+from harness.arrays import Buffer
 from harness.devices import Device
+from harness.kernel import describe_all
 from harness.library import REPRODUCIBLE, Options
 
 WIDE_SUM = """
@@ -162,3 +164,24 @@ def test_the_shipped_softmax_is_the_same_from_source_and_compiled(device, width)
     )
     assert_same_bits(compiled(x)[1], source(x[1:2].copy())[0])
     from_source.close()
+
+
+@pytest.mark.parametrize("rows, is_pipelined", [(1, True), (64, False)])
+def test_a_first_launch_is_planned_for_its_own_grid(tmp_path, monkeypatch, rows, is_pipelined):
+    """Only a grid that leaves SMs idle gets a pipeline."""
+    monkeypatch.setenv("SIMCUDA_KEEP_PTX", str(tmp_path / "loaded.ptx"))
+    device = Device("sim:sm_90a", tmp_path)
+    kernel = device.kernel(
+        """
+        kernel k[TS = auto(1024)](x: f32[m, n], y: out f32[m]) grid(m) {
+            var t = 0.0;
+            for j in range(0, n, TS) { t += sum(load(x[bid(0), j +: TS])); }
+            store(y[bid(0)], t);
+        }""",
+        reproducible=True,
+    )
+    arrays = normal((rows, 2048), "f32"), blank(rows, "f32")
+    buffers = {i: Buffer(array) for i, array in enumerate(arrays)}
+    kernel.launch(describe_all(arrays), buffers, set(), tune=False, repeats=0)  # with no inference
+    device.close()
+    assert ("mbarrier" in (tmp_path / "loaded.ptx").read_text()) == is_pipelined
