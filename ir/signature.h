@@ -35,6 +35,9 @@ typedef struct {
     bool optional; /* an array `= none`, or a scalar with a default */
     bool absent;   /* this variant is the one without the optional array */
     Bits fallback; /* the scalar's default */
+    /* If instead that follows from the named extents: its text as written, and its term. */
+    const char *formula;
+    int formula_term;
 } Param;
 
 typedef enum { STATIC_TYPE, STATIC_INT, STATIC_FLOAT, STATIC_BOOL } StaticKind;

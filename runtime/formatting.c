@@ -60,6 +60,8 @@ const char *format_param(TextBuffer *buffer, const Param *param)
     }
     if (!param->optional)
         return buffer->text;
+    if (param->formula)
+        return buffer_printf(buffer, " = %s", param->formula);
     if (elem_is_float(param->elem))
         return buffer_printf(buffer, " = %g", elem_to_double(param->elem, param->fallback));
     if (elem_is_signed(param->elem))

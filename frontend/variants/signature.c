@@ -23,17 +23,28 @@ static void resolve_type(Elaborator *e, const ParamSyntax *syntax, Param *param)
                "parameter, and cast the tile `as tf32`");
 }
 
-static void resolve_default(Elaborator *e, const ParamSyntax *syntax, Param *param)
+/* Returns the default's value if it is not a constant. */
+static Value *resolve_default(Elaborator *e, const ParamSyntax *syntax, Param *param)
 {
     if (param->kind != PARAM_SCALAR || !syntax->fallback)
-        return;
+        return NULL;
     Item fallback = evaluate(e, syntax->fallback);
-    if (!is_number(&fallback) || !is_static(&fallback))
-        reject_kind(e, &fallback, "a number known at compile time as the default");
+    if (!is_number(&fallback) || (fallback.kind == ITEM_TILE && fallback.value->type.shape.rank))
+        reject_kind(e, &fallback, "a number as the default");
     Type scalar = {.elem = param->elem};
     Item tile =
         is_exact(&fallback) ? to_tile(e, &fallback, scalar) : to_stored(e, &fallback, scalar);
-    CHECK(e->c, ir_constant(tile.value, &param->fallback));
+    return ir_constant(tile.value, &param->fallback) ? NULL : tile.value;
+}
+
+/* Defaults get the first terms, so any other leaf that there is by now is this one's. */
+static void describe_default(Terms *terms, const Node *node, const Value *value, Param *param)
+{
+    param->formula = quote_node(terms->e, node);
+    param->formula_term = add_term(terms, value);
+    for (int i = 0; i < terms->terms.count; i++)
+        if (terms->terms.items[i].code == OP_SCALAR || terms->terms.items[i].code == OP_NUM_SMS)
+            reject(terms->e, node, "a default can use only static values and named extents");
 }
 
 /* Returns the `require` that can never hold, or NULL. */
@@ -102,7 +113,7 @@ const Node *complete_signature(Elaborator *e, Signature *signature, const Item *
 {
     const KernelSyntax *kernel = e->kernel;
     Context *c = e->c;
-    Value *extents[MAX_PARAMS][MAX_RANK];
+    Value *extents[MAX_PARAMS][MAX_RANK], *defaults[MAX_PARAMS];
     Checks checks = {0};
     for (int i = 0; i < signature->param_count; i++)
         resolve_type(e, &kernel->params.items[i], &signature->params[i]);
@@ -111,13 +122,17 @@ const Node *complete_signature(Elaborator *e, Signature *signature, const Item *
     if (impossible)
         return impossible;
     for (int i = 0; i < signature->param_count; i++)
-        resolve_default(e, &kernel->params.items[i], &signature->params[i]);
+        defaults[i] = resolve_default(e, &kernel->params.items[i], &signature->params[i]);
     for (int i = 0; i < signature->static_count; i++)
         if (pinned[i])
             add_pin(e, &checks, &kernel->statics.items[i], &statics[i]);
     evaluate_grid(e);
 
     Terms terms = {.e = e, .term_of = NEW_ARRAY(c, int, e->b.f->value_count)};
+    for (int i = 0; i < signature->param_count; i++)
+        if (defaults[i])
+            describe_default(&terms, kernel->params.items[i].fallback, defaults[i],
+                             &signature->params[i]);
     describe_extents(&terms, signature, extents);
     signature->requirement_count = checks.count;
     signature->requirements = NEW_ARRAY(c, Requirement, checks.count);

@@ -66,8 +66,8 @@ typedef struct {
 /* Gives the scalars their parameters' types, and fills in `call`, whose num_sms is set. With
  * `shapes_only`, missing `out` arrays get their type and extents, and stay not `given`. */
 Mismatch bind_arguments(const Signature *signature, Arguments *arguments, Call *call);
-/* The first step of that, alone. */
-Mismatch bind_scalars(const Signature *signature, Arguments *arguments);
+/* The scalars alone, where the named extents are known already. */
+Mismatch bind_scalars(const Signature *signature, const int64_t *symbols, Arguments *arguments);
 /* 0 for an empty grid. */
 TileStatus count_blocks(const Call *call, int64_t *blocks, TileError *error);
 int64_t term_value(const Signature *signature, const Call *call, int term);

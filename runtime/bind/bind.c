@@ -34,7 +34,17 @@ static bool convert_scalar(const TileArg *passed, Elem to, Bits *bits)
     return *bits <= elem_max(to);
 }
 
-Mismatch bind_scalars(const Signature *signature, Arguments *arguments)
+static Bits default_of(const Signature *signature, const Param *param, const Argument *args,
+                       const int64_t *symbols)
+{
+    if (!param->formula)
+        return param->fallback;
+    Call call = {.args = args};
+    memcpy(call.symbols, symbols, signature->symbol_count * sizeof *symbols);
+    return (Bits)term_value(signature, &call, param->formula_term);
+}
+
+Mismatch bind_scalars(const Signature *signature, const int64_t *symbols, Arguments *arguments)
 {
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = &signature->params[i];
@@ -43,7 +53,7 @@ Mismatch bind_scalars(const Signature *signature, Arguments *arguments)
             continue;
         arg->elem = param->elem;
         if (!arg->given)
-            arg->bits = param->fallback;
+            arg->bits = default_of(signature, param, arguments->args, symbols);
         else if (!convert_scalar(&arguments->passed[i], param->elem, &arg->bits))
             return mismatch(MISMATCH_SCALAR, i, 0);
     }
@@ -127,9 +137,9 @@ static void evaluate_op(const Signature *signature, int index, Results *results)
     results->doubtful[index] = doubtful || has_wrapped(term, operands, results->values[index]);
 }
 
-static void evaluate(const Signature *signature, const Call *call, Results *results)
+static void evaluate(const Signature *signature, int count, const Call *call, Results *results)
 {
-    for (int i = 0; i < signature->term_count; i++) {
+    for (int i = 0; i < count; i++) {
         const Term *term = &signature->terms[i];
         results->doubtful[i] = false;
         if (term->code == OP_CONST)
@@ -239,7 +249,7 @@ static Mismatch solve_for_outputs(const Signature *signature, Call *call, uint64
         if (found.kind || left == unknown)
             return found.kind ? found : blame;
         solved |= unknown ^ left;
-        evaluate(signature, call, results);
+        evaluate(signature, signature->term_count, call, results);
     }
     return fits;
 }
@@ -275,14 +285,14 @@ Mismatch bind_arguments(const Signature *signature, Arguments *arguments, Call *
     call->args = arguments->args;
     Mismatch found = check_arrays(signature, arguments->args);
     if (!found.kind)
-        found = bind_scalars(signature, arguments);
-    if (!found.kind)
         found = solve_symbols(signature, call, &solved);
+    if (!found.kind)
+        found = bind_scalars(signature, call->symbols, arguments);
     if (found.kind)
         return found;
 
     /* A symbol that only absent arrays declare is 0. */
-    evaluate(signature, call, &results);
+    evaluate(signature, signature->term_count, call, &results);
     if (arguments->shapes_only)
         found = solve_for_outputs(signature, call, solved, &results);
     if (!found.kind)
@@ -323,7 +333,7 @@ TileStatus count_blocks(const Call *call, int64_t *blocks, TileError *error)
 int64_t term_value(const Signature *signature, const Call *call, int term)
 {
     Results results;
-    evaluate(signature, call, &results);
+    evaluate(signature, term + 1, call, &results);
     return (int64_t)results.values[term];
 }
 

@@ -113,6 +113,6 @@ TileStatus choose_compiled(TileKernel *kernel, Arguments *arguments, int num_sms
         fall_back(kernel->fallbacks, arguments, limits, choice);
     if (choice->variant->profile)
         pick_cheapest(kernel, arguments, limits, choice);
-    bind_scalars(choice->variant->signature, arguments);
+    bind_scalars(choice->variant->signature, choice->call.symbols, arguments);
     return kernel->fallbacks ? note_other_values(kernel, choice->variant, error) : TILE_OK;
 }

@@ -22,7 +22,7 @@ static Bits draw_scalar(uint64_t *state, const Param *param)
 {
     if (param->elem == ELEM_BOOL)
         return (Bits)draw(state, 2);
-    if (param->optional)
+    if (param->optional && !param->formula)
         return param->fallback;
     return elem_convert(ELEM_I64, param->elem, (Bits)draw_extent(state, MAX_ELEMENTS_LOG2 / 2));
 }

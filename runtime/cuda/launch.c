@@ -96,7 +96,7 @@ static bool recall_plan(TileKernel *kernel, const ContextState *state, Arguments
     make_key(&key, arguments, state->id, atomic_load(&kernel->deciding_scalars),
              atomic_load(&kernel->module->records));
     return cache && launch_cache_find(cache, &key, plan) &&
-           !bind_scalars(plan->loaded->signature, arguments).kind;
+           !bind_scalars(plan->loaded->signature, plan->symbols, arguments).kind;
 }
 
 static TileStatus encode_map(CUtensorMap *out, const TensorMap *map, const Argument *array,

@@ -208,6 +208,14 @@ static void read_param(Reader *r, Row *row, const Signature *signature, Param *p
     }
 }
 
+static void read_formula(Reader *r, Row *row, const Signature *signature)
+{
+    Param *param = &signature->params[take_below(r, row, signature->param_count, "a default")];
+    expect(r, param->kind == PARAM_SCALAR && param->optional, "a default");
+    param->formula_term = take_term(r, row, signature, param->elem);
+    param->formula = take_string(r, row);
+}
+
 static void read_clauses(Reader *r, Row row, Signature *signature)
 {
     for (int axis = 0; axis < 3; axis++)
@@ -248,6 +256,8 @@ static Signature *read_signature(Reader *r, Row *row, const Signature *outline)
         signature->params[i] = outline->params[i];
         read_param(r, &params, signature, &signature->params[i]);
     }
+    while (left(&params))
+        read_formula(r, &params, signature);
     check_leaves(r, signature, NULL);
     read_clauses(r, take_row(r, row), signature);
     return signature;

@@ -165,6 +165,16 @@ static void put_param(Describer *d, Text *row, const Param *param)
     }
 }
 
+static void put_formulas(Describer *d, Text *row, const Signature *signature)
+{
+    for (int i = 0; i < signature->param_count; i++)
+        if (signature->params[i].formula) {
+            PUT(row, i, signature->params[i].formula_term);
+            put_string(d, row, signature->params[i].formula);
+            d->version = MAX(d->version, 2);
+        }
+}
+
 static void put_clauses(Describer *d, Text *row, const Signature *signature)
 {
     PUT(row, signature->grid[0], signature->grid[1], signature->grid[2],
@@ -191,6 +201,7 @@ void describe_variant(Describer *d, const Signature *signature)
     put_row(d, &d->variant, &d->row);
     for (int i = 0; i < signature->param_count; i++)
         put_param(d, &d->row, &signature->params[i]);
+    put_formulas(d, &d->row, signature);
     put_row(d, &d->variant, &d->row);
     put_clauses(d, &d->row, signature);
     put_row(d, &d->variant, &d->row);

@@ -233,7 +233,7 @@ static void search_records(Context *c, void *data)
         }
     }
     if (s->choice->record)
-        bind_scalars(s->choice->variant->signature, s->arguments);
+        bind_scalars(s->choice->variant->signature, s->choice->call.symbols, s->arguments);
     if (other_card && !knows_card)
         s->note = format_string(c, "%s: its tuning is not used: that is for %s, and this is %s",
                                 s->kernel->name, other_card, card);

@@ -203,7 +203,8 @@ static TileStatus crown(Context *c, const Lineup *lineup, const Contender *winne
                       differs(lineup->contenders.items[j].variant, winner->variant, i);
         m.varied |= (uint64_t)varies << i;
     }
-    bind_scalars(winner->variant->signature, &race->arguments);
+    choice.call.num_sms = race->limits->sm_count;
+    bind_arguments(winner->variant->signature, &race->arguments, &choice.call);
     return record_measurement(&m, error);
 }
 

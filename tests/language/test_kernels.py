@@ -172,3 +172,15 @@ def test_print(device):
         assert kernel.printed == [
             f"[0, 0, 0] {line}" for line in ("x is[0]: 1.5 7", "x is[1]: 2 7", "x is[0]: 0", "end")
         ]
+
+
+def test_a_default_may_follow_from_the_named_extents(device):
+    kernel = device.kernel("""
+        kernel k(x: f32[n], y: out f32[1], scale: f32 = 1 / sqrt(n)) require(scale < 1) grid(1) {
+            store(y[0], scale);
+        }""")
+    ones = np.ones(64, np.float32)
+    assert [kernel(ones[:n])[0] for n in (4, 64, 4)] == [0.5, 0.125, 0.5]
+    assert kernel(ones[:4], scale=0.75)[0] == 0.75
+    with pytest.raises(TileError, match="scale < 1"):
+        kernel(ones[:1])
