@@ -45,7 +45,6 @@ typedef struct {
     /* So many blocks along this axis of the grid could be one, and leave a block for each SM. These
      * too only guide. The limit is a power of two, or 0 if it is not known. */
     uint16_t pack_axis, pack_limit;
-    bool persistent; /* a guide: pipelined blocks are short, and should each take many tiles */
     ArrayFacts arrays[MAX_PARAMS];
     SymbolFacts symbols[MAX_SYMBOLS];
 } Facts;

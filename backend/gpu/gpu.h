@@ -64,8 +64,8 @@ void schedule_tiles(Plan *plan);
 void insert_barriers(Plan *plan);
 void overlap_products(Plan *plan);
 
-/* scheduler.c: whether the blocks will be persistent whatever their work is like. */
-bool asks_persistence(const Plan *plan);
+/* scheduler.c: whether blocks that stream nothing, or are uneven, will still be persistent. */
+bool persists_alone(const Plan *plan);
 
 /* verify.c: fails as an internal error that names `pass`, the rule and the op. */
 void verify_schedule(const Plan *plan, const char *pass);

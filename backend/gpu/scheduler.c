@@ -5,7 +5,7 @@
  * first axis can then also form a cluster of two, and each multicast half of a tile that both need.
  * That spares L2, which counts most where rows straddle its lines.
  *
- * Other blocks are persistent if the facts ask for it. It hides each tile's start and end, but
+ * Other blocks are persistent if each is alone on its SM. That hides a tile's start and end, but
  * gives up the hardware's way of handing the next tile to whichever SM is free. The order must then
  * balance the work: a round of tiles runs along the first axis, and every other round is taken
  * backwards, so that a block which had a long tile next has a short one. */
@@ -78,14 +78,25 @@ static void choose_raster(Plan *plan, unsigned uneven)
     }
 }
 
+/* What the lengths of the loops differ by. */
+static unsigned find_unevenness(const Plan *plan, const uint8_t *varies)
+{
+    unsigned uneven = 0;
+    EACH_PLANNED(op, plan)
+        uneven |= is_loop(op) ? variation_of(varies, op) : 0;
+    return uneven;
+}
+
 static bool may_persist(const Plan *plan)
 {
     return plan->split.shares == 1 && is_enabled(plan, OPT_PERSISTENT);
 }
 
-bool asks_persistence(const Plan *plan)
+/* No order can balance lengths that are loaded from memory. */
+bool persists_alone(const Plan *plan)
 {
-    return plan->facts->persistent && may_persist(plan);
+    return plan->blocks_per_sm == 1 && plan->has_products && !plan->few_blocks &&
+           may_persist(plan) && !(find_unevenness(plan, find_variation(plan)) & BY_OTHER);
 }
 
 void schedule_tiles(Plan *plan)
@@ -94,12 +105,9 @@ void schedule_tiles(Plan *plan)
         return;
     TileScheduler *scheduler = &plan->scheduler;
     const uint8_t *varies = find_variation(plan);
-    unsigned uneven = 0;
-    EACH_PLANNED(op, plan)
-        uneven |= is_loop(op) ? variation_of(varies, op) : 0;
-
+    unsigned uneven = find_unevenness(plan, varies);
     bool is_even_stream = plan->streams_operands && !uneven && may_persist(plan);
-    scheduler->persistent = is_even_stream || asks_persistence(plan);
+    scheduler->persistent = is_even_stream || persists_alone(plan);
     scheduler->alternates = scheduler->persistent && uneven;
     if (is_enabled(plan, OPT_RASTER))
         choose_raster(plan, uneven);

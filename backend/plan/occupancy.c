@@ -67,11 +67,8 @@ static void choose_stages(Plan *plan)
     for (int i = 0; i < plan->pipelines.count; i++)
         *(plan->pipelines.items[i]->in_loop ? &stage : &outer) +=
             plan->pipelines.items[i]->stage_bytes;
-    /* With a second stage for what a tile loads once, the producer need not wait for its end. */
-    bool has_room =
-        fixed + 2 * outer + least_stages(plan) * stage <= plan->target->shared_per_block;
-    plan->outer_stages = asks_persistence(plan) && has_room ? 2 : 1;
-    fixed += plan->outer_stages * outer;
+    plan->outer_stages = 1;
+    fixed += outer;
     stage = MAX(stage, 1);
     int64_t wanted = MIN(MAX(knobs->enough_in_flight / stage, knobs->enough_stages), MAX_STAGES);
     wanted = plan->f->hints.stages ? least_stages(plan) : wanted;
@@ -87,7 +84,11 @@ static void choose_stages(Plan *plan)
             launch_registers(plan, plan->blocks_per_sm) >= needed)
             return;
     }
-    plan->stages = (int)MAX(1, MIN(wanted, (plan->target->shared_per_block - fixed) / stage));
+    /* With a second stage for what a tile loads once, the producer need not wait for its end. */
+    int64_t room = plan->target->shared_per_block - fixed;
+    if (outer && outer + least_stages(plan) * stage <= room && persists_alone(plan))
+        plan->outer_stages = 2;
+    plan->stages = (int)MAX(1, MIN(wanted, (room - (plan->outer_stages - 1) * outer) / stage));
 }
 
 /* Only a whole warpgroup can give registers back. It keeps what it needs, and the consumer's
