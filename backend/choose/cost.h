@@ -16,6 +16,7 @@ typedef enum {
     WORK_INSTRUCTIONS,  /* of a warp */
     WORK_SPECIAL,       /* of those, the ones for the special-function unit */
     WORK_COPIES,        /* a warp's cp.async */
+    WORK_LINES,         /* of the cache, that loads which run ahead touch */
     WAIT_MEMORY,        /* for loads that do not run ahead */
     WAIT_PRODUCT,       /* for the last wgmma in flight */
     WAIT_THREADS,       /* at a barrier, or for a shuffle */
@@ -46,6 +47,7 @@ typedef struct {
     int warps, cluster, blocks_per_sm;
     int spills; /* the registers that a thread lacks */
     bool persistent;
+    int size;        /* of the function, in values; a module does not keep it */
     int most_shares; /* 1 if no loop can be split */
     int grid[3];     /* terms */
     int term_count, region_count, traffic_count;

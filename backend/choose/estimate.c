@@ -9,9 +9,11 @@
  * finds a slope to follow even where it is far from any limit. */
 #include "backend/choose/cost.h"
 
+#include "backend/split/split.h"
+
 #include <math.h>
 
-enum { SAMPLES = 5, SCHEDULERS = 4, LARGE_EXTENT = 4096 };
+enum { SAMPLES = 5, SCHEDULERS = 4, LARGE_EXTENT = 4096, LARGEST_CLUSTER = 16 };
 
 typedef struct {
     const Profile *profile;
@@ -20,6 +22,7 @@ typedef struct {
     const Tuning *knobs;
     double blocks;
     double bytes[MAX_REGIONS];          /* that one execution moves */
+    double inside[MAX_REGIONS];         /* those of them that are not padding */
     double trips[SAMPLES][MAX_REGIONS]; /* for each execution of the parent */
     double memory_cycles;
 } Model;
@@ -67,12 +70,36 @@ static double number(const Bits *values, int term, double otherwise)
     return term == UNKNOWN_TERM ? otherwise : (double)(int64_t)values[term];
 }
 
-/* A bound that is loaded from memory is taken to be a typical length away. */
-static double count_trips(const Model *m, const Region *region, const Bits *values)
+static double array_bytes(const Argument *array)
 {
+    double bytes = elem_size(array->elem);
+    for (int axis = 0; axis < array->rank; axis++)
+        bytes *= array->strides[axis] ? (double)array->extents[axis] : 1;
+    return bytes;
+}
+
+/* With a bound that is loaded from memory, the blocks are taken to cover the array that the loop
+ * reads most of. If that leaves each of them little to do, they go over it several times. */
+static double guess_trips(const Model *m, int region, double step)
+{
+    const Profile *profile = m->profile;
+    const Traffic *most = NULL;
+    for (const Traffic *at = profile->traffic; at < profile->traffic + profile->traffic_count; at++)
+        if (at->region == region && at->bytes > (most ? most->bytes : 0))
+            most = at;
+    double typical = fmin(m->knobs->unknown_length / fmax(fabs(step), 1), m->knobs->unknown_trips);
+    if (!most || !m->call)
+        return ceil(typical);
+    double whole = array_bytes(&m->call->args[most->param]) / most->bytes;
+    return ceil(fmax(whole / m->blocks, fmin(typical, whole)));
+}
+
+static double count_trips(const Model *m, int index, const Bits *values)
+{
+    const Region *region = &m->profile->regions[index];
     double step = number(values, region->step, 1);
     if (region->start == UNKNOWN_TERM || region->stop == UNKNOWN_TERM)
-        return fmin(ceil(m->knobs->unknown_length / fmax(fabs(step), 1)), m->knobs->unknown_trips);
+        return guess_trips(m, index, step);
     double span = number(values, region->stop, 0) - number(values, region->start, 0);
     return step == 0 ? 0 : fmax(ceil(span / step), 0);
 }
@@ -94,7 +121,7 @@ static void sample_blocks(Model *m)
         if (profile->region_count > 1)
             evaluate(m, block, values);
         for (int i = 1; i < profile->region_count; i++)
-            m->trips[sample][i] = count_trips(m, &profile->regions[i], values);
+            m->trips[sample][i] = count_trips(m, i, values);
     }
 }
 
@@ -119,14 +146,6 @@ static double share_inside(const Model *m, const Traffic *traffic)
     return share;
 }
 
-static double array_bytes(const Argument *array)
-{
-    double bytes = elem_size(array->elem);
-    for (int axis = 0; axis < array->rank; axis++)
-        bytes *= array->strides[axis] ? (double)array->extents[axis] : 1;
-    return bytes;
-}
-
 /* Each byte comes from memory once, and from L2 after that. */
 static void count_bytes(Model *m)
 {
@@ -135,7 +154,8 @@ static void count_bytes(Model *m)
     for (const Traffic *at = profile->traffic; at < profile->traffic + profile->traffic_count;
          at++) {
         double inside = share_inside(m, at), bytes = (double)at->bytes * at->percent / 100;
-        m->bytes[at->region] += bytes * (inside + (1 - inside) * m->knobs->padding_percent / 100);
+        m->bytes[at->region] += bytes;
+        m->inside[at->region] += bytes * inside;
         for (int sample = 0; sample < SAMPLES; sample++)
             moved[at->param] += bytes * inside * executions(m, sample, at->region, 1) / SAMPLES;
     }
@@ -155,8 +175,30 @@ static double work_of(const Region *region, Work kind)
     return (double)region->work[kind] / 100;
 }
 
-/* One execution of a region by each of `together` blocks on an SM. */
-static double region_cycles(const Model *m, int index, double together)
+/* How the blocks of a grid take their turns. */
+typedef struct {
+    int split;
+    bool persistent;
+    double together; /* on an SM */
+    double busy;     /* the share of the SMs that have any */
+} Turns;
+
+/* An SM takes in so many lines a cycle, and L2 gives so many bytes to all the SMs together. */
+static double fetch_cycles(const Model *m, int index, const Turns *turns)
+{
+    const Tuning *knobs = m->knobs;
+    int rate = turns->split > 1 ? knobs->split_l2_rate : knobs->l2_rate;
+    double padding = m->bytes[index] - m->inside[index];
+    double bytes = m->inside[index] + padding * knobs->padding_percent / 100;
+    double own = work_of(&m->profile->regions[index], WORK_LINES) * knobs->line_percent / 100 *
+                 bytes / fmax(m->bytes[index], 1);
+    if (!m->profile->regions[index].stages || index == 0)
+        own = bytes / knobs->access_rate;
+    return soft_max(own, m->inside[index] * turns->busy / rate, knobs->fetch_percent);
+}
+
+/* One execution of a region by each of the blocks on an SM. */
+static double region_cycles(const Model *m, int index, const Turns *turns)
 {
     const Region *region = &m->profile->regions[index];
     const Tuning *knobs = m->knobs;
@@ -164,89 +206,114 @@ static double region_cycles(const Model *m, int index, double together)
         soft_max(work_of(region, WORK_WGMMA) / knobs->wgmma_rate +
                      work_of(region, WORK_MMA_SYNC) / knobs->mma_sync_rate,
                  work_of(region, WORK_OPERAND_BYTES) / knobs->shared_rate, knobs->operand_percent);
-    double issue = work_of(region, WORK_INSTRUCTIONS) +
-                   work_of(region, WORK_COPIES) * knobs->copy_instructions;
-    double arithmetic =
-        soft_max(issue * knobs->issue_percent / 100,
-                 work_of(region, WORK_SPECIAL) * knobs->special_cycles, knobs->overlap_percent) /
-        SCHEDULERS;
-    double fetching = m->bytes[index] / (index ? knobs->fetch_rate : knobs->store_rate);
-    double busy = soft_max(soft_max(tensor, arithmetic, knobs->mixing_percent), fetching,
-                           knobs->overlap_percent);
+    double issue = work_of(region, WORK_INSTRUCTIONS) * knobs->issue_percent / 100;
+    double arithmetic = soft_max(issue, work_of(region, WORK_SPECIAL) * knobs->special_cycles,
+                                 knobs->overlap_percent) /
+                        SCHEDULERS;
+    double fetching =
+        fetch_cycles(m, index, turns) + work_of(region, WORK_COPIES) * knobs->copy_percent / 100;
+    int mixing = region->overlaps ? knobs->overlapped_percent : knobs->mixing_percent;
+    double busy = soft_max(soft_max(tensor, arithmetic, mixing), fetching, knobs->overlap_percent);
 
-    /* Warpgroups drift apart, so that each has the SM to itself for its own share of the work. */
-    double own = region->overlaps ? fmax(tensor / 2, arithmetic) + tensor / 2 : tensor + arithmetic;
+    /* Warpgroups drift apart, so that each has the SM to itself for its own share of the work. But
+     * one warp cannot keep a scheduler busy. */
+    double own = soft_max(tensor, arithmetic * knobs->lone_percent / 100,
+                          region->overlaps ? knobs->lone_overlapped_percent : 100);
     own /= (double)m->profile->warps / SCHEDULERS;
-    double alone = own + work_of(region, WAIT_MEMORY) * knobs->memory_latency +
-                   work_of(region, WAIT_PRODUCT) * knobs->product_latency +
-                   work_of(region, WAIT_THREADS) * knobs->sync_latency;
+    own += work_of(region, WAIT_PRODUCT) * knobs->product_latency +
+           work_of(region, WAIT_THREADS) * knobs->sync_latency;
+    double alone = own + work_of(region, WAIT_MEMORY) * knobs->memory_latency;
     /* A stage comes round again once it has been refilled and used. */
-    if (region->stages > 1)
-        alone = soft_max(alone, (knobs->pipeline_latency + fetching + own) / (region->stages - 1),
-                         knobs->overlap_percent);
-    else if (region->stages && index)
-        alone += knobs->pipeline_latency + fetching;
-    double spilling = 1 + (double)m->profile->spills * knobs->spill_percent / 100;
-    return soft_max(busy * together, alone, knobs->overlap_percent) * spilling;
+    if (region->stages && index) {
+        double round = knobs->refill_latency + fetching +
+                       own * (region->stages > 1 ? knobs->holding_percent : 100) / 100;
+        alone = soft_max(alone, round / region->stages, knobs->overlap_percent);
+    }
+    double spilling = 1 + pow((double)m->profile->spills / knobs->doubling_spills, 2);
+    spilling *= 1 + fmax(m->profile->warps - 8, 0) * knobs->warp_permille / 1000;
+    return soft_max(busy * turns->together, alone, knobs->waiting_percent) * spilling;
+}
+
+static double merge_cycles(const Model *m, const Region *region, int split)
+{
+    const Tuning *knobs = m->knobs;
+    int cluster = shares_in_cluster(split, LARGEST_CLUSTER), clusters = split / cluster;
+    double moving = (double)region->state_bytes / knobs->merge_rate;
+    return knobs->merge_latency + moving + cluster * knobs->share_cycles +
+           (clusters > 1) * (knobs->workspace_latency + moving * clusters / cluster);
 }
 
 /* A persistent block's producer hides the start of each tile but the first. */
-static double block_cycles(const Model *m, int sample, int split, double together)
+static double block_cycles(const Model *m, int sample, const Turns *turns)
 {
     const Profile *profile = m->profile;
     const Tuning *knobs = m->knobs;
-    double cycles = knobs->block_cycles * together;
+    double cycles = turns->persistent ? knobs->tile_cycles : knobs->block_cycles;
     for (int i = 0; i < profile->region_count; i++) {
         const Region *region = &profile->regions[i];
-        cycles += executions(m, sample, i, split) * region_cycles(m, i, together);
-        if (i && region->stages && !profile->persistent)
-            cycles += knobs->pipeline_latency / together;
-        if (region->is_split && split > 1)
-            cycles += knobs->merge_latency + (double)region->state_bytes / knobs->merge_rate +
-                      (double)split * knobs->share_cycles;
+        double once = region_cycles(m, i, turns);
+        cycles += executions(m, sample, i, turns->split) * once;
+        if (i && region->stages && !turns->persistent)
+            cycles +=
+                (knobs->pipeline_latency + once * knobs->filling_percent / 100) / turns->together;
+        if (region->is_split && turns->split > 1)
+            cycles += merge_cycles(m, region, turns->split);
     }
     return cycles;
 }
 
-/* Clusters cannot straddle the groups that SMs come in, so larger ones leave more SMs out. */
+/* A cluster cannot straddle the groups that SMs come in, so larger ones leave more SMs out. These
+ * groups give the counts that were seen on an H100 and an H200; its other 8 SMs take only pairs. */
 static double usable_sms(const Model *m, int cluster)
 {
-    double groups = ceil((double)m->card->sms / m->knobs->group_sms);
-    if (cluster <= 2)
-        return m->card->sms;
-    return groups * fmax(floor(m->card->sms / groups / cluster), 1) * cluster;
+    static const int groups[] = {18, 18, 16, 16, 16, 16, 16, 8}, all = 132;
+    int usable = 0;
+    for (int i = 0; i < COUNT_OF(groups); i++)
+        usable += groups[i] / cluster * cluster;
+    return cluster <= 2 ? m->card->sms : fmax((double)usable * m->card->sms / all, 1);
 }
 
-static double grid_cycles(const Model *m, int split)
+static double grid_cycles(const Model *m, int split, bool persistent)
 {
     const Profile *profile = m->profile;
-    int cluster = profile->cluster * split;
-    double share = m->blocks * cluster / usable_sms(m, cluster), turns = ceil(share);
-    double together = fmin(turns, profile->blocks_per_sm), mean = 0, longest = 0;
+    int cluster = shares_in_cluster(profile->cluster * split, LARGEST_CLUSTER);
+    double blocks = m->blocks * profile->cluster * split;
+    double share = blocks / usable_sms(m, cluster), count = ceil(share), mean = 0, longest = 0;
+    Turns turns = {split, persistent, fmin(count, profile->blocks_per_sm),
+                   fmin(blocks / m->card->sms, 1)};
     for (int sample = 0; sample < SAMPLES; sample++) {
-        double cycles = block_cycles(m, sample, split, together);
+        double cycles = block_cycles(m, sample, &turns);
         mean += cycles / SAMPLES;
         longest = fmax(longest, cycles);
     }
+    double start = 0;
+    for (int i = 1; persistent && i < profile->region_count; i++)
+        if (profile->regions[i].stages)
+            start = m->knobs->pipeline_latency +
+                    region_cycles(m, i, &turns) * m->knobs->filling_percent / 100;
     /* Blocks of different lengths fill in each other's gaps, and end raggedly. */
     if (longest > 1.1 * mean)
-        return fmax(longest, mean * share / together + (longest - mean) / 2);
-    double rest = fmod(turns, together);
-    return floor(turns / together) * mean +
-           (rest > 0 ? block_cycles(m, SAMPLES / 2, split, rest) : 0);
+        return start + fmax(longest, mean * share / turns.together +
+                                         (longest - mean) * m->knobs->ragged_percent / 100);
+    double full = floor(count / turns.together);
+    turns.together = fmod(count, turns.together);
+    return start + full * mean + (turns.together > 0 ? block_cycles(m, SAMPLES / 2, &turns) : 0);
 }
 
+/* Nothing is read before the first blocks start, or while the last ones merge. */
 static double seconds_with(const Model *m, int split)
 {
-    double cycles =
-        soft_max(grid_cycles(m, split), m->memory_cycles, m->knobs->memory_overlap_percent);
-    return (cycles + m->knobs->launch_cycles) / (1e6 * m->knobs->clock);
+    const Tuning *knobs = m->knobs;
+    double computing = grid_cycles(m, split, m->profile->persistent && split == 1);
+    double reading = m->memory_cycles + knobs->memory_start + (split > 1) * knobs->merge_tail;
+    double cycles = soft_max(computing, reading, knobs->memory_overlap_percent);
+    return (cycles + knobs->launch_cycles) / (1e6 * knobs->clock);
 }
 
 Estimate estimate(const Profile *profile, const Call *call, int split, const Card *card,
                   const Tuning *knobs)
 {
-    static const int shares[] = {2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64};
+    static const int shares[] = {2, 3, 4, 6, 8, 14, 16, 32, 56, 112};
     Model m = {.profile = profile, .call = call, .card = card, .knobs = knobs};
     sample_blocks(&m);
     count_bytes(&m);

@@ -4,16 +4,16 @@
 
 #include "backend/gpu/gpu.h"
 #include "backend/ptx/arith.h"
+#include "backend/split/split.h"
 
 #include <string.h>
 
-enum { MAX_BLOCKS_PER_SM = 32, REGISTER_FILE = 65536, RESERVED_BYTES = 1024 };
+enum { MAX_BLOCKS_PER_SM = 32, REGISTER_FILE = 65536, RESERVED_BYTES = 1024, LINE_BYTES = 128 };
 
 typedef struct {
     const Plan *plan;
     Profile *profile;
-    int *term_of;    /* by id: 2 + the term, so that 0 is for not yet known */
-    const Op *split; /* the loop that could be split */
+    int *term_of; /* by id: 2 + the term, so that 0 is for not yet known */
     int region, percent;
     bool awaits_memory; /* the region has a load that is not run ahead */
 } Profiler;
@@ -156,6 +156,15 @@ static void add_async_load(Profiler *p, const AsyncLoad *load)
     Region *region = &p->profile->regions[p->region];
     region->stages = load->pipeline->stages;
     add_traffic(p, load->copy, load->multicast ? 2 : 1);
+    Shape shape = load->copy->access.shape;
+    int axis = access_contiguous_axis(p->plan, load->copy), run = axis < 0 ? 1 : shape.dims[axis];
+    int run_bytes = run * elem_size(access_elem(p->plan, load->copy));
+    if (load->map.rank) /* TMA fetches a line for each row of a box, which is one swizzle wide. */
+        run = MAX(run * MIN(load->map.swizzle ? load->map.swizzle : LINE_BYTES, run_bytes) /
+                      run_bytes,
+                  1);
+    run_bytes = run * elem_size(access_elem(p->plan, load->copy));
+    add_work(p, WORK_LINES, (int64_t)(shape_size(shape) / run) * ceil_div(run_bytes, LINE_BYTES));
     if (!load->map.rank)
         add_work(p, WORK_COPIES, shape_size(load->tile->type.shape) / load->width / WARP_SIZE);
 }
@@ -230,13 +239,15 @@ static void add_loop(Profiler *p, const Op *loop)
     if (profile->region_count < MAX_REGIONS) {
         Region *region = &profile->regions[inner.region = profile->region_count++];
         int *bounds[] = {&region->start, &region->stop, &region->step};
-        *region =
-            (Region){.parent = p->region, .percent = p->percent, .is_split = loop == p->split};
+        *region = (Region){.parent = p->region, .percent = p->percent};
         for (int i = 0; i < COUNT_OF(bounds); i++)
             *bounds[i] = loop->code == OP_FOR ? term_for(p, loop->args[i]) : UNKNOWN_TERM;
-        for (int i = 0; i < loop->result_count; i++)
-            if (loop->results[i]->type.elem == ELEM_F32 || loop->results[i]->type.elem == ELEM_I32)
-                region->state_bytes += 4 * shape_size(loop->results[i]->type.shape);
+        /* One that a hint has split already has the bounds of one share. */
+        if (loop->code == OP_FOR && loop->shares == 1 && !p->plan->f->hints.split) {
+            region->is_split = true;
+            region->state_bytes = p->plan->split.bytes;
+            profile->most_shares = MAX_SHARES;
+        }
         inner.percent = 100;
         inner.awaits_memory = false;
     }
@@ -324,10 +335,11 @@ Profile *profile_entry(Context *c, const Function *f, const Facts *facts,
     const Plan *plan = plan_entry(c, f, facts, unpacked);
     Profile *profile = NEW(c, Profile);
     *profile = (Profile){.warps = plan->warps,
-                         .cluster = plan->config.cluster,
+                         .cluster = plan->config.cluster * plan->split.shares,
                          .blocks_per_sm = blocks_per_sm(plan),
                          .spills = count_spills(plan),
                          .persistent = plan->scheduler.persistent,
+                         .size = f->value_count,
                          .most_shares = 1,
                          .region_count = 1,
                          .terms = NEW_ARRAY(c, Term, MAX_PROFILE_TERMS),

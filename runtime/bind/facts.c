@@ -83,6 +83,13 @@ static uint8_t row_alignment_log2(const Argument *array, int unit_axis)
     return multiple_log2(strides);
 }
 
+/* Two such arrays have no ends to peel, and so nothing to gain by being alike. */
+static bool is_aligned(const Argument *array, const ArrayFacts *facts)
+{
+    return facts->align_log2 == MAX_ALIGN_LOG2 &&
+           1U << row_alignment_log2(array, facts->unit_axis - 1) == vector_elements(array->elem);
+}
+
 static void find_array_facts(const ArrayUses *uses, const Arguments *arguments, int index,
                              Facts *all)
 {
@@ -101,6 +108,8 @@ static void find_array_facts(const ArrayUses *uses, const Arguments *arguments, 
             facts->stride_log2[axis] = row_alignment_log2(array, unit_axis);
     for (int other = index - 1; other >= 0; other--)
         if (use_of_unit_axis(uses, all, other) != AXIS_SCALAR &&
+            !(is_aligned(array, facts) &&
+              is_aligned(&arguments->args[other], &all->arrays[other])) &&
             are_alike(array, &arguments->args[other]))
             facts->like = (uint8_t)(1 + other);
 }

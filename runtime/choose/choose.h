@@ -7,7 +7,7 @@
 #include "backend/choose/cost.h"
 #include "runtime/module.h"
 
-enum { MAX_PLANS = 48, MAX_PROBES = 4096 };
+enum { MAX_PLANS = 128, MAX_PROBES = 4096 };
 
 /* Which value of each ladder. */
 typedef struct {
@@ -30,10 +30,11 @@ typedef struct {
     BackendOptions options;
     Card card;
     bool binds_only; /* any candidate that takes the arguments will do */
-    int count;
+    int count, effort;
     Candidate tried[MAX_PLANS]; /* that take them */
     TileError *error;           /* says why the first candidate that got furthest is unusable */
     TileStatus worst;
+    bool values_matter; /* not all were refused for one reason */
 } Search;
 
 /* An H100's. */
@@ -56,6 +57,12 @@ void begin_search(Search *search, TileKernel *kernel, Arguments *arguments, int 
                   const Limits *limits, TileError *error);
 /* Returns the best of search->tried, or NULL with the error set. */
 const Candidate *run_search(Search *search);
+/* Forgets what was tried, and goes on with these arguments. */
+void restart_search(Search *search, Arguments *arguments);
+/* The best of these, each with its own split; NULL if none is usable. */
+const Candidate *search_among(Search *search, const Candidate *candidates, int count);
+/* anchors.c: run_search(), but such that nearby batches share their choices. */
+const Candidate *run_anchored_search(Search *search);
 /* Binds the arguments to a candidate of the search; for NULL, returns why there is none. */
 TileStatus take_candidate(Search *search, const Candidate *candidate, Choice *choice);
 

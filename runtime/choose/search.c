@@ -1,13 +1,25 @@
-/* The search climbs each ladder in turn while that lowers the estimate, first by powers of two and
- * then by the rungs between. It plans about thirty candidates for a matrix product, and remembers
- * each plan, so the next shape costs far less. */
+/* The estimate is jagged, since it counts whole waves of blocks, so a search that only went
+ * downhill would stop short. This one tries the neighbours of every candidate that is near the best
+ * so far, best first: by powers of two, and then by the rungs between. It plans about seventy
+ * candidates for a matrix product, and remembers each plan, so the next shape costs far less. */
 #include "runtime/choose/choose.h"
 
 #include "runtime/tune/records.h"
 
-enum { START_VALUE = 64, MAX_ROUNDS = 8 };
+/* A plan's cost is counted in its function's values, and never by the clock. */
+enum { START_VALUE = 64, LEAST_PLANS = 16, EFFORT = 3600 };
+/* How much worse than the best a candidate may be, in percent, for its neighbours to be tried. */
+enum { COARSE_REACH = 12, FINE_REACH = 6 };
 
 const Card typical_card = {.sms = 132, .memory_speed = 3352};
+
+void restart_search(Search *search, Arguments *arguments)
+{
+    search->arguments = arguments;
+    search->count = search->effort = 0;
+    search->worst = TILE_OK;
+    search->values_matter = false;
+}
 
 void begin_search(Search *search, TileKernel *kernel, Arguments *arguments, int num_sms,
                   const Limits *limits, TileError *error)
@@ -16,14 +28,12 @@ void begin_search(Search *search, TileKernel *kernel, Arguments *arguments, int 
     if (limits && !module->target && !target_for_gpu(limits->capability))
         limits = NULL; /* Loading will say that the GPU is too old. */
     search->kernel = kernel;
-    search->arguments = arguments;
     search->num_sms = num_sms;
     search->options = backend_options(module, limits);
     search->card = limits ? (Card){limits->sm_count, limits->memory_speed} : typical_card;
-    search->count = 0;
     search->error = error;
-    search->worst = TILE_OK;
     search->binds_only = false;
+    restart_search(search, arguments);
 }
 
 static const Ladder *ladder_at(const Search *search, int axis)
@@ -61,6 +71,19 @@ static bool is_power(int64_t value)
     return (value & (value - 1)) == 0;
 }
 
+/* What a candidate must gain over a plainer one, so that nearby shapes share an entry. */
+static double oddity(const Search *search, const Candidate *candidate)
+{
+    int count = 0;
+    for (int axis = 0; axis < search->kernel->auto_count; axis++) {
+        int64_t value = value_at(search, &candidate->rungs, axis);
+        count += __builtin_popcountll((uint64_t)value) - 1;
+        count +=
+            candidate->estimate.multiplies && (value < START_VALUE / 4 || value > START_VALUE * 4);
+    }
+    return count * search->options.target.tuning->odd_value_percent / 100.0;
+}
+
 static TileStatus price(Search *search, Candidate *candidate, TileError *error)
 {
     Choice choice;
@@ -73,11 +96,10 @@ static TileStatus price(Search *search, Candidate *candidate, TileError *error)
         return TILE_OK;
     TRY(find_profile(search->kernel, &choice, search->arguments, &search->options, &profile,
                      error));
-    candidate->estimate = estimate(profile, &choice.call, 0, &search->card, knobs);
-    candidate->score = candidate->estimate.seconds;
-    for (int axis = 0; axis < search->kernel->auto_count; axis++)
-        if (!is_power(value_at(search, &candidate->rungs, axis)))
-            candidate->score *= 1 + knobs->odd_value_percent / 100.0;
+    candidate->estimate =
+        estimate(profile, &choice.call, candidate->estimate.split, &search->card, knobs);
+    search->effort += profile->size;
+    candidate->score = candidate->estimate.seconds * (1 + oddity(search, candidate));
     atomic_fetch_or(&search->kernel->deciding_scalars, profile_scalars(profile));
     return TILE_OK;
 }
@@ -93,11 +115,15 @@ static const Candidate *try_rungs(Search *search, const Rungs *rungs)
     for (const Candidate *at = search->tried; at < search->tried + search->count; at++)
         if (memcmp(&at->rungs, rungs, sizeof *rungs) == 0)
             return at->status ? NULL : at;
-    if (search->count == MAX_PLANS || is_fatal(search->worst))
+    if (search->count == MAX_PLANS || is_fatal(search->worst) ||
+        (search->count >= LEAST_PLANS && search->effort >= EFFORT))
         return NULL;
     TileError error;
     Candidate candidate = {.rungs = *rungs};
     candidate.status = price(search, &candidate, &error);
+    search->values_matter |=
+        candidate.binds ||
+        (search->worst && search->error && strcmp(error.message, search->error->message) != 0);
     /* The first candidate that takes the arguments has the most to say. */
     if (candidate.status &&
         (!search->worst || is_fatal(candidate.status) || (candidate.binds && !search->count))) {
@@ -116,14 +142,10 @@ bool only_pads(const Estimate *a, const Estimate *b)
     return !a->multiplies && a->steps == b->steps;
 }
 
-static bool move_to(Search *search, const Candidate **best, const Rungs *rungs)
+static bool is_better(const Candidate *a, const Candidate *b)
 {
-    const Candidate *other = try_rungs(search, rungs);
-    bool is_better = other && (only_pads(&other->estimate, &(*best)->estimate)
-                                   ? memcmp(rungs, &(*best)->rungs, sizeof *rungs) < 0
-                                   : other->score < (*best)->score);
-    *best = is_better ? other : *best;
-    return is_better;
+    return only_pads(&a->estimate, &b->estimate) ? memcmp(&a->rungs, &b->rungs, sizeof(Rungs)) < 0
+                                                 : a->score < b->score;
 }
 
 bool step_rung(const TileKernel *kernel, Rungs *rungs, int axis, int direction)
@@ -141,45 +163,50 @@ bool step_rung(const TileKernel *kernel, Rungs *rungs, int axis, int direction)
     return true;
 }
 
-/* One step for each parameter, so that tiles grow evenly. */
-static bool climb(Search *search, const Candidate **best)
+static void try_powers(Search *search, const Candidate *from, int axis, int direction)
 {
-    bool moved = false;
-    for (int axis = 0; axis < search->kernel->auto_count; axis++)
-        for (int direction = 1; direction >= -1; direction -= 2) {
-            Rungs rungs = (*best)->rungs;
-            if (step_rung(search->kernel, &rungs, axis, direction) &&
-                move_to(search, best, &rungs)) {
-                moved = true;
-                break;
-            }
-        }
-    return moved;
+    Rungs rungs = from->rungs;
+    if (step_rung(search->kernel, &rungs, axis, direction))
+        try_rungs(search, &rungs);
 }
 
-/* Where tiles are as large as can be, one must shrink for another to grow. */
-static bool exchange(Search *search, const Candidate **best)
-{
-    for (int up = 0; up < search->kernel->auto_count; up++)
-        for (int down = 0; down < search->kernel->auto_count; down++) {
-            Rungs rungs = (*best)->rungs;
-            if (up != down && step_rung(search->kernel, &rungs, up, 1) &&
-                step_rung(search->kernel, &rungs, down, -1) && move_to(search, best, &rungs))
-                return true;
-        }
-    return false;
-}
-
-static void refine(Search *search, const Candidate **best, int axis, int direction)
+/* The rungs up to the next power of two, or to the first that will not do. */
+static void try_between(Search *search, const Candidate *from, int axis, int direction)
 {
     const Ladder *ladder = ladder_at(search, axis);
-    Rungs rungs = (*best)->rungs;
+    Rungs rungs = from->rungs;
     for (int at = rungs.of[axis] + direction; at >= 0 && at < ladder->count; at += direction) {
         rungs.of[axis] = (uint8_t)at;
-        const Candidate *other = is_power(ladder->values[at]) ? NULL : try_rungs(search, &rungs);
-        if (!other ||
-            (!move_to(search, best, &rungs) && only_pads(&other->estimate, &(*best)->estimate)))
+        const Candidate *other = try_rungs(search, &rungs);
+        if (!other || is_power(ladder->values[at]) ||
+            (only_pads(&other->estimate, &from->estimate) && direction > 0))
             break;
+    }
+}
+
+/* The best that is usable and not `seen`, or NULL. */
+static const Candidate *best_tried(const Search *search, const bool *seen)
+{
+    const Candidate *best = NULL;
+    for (int i = 0; i < search->count; i++)
+        if (!search->tried[i].status && !(seen && seen[i]) &&
+            (!best || is_better(&search->tried[i], best)))
+            best = &search->tried[i];
+    return best;
+}
+
+static void spread(Search *search, int reach_percent,
+                   void (*try_way)(Search *, const Candidate *, int axis, int direction))
+{
+    bool seen[MAX_PLANS] = {0};
+    for (const Candidate *from; (from = best_tried(search, seen));) {
+        const Candidate *best = best_tried(search, NULL);
+        if (from != best && (only_pads(&from->estimate, &best->estimate) ||
+                             from->score > best->score * (100 + reach_percent) / 100))
+            break;
+        seen[from - search->tried] = true;
+        for (int way = 0; way < 2 * search->kernel->auto_count; way++)
+            try_way(search, from, way / 2, way % 2 ? -1 : 1);
     }
 }
 
@@ -231,7 +258,7 @@ static const Candidate *find_start(Search *search)
 static void say_what_was_tried(const Search *search)
 {
     const TileKernel *kernel = search->kernel;
-    if (!kernel->auto_count || is_fatal(search->worst))
+    if (!kernel->auto_count || !search->values_matter || is_fatal(search->worst))
         return;
     TextBuffer text = {0};
     for (int i = 0; i < search->count; i++)
@@ -258,16 +285,24 @@ const Candidate *run_search(Search *search)
             say_what_was_tried(search);
         return best;
     }
-    for (int round = 0; round < MAX_ROUNDS; round++)
-        if (!climb(search, &best) && !exchange(search, &best))
-            break;
-    for (int axis = 0; axis < search->kernel->auto_count; axis++)
-        for (int direction = -1; direction <= 1; direction += 2)
-            refine(search, &best, axis, direction);
+    spread(search, COARSE_REACH, try_powers);
+    spread(search, FINE_REACH, try_between);
     if (is_fatal(search->worst))
         return NULL;
     error_clear(search->error);
-    return best;
+    return best_tried(search, NULL);
+}
+
+const Candidate *search_among(Search *search, const Candidate *candidates, int count)
+{
+    TileError error;
+    for (int i = 0; i < count; i++) {
+        Candidate *candidate = &search->tried[search->count++];
+        *candidate = candidates[i];
+        candidate->status = price(search, candidate, &error);
+    }
+    error_clear(search->error);
+    return best_tried(search, NULL);
 }
 
 TileStatus take_candidate(Search *search, const Candidate *candidate, Choice *choice)
@@ -316,5 +351,5 @@ TileStatus choose_schedule(TileKernel *kernel, Arguments *arguments, int num_sms
     }
     Search search;
     begin_search(&search, kernel, arguments, num_sms, limits, error);
-    return take_candidate(&search, run_search(&search), choice);
+    return take_candidate(&search, run_anchored_search(&search), choice);
 }

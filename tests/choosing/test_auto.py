@@ -59,6 +59,17 @@ def test_a_maximum_cuts_the_usual_values_short_but_not_a_given_one(device):
     assert width_for(device.kernel(source, TS=500), 97) == 500
 
 
+def test_a_fault_that_no_value_could_mend_does_not_blame_them(device):
+    with pytest.raises(TileError, match="must be 2") as refusal:
+        device.kernel(WIDTH.format("auto"))(np.zeros((2, 5), np.float32), np.zeros(3, np.int64))
+    assert "`auto`" not in str(refusal.value)
+
+
+def test_a_require_may_bear_on_the_batch(device):
+    kernel = device.kernel(WIDTH.format("auto").replace("n <= TS", "n <= TS and m % 11 == 0"))
+    assert (kernel(np.zeros((33, 5), np.float32)) == 8).all()
+
+
 def test_a_given_value_wins(device):
     assert width_for(device.kernel(WIDTH.format("auto"), TS=1000), 5) == 1000
 
@@ -139,7 +150,13 @@ def test_a_small_product_still_fills_the_gpu(chosen, m):
     assert -(-m // bm) * -(-4096 // bn) * (int(shares[1]) if shares else 1) >= 96
 
 
-def test_every_m_of_a_layer_shares_a_few_entries(chosen):
+def test_a_long_thin_product_is_split_unasked(chosen):
+    assert re.search(r"\d+ shares", chosen(16, 256, 32768)[3])
+    assert "shares" not in chosen(4096, 4096, 4096)[3]
+
+
+@pytest.mark.parametrize("n, k", [(4096, 4096), (6144, 4096), (2112, 7168), (1024, 3072)])
+def test_every_m_of_a_layer_shares_a_few_entries(chosen, n, k):
     sizes = [*range(1, 130), *range(130, 8193, 23)]
-    plans = {re.sub(r"  (launch|estimate).*", "", chosen(m, 4096, 4096)[3]) for m in sizes}
+    plans = {re.sub(r"  (launch|estimate).*", "", chosen(m, n, k)[3]) for m in sizes}
     assert len(plans) <= 24

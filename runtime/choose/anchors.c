@@ -1,0 +1,57 @@
+/* A kernel meets every size of batch, and the best choice changes with each wave of blocks, so one
+ * layer could come to forty entries. A batch therefore gets the better of the choices for the two
+ * *anchors* round it, which have three significant bits, as 320 and 384 do. The batch is the
+ * leading extent of the first array that is written. */
+#include "runtime/choose/choose.h"
+
+/* Its symbol, or -1. */
+static int find_batch(const Signature *signature)
+{
+    for (const Param *at = signature->params; at < signature->params + signature->param_count; at++)
+        if (at->kind > PARAM_IN && at->rank && !at->absent)
+            return at->extents[0].symbol;
+    return -1;
+}
+
+/* The arguments as they would be for another batch. Only their extents are true of it. */
+static void resize(Arguments *arguments, const Choice *choice, int symbol, int64_t batch)
+{
+    const Signature *signature = choice->variant->signature;
+    Call call = choice->call;
+    call.symbols[symbol] = batch;
+    for (int i = 0; i < signature->param_count; i++)
+        for (int axis = 0; arguments->args[i].given && axis < arguments->args[i].rank; axis++)
+            arguments->args[i].extents[axis] =
+                term_value(signature, &call, signature->params[i].extents[axis].term);
+}
+
+const Candidate *run_anchored_search(Search *search)
+{
+    Choice choice;
+    Arguments *arguments = search->arguments;
+    if (choose_any_values(search->kernel, arguments, search->num_sms, &choice, NULL))
+        return run_search(search);
+    int symbol = find_batch(choice.variant->signature);
+    int64_t batch = symbol < 0 ? 0 : choice.call.symbols[symbol];
+    int64_t step = batch < 8 ? 1 : 1LL << (61 - __builtin_clzll((uint64_t)batch));
+    if (batch % step == 0 || batch >= I32_EXTENT_LIMIT)
+        return run_search(search);
+
+    Candidate found[2];
+    int count = 0;
+    for (int side = 0; side < COUNT_OF(found); side++) {
+        Arguments resized = *arguments;
+        resize(&resized, &choice, symbol, (batch / step + side) * step);
+        restart_search(search, &resized);
+        const Candidate *best = run_search(search);
+        if (best)
+            found[count++] = *best;
+    }
+    restart_search(search, arguments);
+    const Candidate *best = search_among(search, found, count);
+    if (best)
+        return best;
+    /* A `require` bears on the batch, and has ruled them out. */
+    restart_search(search, arguments);
+    return run_search(search);
+}
