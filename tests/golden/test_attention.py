@@ -36,6 +36,14 @@ def test_forward(device, type, h, hk, sq, sk, d, causal):
     check_forward(device, type, *heads(type, h, hk, sq, sk, d), causal)
 
 
+@pytest.mark.parametrize("d", [1, 20, 72, 80, 160, 256])
+def test_any_head_size(device, d):
+    q, k, v = heads("bf16", 2, 1, 40, 70, d)
+    o = device.kernel(KERNELS / "attention.tile", T="bf16")(q, k, v)
+    expected, _ = reference.attention(wide(q), wide(k), wide(v), True, d**-0.5, "bf16")
+    assert_close(o, *expected)
+
+
 @pytest.mark.parametrize("bm", [128, 192])
 def test_each_tile_height(device, bm):
     d = 64 if device.arch == "sm_120" else 128  # which has no room for 192 rows of 128
@@ -86,20 +94,26 @@ def test_variable_length(device, causal):
 
 
 @pytest.mark.parametrize(
-    "type, cache, d, page",
-    [("bf16", "bf16", 128, 16), ("bf16", "e4m3", 128, 64), ("f16", "f16", 64, 16)],
+    "type, cache, d, page, h",
+    [
+        ("bf16", "bf16", 128, 16, 6),
+        ("bf16", "e4m3", 128, 64, 6),
+        ("f16", "f16", 64, 16, 6),
+        ("bf16", "bf16", 80, 16, 40),
+        ("bf16", "bf16", 256, 16, 2),
+    ],
 )
-def test_paged_decode(device, type, cache, d, page):
+def test_paged_decode(device, type, cache, d, page, h):
     lengths, pages = narrow([150, 0, 1], "i32"), 160 // page + 1
     table = narrow(np.random.default_rng(0).permutation(3 * pages).reshape(3, pages), "i32")
-    q, k, v = heads(cache, 6, 2, 1, 150, d, b=3)
+    q, k, v = heads(cache, h, 2, 1, 150, d, b=3)
     q = narrow(q, type)
     k_cache, v_cache = (blank((3 * pages, page, 2, d), cache) for _ in "kv")
     for z, t in enumerate(map(np.arange, lengths)):
         slots = table[z, t // page], t % page
         k_cache[slots], v_cache[slots] = k[z, :, t], v[z, :, t]
 
-    kernel = device.kernel(KERNELS / "attention_decode.tile", T=type, CACHE=cache, D=d, PAGE=page)
+    kernel = device.kernel(KERNELS / "attention_decode.tile", T=type, CACHE=cache, PAGE=page)
     o = kernel(q[:, :, 0], k_cache, v_cache, table, lengths, k_scale=2.0, v_scale=0.5)
     visible = np.arange(150) < lengths[:, None, None, None]
     expected, _ = reference.attention(wide(q), 2 * wide(k), wide(v) / 2, visible, d**-0.5, type)

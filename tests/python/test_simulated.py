@@ -343,7 +343,7 @@ def test_a_compiled_module(tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_an_entry_that_is_passed_over_warns_once(tmp_path):
     path = tmp_path / "matmul.ptx"
-    command(ROOT / "kernels/matmul.tile", "-DT=f16", "-DBM=64", "-DBN=64", "-o", path)
+    command(ROOT / "kernels/matmul.tile", "-DT=f16", "-DBM=64", "-DBN=64", "-DBK=64", "-o", path)
     kernel, ones = tilec.load(path).matmul, np.ones((64, 64), np.float16)
     a, c = Exchanged(ones), Exchanged(ones)
     machine = (c_void_p * 8).in_dll(driver(), "simcuda")[1]
