@@ -185,3 +185,12 @@ def test_a_first_launch_is_planned_for_its_own_grid(tmp_path, monkeypatch, rows,
     kernel.launch(describe_all(arrays), buffers, set(), tune=False, repeats=0)  # with no inference
     device.close()
     assert ("mbarrier" in (tmp_path / "loaded.ptx").read_text()) == is_pipelined
+
+
+def test_a_row_of_the_shipped_product_is_the_same_for_every_m(device):
+    path, b = KERNELS / "matmul_nt.tile", normal((72, 1000), "bf16", seed=1)
+    a = normal((150, 1000), "bf16")
+    product = device.kernel(path, reproducible=True, T="bf16")
+    together = product(a, b)
+    assert_same_bits(product(a[77:78].copy(), b), together[77:78])
+    assert_same_bits(product(place(a[130:], "offset"), place(b, "padded")), together[130:])
