@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
     Portfolio *portfolio;
-    int count;
+    int count, samples;
     Option *options, *trying;
     int leaders[SAMPLE_COUNT]; /* the best option for each sample, once one is usable */
     float least[SAMPLE_COUNT]; /* and its cost */
@@ -42,9 +42,12 @@ static void price_option(Context *c, void *data)
     const Function *f = optimized_function(c, variant);
     const Profile *profile = profile_ahead(c, f, p->options);
     const Tuning *knobs = p->options->target.tuning;
-    const Call *calls = sample_calls(c, f->signature, typical_card.sms, SAMPLE_COUNT);
-    for (int i = 0; i < SAMPLE_COUNT; i++) {
-        const Call *call = &calls[i];
+    /* A reproducible kernel has one choice for every call, and that is the best for large ones. */
+    const Call *calls = p->options->reproducible
+                            ? NULL
+                            : sample_calls(c, f->signature, typical_card.sms, SAMPLE_COUNT);
+    for (int i = 0; i < pool->samples; i++) {
+        const Call *call = calls ? &calls[i] : NULL;
         Estimate best = estimate(profile, call, 0, &typical_card, knobs);
         option->work.steps += best.steps;
         option->work.multiplies = best.multiplies;
@@ -76,7 +79,7 @@ static void add_option(Context *c, Pool *pool, const Rungs *rungs)
     }
     buffer_add_once(pool->portfolio->tried, values.text);
     pool->portfolio->is_too_large |= probe(c, price_option, pool) == FAILURE_FIT;
-    for (int i = 0; option->is_usable && i < SAMPLE_COUNT; i++)
+    for (int i = 0; option->is_usable && i < pool->samples; i++)
         for (int j = 0; j < COUNT_OF(splits); j++)
             if (option->cost[j][i] < pool->least[i]) {
                 pool->least[i] = option->cost[j][i];
@@ -106,7 +109,7 @@ static void explore(Context *c, Pool *pool, Option *option)
 /* Until some option is usable, any will do. */
 static Option *next_to_explore(const Pool *pool)
 {
-    for (int i = 0; i < (pool->has_leaders ? SAMPLE_COUNT : pool->count); i++) {
+    for (int i = 0; i < (pool->has_leaders ? pool->samples : pool->count); i++) {
         Option *option = &pool->options[pool->has_leaders ? pool->leaders[i] : i];
         if (!option->is_explored)
             return option;
@@ -119,7 +122,7 @@ static Option *next_to_explore(const Pool *pool)
 static double mean_loss(const Pool *pool, const float *costs, const float *more)
 {
     double sum = 0, weights = 0;
-    for (int i = 0; i < SAMPLE_COUNT; i++) {
+    for (int i = 0; i < pool->samples; i++) {
         double weight = pool->least[i] / (pool->least[i] + short_seconds);
         double ratio = MIN(costs[i], more[i]) / pool->least[i];
         sum += weight * ratio * ratio;
@@ -164,7 +167,7 @@ static void take_choices(Context *c, Pool *pool, int most)
     const Option *taken = choose_general(c, pool);
     float costs[SAMPLE_COUNT];
     for (int split = 0; taken;) {
-        for (int i = 0; i < SAMPLE_COUNT; i++)
+        for (int i = 0; i < pool->samples; i++)
             costs[i] = p->count ? MIN(costs[i], taken->cost[split][i]) : taken->cost[split][i];
         p->work = taken->work;
         p->choices[p->count].rungs = taken->rungs;
@@ -187,7 +190,8 @@ void fill_portfolio(Context *c, Portfolio *portfolio, const Rungs *start, int mo
 {
     Arena mark = c->arena;
     Pool pool = {.portfolio = portfolio, .options = NEW_ARRAY(c, Option, POOL_SIZE)};
-    for (int i = 0; i < SAMPLE_COUNT; i++)
+    pool.samples = portfolio->options->reproducible ? 1 : SAMPLE_COUNT;
+    for (int i = 0; i < pool.samples; i++)
         pool.least[i] = INFINITY;
     add_option(c, &pool, start);
     for (Option *option; (option = next_to_explore(&pool));)

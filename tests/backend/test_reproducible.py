@@ -4,6 +4,7 @@ tests/random_programs holds the promise against generated kernels.
 """
 
 import ctypes
+import re
 
 import numpy as np
 import pytest
@@ -194,3 +195,10 @@ def test_a_row_of_the_shipped_product_is_the_same_for_every_m(device):
     together = product(a, b)
     assert_same_bits(product(a[77:78].copy(), b), together[77:78])
     assert_same_bits(product(place(a[130:], "offset"), place(b, "padded")), together[130:])
+
+
+def test_the_one_choice_of_tiles_suits_large_calls(tmp_path):
+    ptx = tmp_path / "product.ptx"
+    tilec(KERNELS / "matmul_nt.tile", "-DT=bf16", "--arch", "sm_90a", "--reproducible", "-o", ptx)
+    [(rows, columns)] = re.findall(r"BM=(\d+) BN=(\d+)", tilec("info", ptx))
+    assert int(rows) * int(columns) >= 128 * 128
