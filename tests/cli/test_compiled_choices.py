@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from test_tuning_files import fnv
 
 PRODUCT = """
 kernel k[BM = auto, BN = auto, BK = auto](a: bf16[m, k], b: bf16[n, k], c: out f32[m, n])
@@ -176,3 +177,31 @@ def test_a_width_is_kept_if_it_is_carried_and_only_auto_values_are_excused(simul
         assert np.load("y.npy")[0] == width
     simulated.fails("run rows.ptx -D TS=8 x=random:1x9:f32", "n <= TS")
     simulated.fails("run rows.ptx -D UNUSED=2 x=random:1x9:f32", "no such variant")
+
+
+def shares(plan):
+    """Of the entry that runs, which is one cluster for each block of the grid."""
+    found = re.search(r"launch: .*clusters of (\d+)", plan)
+    return int(found[1]) if found else 1
+
+
+def test_a_module_splits_a_long_loop_of_a_small_grid(simulated):
+    assert shares(plan(simulated, "k.ptx", arrays(32, 64, 65536))) > 2
+    assert shares(plan(simulated, "k.ptx", arrays(32, 64, 64))) == 1
+
+
+def test_a_split_is_raced_saved_and_followed(simulated):
+    flags, words = "-D BM=64 -D BN=64 -D BK=64", arrays(64, 64, 4096)
+    raced = trials(simulated(f"tune k.tile {flags} {words} -o k.tuning", env=IDLE_H100).stderr)
+    assert len(raced) == 4 and "BM=64 BN=64 BK=64" in raced
+    head, _, last = Path("k.tuning").read_text().rstrip().rpartition("\n")
+    fields = last.split(" | ")[:-1]
+    assert fields[3] in raced
+    text = " | ".join([*fields[:3], "BM=64 BN=64 BK=64 split:5", *fields[4:]])
+    Path("k.tuning").write_text(f"{head}\n{text} | {fnv(text.encode())}\n")
+    simulated("k.tile --arch sm_90a --tuning k.tuning -o tuned.ptx")
+    simulated(f"run k.tile {words} --device cpu -o wanted.npy")
+    for file in "k.tile --tuning k.tuning", "tuned.ptx":
+        said = simulated(f"run {file} {words} -v -o got.npy", env={"SIMCUDA_SMS": "132"}).stderr
+        assert "tuned" in said and shares(said) == 5
+        np.testing.assert_allclose(np.load("got.npy"), np.load("wanted.npy"), atol=1e-3)
