@@ -24,7 +24,7 @@ Cargo choose_cargo(Context *c, const TileKernel *kernel, const BackendOptions *o
 
 /* ---- samples.c ---- */
 
-/* Calls with extents from tiny to huge, the same each time. They need not meet any `require`. */
+/* Calls with extents from tiny to huge, the same each time. They may break a `require`. */
 Call *sample_calls(Context *c, const Signature *signature, int num_sms, int count);
 
 #endif

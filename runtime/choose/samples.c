@@ -1,6 +1,6 @@
 /* Calls to stand for those that a compiled module will get. Each named extent is a power of two:
  * one in four is small, as a batch often is, and the rest lean to the large. They are then halved
- * at random until the arrays could exist. */
+ * until the call could be made. */
 #include "runtime/choose/ahead.h"
 
 enum { SMALL_LOG2 = 5, LEAST_ELEMENTS_LOG2 = 21, MAX_ELEMENTS_LOG2 = 28 };
@@ -44,6 +44,21 @@ static const Param *shape_arrays(const Signature *signature, const Call *call, A
     return NULL;
 }
 
+/* Halves one of the extents that a `require` mentions until it holds, if that can make it hold. */
+static void meet(const Signature *signature, Call *call, int term)
+{
+    uint64_t symbols = 0, scalars = 0;
+    term_inputs(signature, term, &symbols, &scalars);
+    for (int i = signature->symbol_count - 1; i >= 0; i--) {
+        int64_t drawn = call->symbols[i];
+        while (symbols >> i & 1 && call->symbols[i] > 1 && !term_value(signature, call, term))
+            call->symbols[i] /= 2;
+        if (term_value(signature, call, term))
+            return;
+        call->symbols[i] = drawn;
+    }
+}
+
 static Call sample_call(Context *c, const Signature *signature, int num_sms, uint64_t *state)
 {
     Argument *args = NEW_ARRAY(c, Argument, signature->param_count);
@@ -59,6 +74,8 @@ static Call sample_call(Context *c, const Signature *signature, int num_sms, uin
     }
     for (int i = 0; i < signature->symbol_count; i++)
         call.symbols[i] = draw_extent(state, MAX_ELEMENTS_LOG2 / (is_flat ? 1 : 2));
+    for (int i = 0; i < signature->requirement_count; i++)
+        meet(signature, &call, signature->requirements[i].term);
     const Param *huge;
     for (int i = 0; (huge = shape_arrays(signature, &call, args)) && i < MAX_HALVINGS; i++) {
         /* Outer axes, such as a batch, give way first. */
