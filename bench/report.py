@@ -138,13 +138,13 @@ def merge(results: Result, later: Result) -> None:
     for name, case in later["cases"].items():
         if case.get("error") == table.NOT_REACHED or not cards:
             continue
-        if name.startswith("sweep/"):
+        if not name.startswith("sweep/"):
+            dated = {} if later["date"] == results["date"] else {"date": later["date"]}
+            results["cases"][name] = dated | case
+        elif summary.is_summarised(name, case):
             sweep = results["sweeps"].setdefault(cards[0], {"times": {}})
             sweep["date"] = later["date"]
             sweep["times"][name] = [t and float(f"{t:.4g}") for t in summary.times_of(case)]
-        else:
-            dated = {} if later["date"] == results["date"] else {"date": later["date"]}
-            results["cases"][name] = dated | case
 
 
 def write(paths: list[Path], root: Path) -> None:

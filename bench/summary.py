@@ -44,8 +44,16 @@ class Summary:
         return [count, mean, f"{score:.2f}" if score else "fails", name]
 
 
-def is_summarised(name: str) -> bool:
-    return name.startswith(("sweep/", "spellings/", "reproducible/"))
+def peers_of(case: dict[str, Any]) -> list[str]:
+    return [name for name in case.get("contenders", {}) if not name.startswith(("tilec", "copy"))]
+
+
+def is_summarised(name: str, case: dict[str, Any]) -> bool:
+    """A sweep that left some contenders out may have nothing to compare."""
+    if not name.startswith("sweep/"):
+        return name.startswith(("spellings/", "reproducible/"))
+    has_other = name.startswith("sweep/plain/") or bool(peers_of(case))
+    return "error" in case or (has_other and "tilec" in case["contenders"])
 
 
 def group_of(name: str) -> str:
@@ -56,8 +64,7 @@ def group_of(name: str) -> str:
 
 def times_of(case: dict[str, Any]) -> Times:
     seconds = {name: each.get("seconds") for name, each in case.get("contenders", {}).items()}
-    peers = [name for name in seconds if not name.startswith(("tilec", "copy"))]
-    others = ["tilec-base"] if "tilec-base" in seconds else peers or ["copy"]
+    others = ["tilec-base"] if "tilec-base" in seconds else peers_of(case) or ["copy"]
     return [seconds.get("tilec"), min(filter(None, map(seconds.get, others)), default=None)]
 
 

@@ -55,8 +55,7 @@ def cell(name: str, case: Result, contender: str) -> str:
 
 def against_best_peer(case: Result) -> float | None:
     """tilec's speed over the fastest peer's."""
-    peers = [name for name in case.get("contenders", {}) if not name.startswith(("tilec", "copy"))]
-    times = [seconds for name in peers if (seconds := seconds_of(case, name))]
+    times = [seconds for name in summary.peers_of(case) if (seconds := seconds_of(case, name))]
     ours = seconds_of(case, "tilec")
     return min(times) / ours if times and ours else None
 
@@ -153,7 +152,9 @@ def _failure_lines(results: Result) -> Iterator[str]:
 
 def summarised_times(results: Result) -> dict[str, summary.Times]:
     cases = results["cases"].items()
-    return {name: summary.times_of(case) for name, case in cases if summary.is_summarised(name)}
+    return {
+        name: summary.times_of(case) for name, case in cases if summary.is_summarised(name, case)
+    }
 
 
 def _summary_lines(results: Result) -> Iterator[str]:

@@ -73,6 +73,8 @@ def test_partial_runs_merge_and_each_card_keeps_its_sweep():
         a_run("2001-01-02", "H200", {a: 4, b: 1, c: None}),
         a_run("2001-01-03", "H100", {a: 0.5} | spellings),
     ]
+    runs.append(a_run("2001-01-04", "H100", {a: 9}))
+    del runs[3]["cases"][a]["contenders"]["cublas"]
     runs[2]["cases"][b] = {"error": table.NOT_REACHED}
     results = {"cases": {}, "host": {}, "sweeps": {}}
     for run in runs:
