@@ -10,7 +10,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from bench.model import BF16, E4M3, TYPE_NAMES, Candidates, Case, Tile, grid, normal, tuned
 from bench.peers import attention as triton_attention
 
-TILES = grid(BM=[192, 128], BN=128)
 TRITON_CONFIGS = {
     64: grid(tile=(128, 64), warps=[4, 8], stages=3, tma=False)
     + grid(tile=[(64, 64), (64, 128)], warps=4, stages=3, tma=[False, True]),
@@ -57,7 +56,7 @@ def forward(shape: tuple[int, int, int, int], causal: bool) -> Case:
         lambda: [normal(*shape) for _ in "qkv"],
         [(shape, BF16)],
         functools.partial(reference, window=length if causal else None),
-        Tile("kernels/attention.tile", TILES, scalars={"causal": causal}),
+        Tile("kernels/attention.tile", scalars={"causal": causal}),
         {
             "triton": tuned(triton_attention.forward, configs, causal=causal),
             "cudnn": sdpa(SDPBackend.CUDNN_ATTENTION, causal),
@@ -78,9 +77,7 @@ def variation(name: str, window: int, cap: float, tiny: bool) -> Case:
         lambda: [normal(*shape) for _ in "qkv"],
         [(shape, BF16)],
         functools.partial(reference, window=window, cap=cap),
-        Tile(
-            "kernels/attention_window.tile", TILES, fixed={"CAP": cap}, scalars={"window": window}
-        ),
+        Tile("kernels/attention_window.tile", fixed={"CAP": cap}, scalars={"window": window}),
         {"triton": tuned(triton_attention.forward, configs, causal=True, window=window, cap=cap)},
         slack=0.03,
         flops=4 * batch * heads * (length * window - window * (window - 1) // 2) * d,
@@ -112,7 +109,7 @@ def decode(dtype: torch.dtype, tiny: bool) -> Case:
         inputs,
         [((sequences, 32, 128), BF16)],
         decode_reference,
-        Tile("kernels/attention_decode.tile", grid(BN=[64, 128])),
+        Tile("kernels/attention_decode.tile"),
         {
             "triton": tuned(
                 triton_attention.decode, grid(keys=[32, 64, 128], warps=4, stages=[2, 3])

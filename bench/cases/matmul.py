@@ -11,7 +11,6 @@ from bench.peers import matmul as triton_matmul
 
 Size = tuple[int, int, int]
 CUBE = (4096, 4096, 4096)
-TILES = [{"BM": 128, "BN": 256}, {"BM": 128, "BN": 128}]
 TRITON_TILES = grid(tile=(128, 256, 64), stages=[3, 4]) + grid(tile=(128, 128, 64), stages=5)
 
 
@@ -35,7 +34,7 @@ def plain(size: Size, tiny: bool) -> Case:
         lambda: [normal(m, k), normal(n, k)],
         [((m, n), BF16)],
         lambda a, b: a.float() @ b.float().T,
-        Tile("kernels/matmul_nt.tile", TILES[:1]),
+        Tile("kernels/matmul_nt.tile"),
         {
             "triton": tuned(tma_nk, TRITON_TILES),
             "cublas": {"": lambda a, b, c: torch.mm(a, b.T, out=c)},
@@ -47,15 +46,14 @@ def plain(size: Size, tiny: bool) -> Case:
 
 def retargeted(tiny: bool) -> Case:
     case = plain(CUBE, tiny)
-    statics = [{"BM": 128, "BN": 256, "BK": 32}, {"BM": 128, "BN": 128, "BK": 64}]
-    portable = case.tile.but(statics=statics, fixed={"T": "bf16"}, arch="sm_120")
+    portable = case.tile.but(fixed={"T": "bf16"}, arch="sm_120")
     case.other_tiles = {"tilec-sm120": portable}
     return case
 
 
 def few_rows(tiny: bool) -> Case:
     case = plain((16, 4096, 4096), tiny)
-    case.tile = Tile("kernels/matmul_few_rows.tile", grid(BN=[32, 16], BK=[256, 128]))
+    case.tile = Tile("kernels/matmul_few_rows.tile")
     case.peers["triton"] = tuned(skinny, grid(bn=[16, 32], bk=[128, 256], stages=[4, 6]))
     return case
 
@@ -67,7 +65,7 @@ def b_by_rows(tiny: bool) -> Case:
         lambda: [normal(m, k), normal(k, n)],
         [((m, n), BF16)],
         lambda a, b: a.float() @ b.float(),
-        Tile("kernels/matmul.tile", TILES[:1]),
+        Tile("kernels/matmul.tile"),
         {
             "triton": tuned(triton_matmul.tma, TRITON_TILES),
             "cublas": {"": lambda a, b, c: torch.mm(a, b, out=c)},
@@ -94,7 +92,7 @@ def fp8(size: Size, fast: bool, tiny: bool) -> Case:
         lambda: [normal(m, k, dtype=E4M3), normal(n, k, dtype=E4M3), torch.ones(1), torch.ones(1)],
         [((m, n), BF16)],
         lambda a, b, *scales: a.float() @ b.float().T,
-        Tile("kernels/matmul_fp8.tile", TILES[:1] if fast else TILES, fixed={"FAST": fast}),
+        Tile("kernels/matmul_fp8.tile", fixed={"FAST": fast}),
         {"triton": tuned(tma, configs), "cublas": {"": cublas}},
         slack=0.05 if fast else 0.01,
         flops=2 * m * n * k,
@@ -118,7 +116,7 @@ def linear(tiny: bool) -> Case:
         lambda: [normal(m, k), normal(n, k, scale=k**-0.5), normal(n)],
         [((m, n), BF16)],
         reference,
-        Tile("kernels/linear.tile", TILES[:1], names=("x", "weight", "bias", "y")),
+        Tile("kernels/linear.tile", names=("x", "weight", "bias", "y")),
         {"triton": tuned(tma, TRITON_TILES), "cublas": {"": cublas}},
         slack=0.01,
         flops=2 * m * n * k,
