@@ -40,7 +40,8 @@ typedef struct {
     int region, param;
     int percent;       /* of the region's executions that reach it */
     int box[MAX_RANK]; /* the window's extent on each axis of the array, or 1 */
-    int bytes;         /* with half of those that are multicast */
+    int bytes;
+    bool multicast; /* where the grid's first axis is even, a pair of blocks asks for it once */
 } Traffic;
 
 typedef struct {

@@ -21,8 +21,10 @@ typedef struct {
     const Card *card;
     const Tuning *knobs;
     double blocks;
+    bool has_pairs; /* the grid's first axis is even */
     double bytes[MAX_REGIONS];          /* that one execution moves */
     double inside[MAX_REGIONS];         /* those of them that are not padding */
+    double asked[MAX_REGIONS]; /* and of those, the ones that it asks L2 for */
     double trips[SAMPLES][MAX_REGIONS]; /* for each execution of the parent */
     double memory_cycles;
 } Model;
@@ -115,6 +117,7 @@ static void sample_blocks(Model *m)
     m->blocks = 1;
     for (int axis = 0; axis < 3; axis++)
         m->blocks *= grid[axis] = fmin(fmax(number(values, profile->grid[axis], 1), 1), INT32_MAX);
+    m->has_pairs = fmod(grid[0], 2) == 0;
     for (int sample = 0; sample < SAMPLES; sample++) {
         for (int axis = 0; axis < 3; axis++)
             block[axis] = llround((grid[axis] - 1) * sample / (SAMPLES - 1));
@@ -156,13 +159,14 @@ static void count_bytes(Model *m)
         double inside = share_inside(m, at), bytes = (double)at->bytes * at->percent / 100;
         m->bytes[at->region] += bytes;
         m->inside[at->region] += bytes * inside;
+        m->asked[at->region] += bytes * inside / (at->multicast && m->has_pairs ? 2 : 1);
         for (int sample = 0; sample < SAMPLES; sample++)
             moved[at->param] += bytes * inside * executions(m, sample, at->region, 1) / SAMPLES;
     }
     for (int i = 0; m->call && i < MAX_PARAMS; i++)
         if (moved[i] > 0)
             total +=
-                fmin(moved[i] * m->blocks * profile->cluster * 2, array_bytes(&m->call->args[i]));
+                fmin(moved[i] * m->blocks * profile->cluster, array_bytes(&m->call->args[i]));
     double bytes_a_cycle =
         10.0 * m->card->memory_speed * m->knobs->memory_percent / m->knobs->clock;
     m->memory_cycles = total / bytes_a_cycle;
@@ -194,7 +198,7 @@ static double fetch_cycles(const Model *m, int index, const Turns *turns)
                  bytes / fmax(m->bytes[index], 1);
     if (!m->profile->regions[index].stages || index == 0)
         own = bytes / knobs->access_rate;
-    return soft_max(own, m->inside[index] * turns->busy / rate, knobs->fetch_percent);
+    return soft_max(own, m->asked[index] * turns->busy / rate, knobs->fetch_percent);
 }
 
 /* One execution of a region by each of the blocks on an SM. */

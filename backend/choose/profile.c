@@ -137,7 +137,7 @@ static void add_product(Profiler *p, const Op *op)
     p->profile->regions[p->region].overlaps |= product->overlap == OVERLAP_ROTATED;
 }
 
-static void add_traffic(Profiler *p, const Op *op, int divisor)
+static void add_traffic(Profiler *p, const Op *op, bool multicast)
 {
     Profile *profile = p->profile;
     const Access *access = &op->access;
@@ -145,7 +145,8 @@ static void add_traffic(Profiler *p, const Op *op, int divisor)
         return;
     Traffic *traffic = &profile->traffic[profile->traffic_count++];
     *traffic = (Traffic){.region = p->region, .param = access->param, .percent = p->percent};
-    traffic->bytes = shape_size(access->shape) * elem_size(access_elem(p->plan, op)) / divisor;
+    traffic->bytes = shape_size(access->shape) * elem_size(access_elem(p->plan, op)) / p->plan->config.cluster;
+    traffic->multicast = multicast;
     for (int axis = 0; axis < access->rank; axis++)
         traffic->box[axis] =
             access->tile_axis[axis] < 0 ? 1 : access->shape.dims[access->tile_axis[axis]];
@@ -155,7 +156,7 @@ static void add_async_load(Profiler *p, const AsyncLoad *load)
 {
     Region *region = &p->profile->regions[p->region];
     region->stages = load->pipeline->stages;
-    add_traffic(p, load->copy, load->multicast ? 2 : 1);
+    add_traffic(p, load->copy, load->multicast);
     Shape shape = load->copy->access.shape;
     int axis = access_contiguous_axis(p->plan, load->copy), run = axis < 0 ? 1 : shape.dims[axis];
     int run_bytes = run * elem_size(access_elem(p->plan, load->copy));
@@ -181,7 +182,7 @@ static void add_access(Profiler *p, const Op *op)
                                : MIN(access_width(plan, op), layout_run(layout, axis));
     bool waits = op->code == OP_LOAD && !p->awaits_memory;
     p->awaits_memory |= waits;
-    add_traffic(p, op, plan->config.cluster);
+    add_traffic(p, op, false);
     add_instructions(p, 4L * ceil_div(slots_of(plan, tile), width));
     add_work(p, WAIT_MEMORY, waits);
 }
