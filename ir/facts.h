@@ -40,8 +40,9 @@ typedef enum {
 } GridSize;
 
 typedef struct {
-    uint8_t grid;  /* a GridSize, of the grid times `split` */
-    uint8_t split; /* the blocks that should share a loop, if over 1; this too only guides */
+    uint8_t grid;      /* a GridSize, of the grid times `split` */
+    uint8_t split;     /* the blocks that should share a loop, if over 1; this too only guides */
+    uint16_t is_brief; /* a guide: a block's start and end are a large part of its time */
     /* So many blocks along this axis of the grid could be one, and leave a block for each SM. These
      * too only guide. The limit is a power of two, or 0 if it is not known. */
     uint16_t pack_axis, pack_limit;

@@ -154,6 +154,7 @@ typedef struct {
     const Record *record; /* of the tuning that chose it, or NULL */
     Call call;
     int split;      /* for Facts.split */
+    bool is_brief;  /* likewise */
     double seconds; /* as estimated; 0 if there was nothing to choose */
 } Choice;
 

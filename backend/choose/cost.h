@@ -72,6 +72,7 @@ uint64_t profile_scalars(const Profile *profile);
 typedef struct {
     double seconds;
     int split;       /* for Facts.split */
+    bool is_brief;   /* for Facts.is_brief */
     double steps;    /* the blocks, and the iterations of their loops */
     bool multiplies; /* on the tensor cores */
 } Estimate;

@@ -21,15 +21,16 @@ typedef struct {
     const Card *card;
     const Tuning *knobs;
     double blocks;
-    bool has_pairs; /* the grid's first axis is even */
+    bool is_brief;
+    bool has_pairs;                     /* the grid's first axis is even */
     double bytes[MAX_REGIONS];          /* that one execution moves */
     double inside[MAX_REGIONS];         /* those of them that are not padding */
-    double asked[MAX_REGIONS]; /* and of those, the ones that it asks L2 for */
+    double asked[MAX_REGIONS];          /* and of those, the ones that it asks L2 for */
     double trips[SAMPLES][MAX_REGIONS]; /* for each execution of the parent */
     double memory_cycles;
 } Model;
 
-static double soft_max(double a, double b, int percent)
+static double soft_max(double a, double b, double percent)
 {
     return fmax(a, b) + fmin(a, b) * fmin(a, b) / fmax(fmax(a, b), 1) * percent / 100;
 }
@@ -72,6 +73,18 @@ static double number(const Bits *values, int term, double otherwise)
     return term == UNKNOWN_TERM ? otherwise : (double)(int64_t)values[term];
 }
 
+/* Windows that hang over an array's edge move less than their size. */
+static double share_inside(const Model *m, const Traffic *traffic)
+{
+    const Argument *array = m->call ? &m->call->args[traffic->param] : NULL;
+    double share = 1;
+    for (int axis = 0; array && axis < array->rank; axis++) {
+        double boxes = (double)array->extents[axis] / traffic->box[axis];
+        share *= boxes > 0 ? boxes / ceil(boxes) : 0;
+    }
+    return share;
+}
+
 static double array_bytes(const Argument *array)
 {
     double bytes = elem_size(array->elem);
@@ -92,7 +105,8 @@ static double guess_trips(const Model *m, int region, double step)
     double typical = fmin(m->knobs->unknown_length / fmax(fabs(step), 1), m->knobs->unknown_trips);
     if (!most || !m->call)
         return ceil(typical);
-    double whole = array_bytes(&m->call->args[most->param]) / most->bytes;
+    double bytes = fmax(most->bytes * share_inside(m, most), 1);
+    double whole = array_bytes(&m->call->args[most->param]) / bytes;
     return ceil(fmax(whole / m->blocks, fmin(typical, whole)));
 }
 
@@ -137,18 +151,6 @@ static double executions(const Model *m, int sample, int region, int split)
     return executions(m, sample, at->parent, split) * trips * at->percent / 100;
 }
 
-/* Windows that hang over an array's edge move less than their size. */
-static double share_inside(const Model *m, const Traffic *traffic)
-{
-    const Argument *array = m->call ? &m->call->args[traffic->param] : NULL;
-    double share = 1;
-    for (int axis = 0; array && axis < array->rank; axis++) {
-        double boxes = (double)array->extents[axis] / traffic->box[axis];
-        share *= boxes > 0 ? boxes / ceil(boxes) : 0;
-    }
-    return share;
-}
-
 /* Each byte comes from memory once, and from L2 after that. */
 static void count_bytes(Model *m)
 {
@@ -165,8 +167,7 @@ static void count_bytes(Model *m)
     }
     for (int i = 0; m->call && i < MAX_PARAMS; i++)
         if (moved[i] > 0)
-            total +=
-                fmin(moved[i] * m->blocks * profile->cluster, array_bytes(&m->call->args[i]));
+            total += fmin(moved[i] * m->blocks * profile->cluster, array_bytes(&m->call->args[i]));
     double bytes_a_cycle =
         10.0 * m->card->memory_speed * m->knobs->memory_percent / m->knobs->clock;
     m->memory_cycles = total / bytes_a_cycle;
@@ -177,6 +178,11 @@ static void count_bytes(Model *m)
 static double work_of(const Region *region, Work kind)
 {
     return (double)region->work[kind] / 100;
+}
+
+static bool multiplies(const Region *region)
+{
+    return region->work[WORK_WGMMA] || region->work[WORK_MMA_SYNC];
 }
 
 /* How the blocks of a grid take their turns. */
@@ -210,19 +216,24 @@ static double region_cycles(const Model *m, int index, const Turns *turns)
         soft_max(work_of(region, WORK_WGMMA) / knobs->wgmma_rate +
                      work_of(region, WORK_MMA_SYNC) / knobs->mma_sync_rate,
                  work_of(region, WORK_OPERAND_BYTES) / knobs->shared_rate, knobs->operand_percent);
+    if (!region->work[WORK_WGMMA]) /* The same warps load the operands, and wait for them. */
+        tensor += work_of(region, WORK_OPERAND_BYTES) / knobs->fragment_rate;
     double issue = work_of(region, WORK_INSTRUCTIONS) * knobs->issue_percent / 100;
     double arithmetic = soft_max(issue, work_of(region, WORK_SPECIAL) * knobs->special_cycles,
                                  knobs->overlap_percent) /
                         SCHEDULERS;
     double fetching =
         fetch_cycles(m, index, turns) + work_of(region, WORK_COPIES) * knobs->copy_percent / 100;
-    int mixing = region->overlaps ? knobs->overlapped_percent : knobs->mixing_percent;
+    double more_groups = fmax(m->profile->warps * turns->together / SCHEDULERS - 2, 0);
+    double mixing = region->overlaps ? knobs->overlapped_percent : knobs->mixing_percent;
+    mixing /= 1 + more_groups * knobs->group_percent / 100;
     double busy = soft_max(soft_max(tensor, arithmetic, mixing), fetching, knobs->overlap_percent);
 
     /* Warpgroups drift apart, so that each has the SM to itself for its own share of the work. But
      * one warp cannot keep a scheduler busy. */
     double own = soft_max(tensor, arithmetic * knobs->lone_percent / 100,
                           region->overlaps ? knobs->lone_overlapped_percent : 100);
+    own += work_of(region, WORK_MMA_SYNC) / knobs->lone_mma_sync_rate;
     own /= (double)m->profile->warps / SCHEDULERS;
     own += work_of(region, WAIT_PRODUCT) * knobs->product_latency +
            work_of(region, WAIT_THREADS) * knobs->sync_latency;
@@ -234,7 +245,7 @@ static double region_cycles(const Model *m, int index, const Turns *turns)
         alone = soft_max(alone, round / region->stages, knobs->overlap_percent);
     }
     double spilling = 1 + pow((double)m->profile->spills / knobs->doubling_spills, 2);
-    spilling *= 1 + fmax(m->profile->warps - 8, 0) * knobs->warp_permille / 1000;
+    spilling *= 1 + fmax(m->profile->warps - 12, 0) * knobs->warp_permille / 1000;
     return soft_max(busy * turns->together, alone, knobs->waiting_percent) * spilling;
 }
 
@@ -304,11 +315,26 @@ static double grid_cycles(const Model *m, int split, bool persistent)
     return start + full * mean + (turns.together > 0 ? block_cycles(m, SAMPLES / 2, &turns) : 0);
 }
 
+/* Whether blocks that are not persistent would gain by it. Long ones balance better as they are. */
+static bool is_brief(const Model *m)
+{
+    const Profile *profile = m->profile;
+    bool is_pipelined = false, is_known = m->call;
+    for (int i = 1; i < profile->region_count; i++) {
+        const Region *region = &profile->regions[i];
+        is_pipelined |= region->stages && multiplies(region);
+        is_known &= region->start != UNKNOWN_TERM && region->stop != UNKNOWN_TERM;
+    }
+    return is_pipelined && is_known && !profile->persistent && profile->blocks_per_sm == 1 &&
+           m->blocks > m->card->sms &&
+           block_cycles(m, SAMPLES / 2, &(Turns){1, true, 1, 1}) < m->knobs->brief_cycles;
+}
+
 /* Nothing is read before the first blocks start, or while the last ones merge. */
 static double seconds_with(const Model *m, int split)
 {
     const Tuning *knobs = m->knobs;
-    double computing = grid_cycles(m, split, m->profile->persistent && split == 1);
+    double computing = grid_cycles(m, split, (m->profile->persistent || m->is_brief) && split == 1);
     double reading = m->memory_cycles + knobs->memory_start + (split > 1) * knobs->merge_tail;
     double cycles = soft_max(computing, reading, knobs->memory_overlap_percent);
     return (cycles + knobs->launch_cycles) / (1e6 * knobs->clock);
@@ -321,11 +347,11 @@ Estimate estimate(const Profile *profile, const Call *call, int split, const Car
     Model m = {.profile = profile, .call = call, .card = card, .knobs = knobs};
     sample_blocks(&m);
     count_bytes(&m);
+    m.is_brief = is_brief(&m);
     Estimate best = {.seconds = seconds_with(&m, MAX(split, 1)), .split = MAX(split, 1)};
     for (int i = 0; i < profile->region_count; i++) {
         best.steps += m.blocks * executions(&m, SAMPLES / 2, i, 1);
-        best.multiplies |=
-            profile->regions[i].work[WORK_WGMMA] || profile->regions[i].work[WORK_MMA_SYNC];
+        best.multiplies |= multiplies(&profile->regions[i]);
     }
     for (int i = 0; call && !split && i < COUNT_OF(shares); i++) {
         if (shares[i] > profile->most_shares || m.blocks * shares[i] > 2.0 * card->sms)
@@ -334,5 +360,6 @@ Estimate estimate(const Profile *profile, const Call *call, int split, const Car
         best.split = seconds < best.seconds ? shares[i] : best.split;
         best.seconds = fmin(seconds, best.seconds);
     }
+    best.is_brief = m.is_brief && best.split == 1;
     return best;
 }

@@ -145,7 +145,8 @@ static void add_traffic(Profiler *p, const Op *op, bool multicast)
         return;
     Traffic *traffic = &profile->traffic[profile->traffic_count++];
     *traffic = (Traffic){.region = p->region, .param = access->param, .percent = p->percent};
-    traffic->bytes = shape_size(access->shape) * elem_size(access_elem(p->plan, op)) / p->plan->config.cluster;
+    traffic->bytes =
+        shape_size(access->shape) * elem_size(access_elem(p->plan, op)) / p->plan->config.cluster;
     traffic->multicast = multicast;
     for (int axis = 0; axis < access->rank; axis++)
         traffic->box[axis] =

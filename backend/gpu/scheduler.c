@@ -5,10 +5,10 @@
  * first axis can then also form a cluster of two, and each multicast half of a tile that both need.
  * That spares L2, which counts most where rows straddle its lines.
  *
- * Other blocks are persistent if each is alone on its SM. That hides a tile's start and end, but
- * gives up the hardware's way of handing the next tile to whichever SM is free. The order must then
- * balance the work: a round of tiles runs along the first axis, and every other round is taken
- * backwards, so that a block which had a long tile next has a short one. */
+ * Other blocks are persistent if each is brief, and alone on its SM. That hides a tile's start and
+ * end, but gives up the hardware's way of handing the next tile to whichever SM is free. The order
+ * must then balance the work: a round of tiles runs along the first axis, and every other round is
+ * taken backwards, so that a block which had a long tile next has a short one. */
 #include "backend/gpu/gpu.h"
 
 enum { BY_FIRST_AXIS = 1, BY_OTHER = 2, BY_ANY = BY_FIRST_AXIS | BY_OTHER };
@@ -95,8 +95,8 @@ static bool may_persist(const Plan *plan)
 /* No order can balance lengths that are loaded from memory. */
 bool persists_alone(const Plan *plan)
 {
-    return plan->blocks_per_sm == 1 && plan->has_products && !plan->few_blocks &&
-           may_persist(plan) && !(find_unevenness(plan, find_variation(plan)) & BY_OTHER);
+    return plan->facts->is_brief && plan->blocks_per_sm == 1 && may_persist(plan) &&
+           !(find_unevenness(plan, find_variation(plan)) & BY_OTHER);
 }
 
 void schedule_tiles(Plan *plan)

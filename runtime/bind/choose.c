@@ -169,6 +169,7 @@ TileStatus choose_variant(TileKernel *kernel, Arguments *arguments, int num_sms,
     choice->record = NULL;
     choice->call.num_sms = num_sms;
     choice->split = 1;
+    choice->is_brief = false;
     choice->seconds = 0;
     if (search(kernel, arguments, choice))
         return TILE_OK;
@@ -189,6 +190,7 @@ void facts_of_choice(const Choice *choice, const ArrayUses *uses, const Argument
     Call call = choice->call;
     call.grid[2] *= choice->split; /* The shares of a split loop fill the GPU as blocks do. */
     facts_of_call(choice->variant->signature, uses, arguments, &call, facts);
+    facts->is_brief = choice->is_brief;
     facts->split = (uint8_t)(choice->split > 1 ? choice->split : 0);
 }
 

@@ -313,6 +313,7 @@ TileStatus take_candidate(Search *search, const Candidate *candidate, Choice *ch
     TRY(choose_variant(candidate->kernel, search->arguments, search->num_sms, choice,
                        search->error));
     choice->split = MAX(candidate->estimate.split, 1); /* it has none if it only binds */
+    choice->is_brief = candidate->estimate.is_brief;
     choice->seconds = candidate->estimate.seconds;
     if (candidate->kernel != kernel) {
         lock_acquire(&kernel->module->lock);
@@ -331,13 +332,30 @@ TileStatus choose_any_values(TileKernel *kernel, Arguments *arguments, int num_s
     return take_candidate(&search, run_search(&search), choice);
 }
 
-/* With no `auto` value, there is something to choose only for a grid that leaves SMs idle. */
+/* A variant that does not compile is left for loading to report. */
+void weigh_blocks(TileKernel *kernel, Arguments *arguments, const Limits *limits, Choice *choice)
+{
+    Search search;
+    TileError error;
+    const Profile *profile;
+    begin_search(&search, kernel, arguments, (int)choice->call.num_sms, limits, &error);
+    choice->is_brief = false;
+    if (choice->variant->source && choice->split == 1 &&
+        !find_profile(kernel, choice, arguments, &search.options, &profile, &error))
+        choice->is_brief =
+            estimate(profile, &choice->call, 1, &search.card, search.options.target.tuning)
+                .is_brief;
+}
+
+/* With no `auto` value, only products and grids that leave SMs idle have anything to choose. */
 TileStatus choose_schedule(TileKernel *kernel, Arguments *arguments, int num_sms,
                            const Limits *limits, Choice *choice, TileError *error)
 {
     TRY(follow_records(kernel, arguments, limits, choice, error));
-    if (choice->record)
+    if (choice->record) {
+        weigh_blocks(kernel, arguments, limits, choice);
         return TILE_OK;
+    }
     if (!kernel->module->program)
         return choose_compiled(kernel, arguments, num_sms, limits, choice, error);
     if (kernel->module->flags & TILE_REPRODUCIBLE)
@@ -346,7 +364,8 @@ TileStatus choose_schedule(TileKernel *kernel, Arguments *arguments, int num_sms
         int64_t blocks;
         TRY(choose_variant(kernel, arguments, num_sms, choice, error));
         TRY(count_blocks(&choice->call, &blocks, error));
-        if (!blocks || 2 * blocks > num_sms)
+        const ArrayUses *uses = atomic_load(&choice->variant->uses);
+        if (!blocks || (2 * blocks > num_sms && uses && !uses->uses_tensor_cores))
             return TILE_OK;
     }
     Search search;

@@ -217,6 +217,8 @@ static TileStatus time_contender(Race *race, const Contender *contender, TileErr
     if (!contender->binds)
         return explain_mismatch(&choice.variant, 1, &race->arguments, race->limits->sm_count,
                                 error);
+    bind_arguments(choice.variant->signature, &race->arguments, &choice.call);
+    weigh_blocks(race->kernel, &race->arguments, race->limits, &choice);
     race->workloads[0].kernel = contender->kernel;
     race->workloads[0].choice = &choice;
     TileStatus status = time_workloads(&race->watch, race->workloads, 1, error);

@@ -1,6 +1,7 @@
 """`auto` static values: what they mean, and what the cost model makes of them."""
 
 import ctypes
+import math
 import re
 
 import numpy as np
@@ -119,6 +120,17 @@ def test_an_error_says_what_was_tried_if_nothing_fits(device):
         device.kernel(source)(small((8, 8), "bf16"), small((8, 8), "bf16"))
 
 
+def plan_for(device, kernel, *shapes):
+    """For dense arrays of bf16, or of i32 if they have one axis."""
+    args = (c.Arg * len(shapes))()
+    for arg, shape in zip(args, shapes):
+        arg.kind, arg.type, arg.rank = c.ARG_ARRAY, 12 if len(shape) > 1 else 6, len(shape)
+        arg.extents[: arg.rank] = shape
+        arg.strides[: arg.rank] = [math.prod(shape[axis + 1 :]) for axis in range(arg.rank)]
+    explained = device.library.kernel_explain(kernel.handle, args, len(shapes), -1)
+    return ctypes.cast(explained, ctypes.POINTER(ctypes.c_char_p))[0].decode()
+
+
 @pytest.fixture(scope="module")
 def chosen(tmp_path_factory):
     """The values for a product on an H100, which need no GPU and no arrays to find out."""
@@ -126,12 +138,7 @@ def chosen(tmp_path_factory):
     kernel = device.kernel(PRODUCT)
 
     def choose(m, n, k):
-        args = (c.Arg * 2)()
-        for arg, rows in zip(args, (m, n)):
-            arg.kind, arg.type, arg.rank = c.ARG_ARRAY, 12, 2
-            arg.extents[:2], arg.strides[:2] = (rows, k), (k, 1)
-        explained = device.library.kernel_explain(kernel.handle, args, 2, -1)
-        plan = ctypes.cast(explained, ctypes.POINTER(ctypes.c_char_p))[0].decode()
+        plan = plan_for(device, kernel, (m, k), (n, k))
         values = re.search(r"BM=(\d+) BN=(\d+) BK=(\d+)", plan).groups()
         return (*map(int, values), plan)
 
@@ -160,3 +167,28 @@ def test_every_m_of_a_layer_shares_a_few_entries(chosen, n, k):
     sizes = [*range(1, 130), *range(130, 8193, 23)]
     plans = {re.sub(r"  (launch|estimate).*", "", chosen(m, n, k)[3]) for m in sizes}
     assert len(plans) <= 24
+
+
+UNEVEN = """
+kernel k(q: bf16[h, s, 128], k: bf16[h, s, 128], n: i32[1], o: out f32[h, s, 128])
+    grid(cdiv(s, 128), h)
+{{
+    let queries = load(q[bid(1), bid(0) * 128 +: 128]);
+    var acc = zeros([128, 128]);
+    for j in range(0, {}, 128) {{
+        acc = mma(queries, load(k[bid(1), j +: 128]), acc);
+    }}
+    store(o[bid(1), bid(0) * 128 +: 128], acc);
+}}"""
+
+
+@pytest.mark.parametrize(
+    "end, length, is_persistent",
+    [("bid(0) * 128", 512, True), ("bid(0) * 128", 65536, False), ("load(n[0])", 512, False)],
+)
+def test_blocks_are_persistent_if_they_are_known_to_be_brief(tmp_path, end, length, is_persistent):
+    device = Device("cpu:sm_90a", tmp_path)
+    shapes = [(64, length, 128)] * 2
+    plan = plan_for(device, device.kernel(UNEVEN.format(end)), *shapes, (1,))
+    device.close()
+    assert ("persistent" in plan) == is_persistent
