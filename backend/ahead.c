@@ -68,6 +68,7 @@ static void note_block(const Block *block, int largest, ArrayUses *uses)
     EACH_OP(op, block) {
         if (op_is(op, READS | WRITES))
             note_access(op, largest, uses);
+        uses->has_loops |= op->code == OP_FOR;
         uses->has_products |= op->code == OP_MMA;
         uses->uses_tensor_cores |= op->code == OP_MMA && op->args[0]->type.elem != ELEM_F32;
         for (int i = 0; i < op->block_count; i++)

@@ -108,7 +108,7 @@ typedef enum {
 typedef struct {
     uint8_t axes[MAX_PARAMS][MAX_RANK]; /* each an AxisUse */
     int row_tiles[MAX_SYMBOLS]; /* the longest held window from the start of such an extent, or 0 */
-    bool has_products;
+    bool has_products, has_loops;
     bool uses_tensor_cores; /* as a product of f32 tiles does not */
 } ArrayUses;
 

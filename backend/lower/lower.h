@@ -276,7 +276,7 @@ Operand read_shared(Lowering *l, const Value *tile, const Slot *slot);
 void lower_to_shared(Lowering *l, const Op *op);
 
 /* reduce.c, scan.c */
-void lower_cluster_init(Lowering *l, const Op *op);
+void lower_cluster_init(Lowering *l, const Op *init);
 void lower_reduce(Lowering *l, const Op *op);
 void lower_scan(Lowering *l, const Op *op);
 /* Of a rematerialised scan. Works out the whole iteration that holds `slot`. */

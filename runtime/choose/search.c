@@ -347,7 +347,7 @@ void weigh_blocks(TileKernel *kernel, Arguments *arguments, const Limits *limits
                 .is_brief;
 }
 
-/* With no `auto` value, only products and grids that leave SMs idle have anything to choose. */
+/* With no `auto` value, there is a choice only for a loop that multiplies or leaves SMs idle. */
 TileStatus choose_schedule(TileKernel *kernel, Arguments *arguments, int num_sms,
                            const Limits *limits, Choice *choice, TileError *error)
 {
@@ -365,7 +365,8 @@ TileStatus choose_schedule(TileKernel *kernel, Arguments *arguments, int num_sms
         TRY(choose_variant(kernel, arguments, num_sms, choice, error));
         TRY(count_blocks(&choice->call, &blocks, error));
         const ArrayUses *uses = atomic_load(&choice->variant->uses);
-        if (!blocks || (2 * blocks > num_sms && uses && !uses->uses_tensor_cores))
+        if (!blocks ||
+            (uses && !(uses->has_loops && (uses->uses_tensor_cores || 2 * blocks <= num_sms))))
             return TILE_OK;
     }
     Search search;

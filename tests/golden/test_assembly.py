@@ -1,5 +1,5 @@
 """Every shipped file compiles with no flags for every target, and ptxas accepts a variant of each
-kernel. No fast entry spills past its budget, and no entry has its tensor-core instructions serialised."""
+kernel. No fast entry spills past its budget, and none has its wgmma serialised."""
 
 import re
 import shutil
@@ -21,9 +21,9 @@ CHOSEN = {
     "attention_decode": r"T=bf16 .* D=128 PAGE=16 ",
 }
 
-# The bytes that a fast entry may spill, where that is not 0. Only sm_90a can move registers from the
-# producer to the other warps; elsewhere each of nine warps has 168, and these kernels need a few
-# more. On sm_90, ptxas also emulates the 8-bit product, in registers of its own.
+# The bytes that a fast entry may spill, where that is not 0. Only sm_90a can move registers from
+# the producer to the other warps; elsewhere each of nine warps has 168, and these kernels need a
+# few more. On sm_90, ptxas also emulates the 8-bit product, in registers of its own.
 SPILL_BUDGETS = {
     ("attention", "sm_90"): 64,
     ("attention", "sm_120"): 64,

@@ -59,7 +59,10 @@ class Pipelines:
         if alike and p.chance(0.4):
             array = p.rng.choice(alike)
         else:
-            extents = [TILES_ACROSS * size - p.one_of(*[0] * (4 + 8 * self.is_plain), 16, 4) for size in shape]
+            extents = [
+                TILES_ACROSS * size - p.one_of(*[0] * (4 + 8 * self.is_plain), 16, 4)
+                for size in shape
+            ]
             array = p.array("", stored, extents, bound=BOUND)
             self.arrays.append(array)
         text = f"load({array.name}[{', '.join(map(self.window, shape))}])"
@@ -124,7 +127,7 @@ class Pipelines:
 
     def chain(self, acc):
         """One product's result is the next one's left operand, as in attention."""
-        p, (rows, columns), depth = self.p, acc.shape, self.size()
+        p, rows, depth = self.p, acc.shape[0], self.size()
         scores = Tile(p.name("t"), acc.type, (rows, depth))
         p.emit(f"var {scores} = mma({self.factors(scores)});")
         if p.chance(0.25):

@@ -12,7 +12,9 @@ LISTINGS = re.findall(r"```console\n\$ tilec (.*?)\n(.*?)```", PAGE, re.DOTALL)
 
 @pytest.mark.parametrize(("command", "listing"), LISTINGS, ids=[each[0] for each in LISTINGS])
 def test_listing(command, listing, tmp_path):
-    (tmp_path / "product.tile").write_text(re.search(r"# product.tile\n.*?^}", PAGE, re.S | re.M)[0])
+    (tmp_path / "product.tile").write_text(
+        re.search(r"# product.tile\n.*?^}", PAGE, re.S | re.M)[0]
+    )
     result = run_tool(BUILD / "tilec", *command.split(), cwd=tmp_path)
     printed = iter((result.stdout + result.stderr).splitlines())
     for line in listing.splitlines():

@@ -237,7 +237,7 @@ TEST(optimizing)
 
 TEST(specializing)
 {
-    Facts facts = {.arrays = {{.unit_axis = 2}}, .symbols = {{4, true}, {4, true}}};
+    Facts facts = {.arrays = {{.unit_axis = 2}}, .symbols = {{4, true, 0}, {4, true, 0}}};
     check_cases(specialized, COUNT_OF(specialized), &facts);
 }
 
