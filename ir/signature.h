@@ -5,7 +5,7 @@
 
 #include "ir/ir.h"
 
-enum { MAX_PARAMS = 64, MAX_SYMBOLS = 64 };
+enum { MAX_PARAMS = 64, MAX_SYMBOLS = 64, MAX_TERMS = 1024 };
 
 /* One step of the scalar program that the host runs at launch: OP_CONST, OP_SCALAR, OP_SYMBOL,
  * OP_NUM_SMS, or an elementwise op on earlier terms. Expressions below are indices of terms. */

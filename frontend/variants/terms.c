@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-enum { MAX_TERMS = 1024 };
-
 static int intern_term(Terms *terms, Term term, Loc loc)
 {
     for (int i = 0; i < terms->terms.count; i++) {

@@ -9,8 +9,6 @@
 #include "runtime/error.h"
 #include "runtime/formatting.h"
 
-enum { MAX_TERMS = 4096 };
-
 /* ELEM_COUNT and TILE_NO_TYPE where the other side has no such type. */
 Elem elem_of_type(TileType type);
 TileType type_of_elem(Elem elem);
