@@ -218,6 +218,8 @@ static double region_cycles(const Model *m, int index, const Turns *turns)
                  work_of(region, WORK_OPERAND_BYTES) / knobs->shared_rate, knobs->operand_percent);
     if (!region->work[WORK_WGMMA]) /* The same warps load the operands, and wait for them. */
         tensor += work_of(region, WORK_OPERAND_BYTES) / knobs->fragment_rate;
+    if (region->work[WORK_MMA_SYNC] && m->profile->warps > SCHEDULERS)
+        tensor += knobs->restart_cycles;
     double issue = work_of(region, WORK_INSTRUCTIONS) * knobs->issue_percent / 100;
     double arithmetic = soft_max(issue, work_of(region, WORK_SPECIAL) * knobs->special_cycles,
                                  knobs->overlap_percent) /

@@ -46,7 +46,8 @@ def plain(size: Size, tiny: bool) -> Case:
 
 def retargeted(tiny: bool) -> Case:
     case = plain(CUBE, tiny)
-    portable = case.tile.but(fixed={"T": "bf16"}, arch="sm_120")
+    statics = [{"BM": 128, "BN": 256, "BK": 32}, {"BM": 128, "BN": 128, "BK": 64}]
+    portable = case.tile.but(statics=statics, fixed={"T": "bf16"}, arch="sm_120")
     case.other_tiles = {"tilec-sm120": portable}
     return case
 
