@@ -280,7 +280,7 @@ static double block_cycles(const Model *m, int sample, const Turns *turns)
 }
 
 /* A cluster cannot straddle the groups that SMs come in, so larger ones leave more SMs out. These
- * groups give the counts that were seen on an H100 and an H200; its other 8 SMs take only pairs. */
+ * groups are a guess that fits timings on an H100 and an H200; 8 more SMs take only pairs. */
 static double usable_sms(const Model *m, int cluster)
 {
     static const int groups[] = {18, 18, 16, 16, 16, 16, 16, 8}, all = 132;

@@ -160,13 +160,10 @@ static void add_async_load(Profiler *p, const AsyncLoad *load)
     add_traffic(p, load->copy, load->multicast);
     Shape shape = load->copy->access.shape;
     int axis = access_contiguous_axis(p->plan, load->copy), run = axis < 0 ? 1 : shape.dims[axis];
-    int run_bytes = run * elem_size(access_elem(p->plan, load->copy));
+    int size = elem_size(access_elem(p->plan, load->copy));
     if (load->map.rank) /* TMA fetches a line for each row of a box, which is one swizzle wide. */
-        run = MAX(run * MIN(load->map.swizzle ? load->map.swizzle : LINE_BYTES, run_bytes) /
-                      run_bytes,
-                  1);
-    run_bytes = run * elem_size(access_elem(p->plan, load->copy));
-    add_work(p, WORK_LINES, (int64_t)(shape_size(shape) / run) * ceil_div(run_bytes, LINE_BYTES));
+        run = MIN(run, (load->map.swizzle ? load->map.swizzle : LINE_BYTES) / size);
+    add_work(p, WORK_LINES, (int64_t)(shape_size(shape) / run) * ceil_div(run * size, LINE_BYTES));
     if (!load->map.rank)
         add_work(p, WORK_COPIES, shape_size(load->tile->type.shape) / load->width / WARP_SIZE);
 }
