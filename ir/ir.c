@@ -126,3 +126,21 @@ Function *ir_function(Context *c, const Signature *signature, Loc loc)
     *f = (Function){.c = c, .signature = signature, .loc = loc, .body = NEW(c, Block)};
     return f;
 }
+
+static void count_uses(const Block *block, int *counts)
+{
+    EACH_OP(op, block) {
+        for (int i = 0; i < op->arg_count; i++)
+            if (op->args[i])
+                counts[op->args[i]->id]++;
+        for (int i = 0; i < op->block_count; i++)
+            count_uses(op->blocks[i], counts);
+    }
+}
+
+int *ir_count_uses(const Function *f)
+{
+    int *counts = NEW_ARRAY(f->c, int, f->value_count);
+    count_uses(f->body, counts);
+    return counts;
+}

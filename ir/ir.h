@@ -217,6 +217,8 @@ Bits ir_identity(OpCode combine, Elem elem);
 Function *ir_function(Context *c, const Signature *signature, Loc loc);
 /* A copy in `c` with its values numbered densely, which shares only the signature and strings. */
 Function *ir_clone(Context *c, const Function *f);
+/* For each value, by id, how many operands it is. */
+int *ir_count_uses(const Function *f);
 /* Fails as an internal error that names `stage` and shows the op. */
 void ir_verify(const Function *f, const char *stage);
 const char *ir_print(const Function *f);

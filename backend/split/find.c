@@ -6,24 +6,6 @@ enum { MAX_MERGED_BYTES = 1 << 18 };
 
 typedef LIST(const Op *) Ops;
 
-static void count_block(const Block *block, int *counts)
-{
-    EACH_OP(op, block) {
-        for (int i = 0; i < op->arg_count; i++)
-            if (op->args[i])
-                counts[op->args[i]->id]++;
-        for (int i = 0; i < op->block_count; i++)
-            count_block(op->blocks[i], counts);
-    }
-}
-
-int *count_operands(const Function *f)
-{
-    int *counts = NEW_ARRAY(f->c, int, f->value_count);
-    count_block(f->body, counts);
-    return counts;
-}
-
 bool may_overlap(const Plan *plan, const Op *a, const Op *b)
 {
     const ArrayFacts *arrays = plan->facts->arrays;
@@ -248,7 +230,7 @@ static void search_block(Search *s, const Block *block)
 
 Op *find_loop_to_split(Plan *plan, const Range *ranges)
 {
-    Search s = {plan, ranges, count_operands(plan->f), NULL};
+    Search s = {plan, ranges, ir_count_uses(plan->f), NULL};
     plan->split.why_not = "the kernel has no loop";
     if (plan->options->reproducible)
         plan->split.why_not = "sums keep their order under --reproducible";

@@ -275,7 +275,7 @@ Parts divide_merge(Plan *plan, Op *merge, Value *rank)
     Function *f = plan->f;
     Divider d = {.plan = plan,
                  .merge = merge,
-                 .uses = count_operands(f),
+                 .uses = ir_count_uses(f),
                  .axes = NEW_ARRAY(plan->c, int8_t, f->value_count),
                  .value_count = f->value_count};
     list_ops(&d, merge->blocks[0]->first);

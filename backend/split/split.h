@@ -35,8 +35,6 @@ typedef struct {
 Op *find_loop_to_split(Plan *plan, const Range *ranges);
 /* The `merge` that takes the loop's results, or NULL. */
 Op *merge_of(const Op *loop);
-/* For each value, by id, how many operands it is. */
-int *count_operands(const Function *f);
 /* Whether two accesses may touch the same bytes. */
 bool may_overlap(const Plan *plan, const Op *a, const Op *b);
 

@@ -14,17 +14,6 @@ typedef struct {
     int value_count;
 } Pass;
 
-static void count_uses(int *uses, const Block *block)
-{
-    EACH_OP(op, block) {
-        for (int i = 0; i < op->arg_count; i++)
-            if (op->args[i])
-                uses[op->args[i]->id]++;
-        for (int i = 0; i < op->block_count; i++)
-            count_uses(uses, op->blocks[i]);
-    }
-}
-
 static bool has_one_use(const Pass *pass, const Value *value)
 {
     return value->id < pass->value_count && pass->uses[value->id] == 1;
@@ -140,9 +129,8 @@ static Value *rewrite_select(Pass *pass, Builder *b, const Op *select)
         if (!add_mask_conditions(pass->x, &chosen, select->args[0], side == 2))
             continue;
         if (!pass->uses) {
-            pass->uses = NEW_ARRAY(b->f->c, int, b->f->value_count);
+            pass->uses = ir_count_uses(b->f);
             pass->value_count = b->f->value_count;
-            count_uses(pass->uses, b->f->body);
             demand_of(pass->x, select->results[0]); /* before any use is replaced */
         }
         Value *value = pad_load(pass, b, select, side, &chosen);

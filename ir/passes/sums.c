@@ -15,17 +15,6 @@ typedef struct {
     bool changed;
 } Uses;
 
-static void count_uses(int *uses, const Block *block)
-{
-    EACH_OP(op, block) {
-        for (int i = 0; i < op->arg_count; i++)
-            if (op->args[i])
-                uses[op->args[i]->id]++;
-        for (int i = 0; i < op->block_count; i++)
-            count_uses(uses, op->blocks[i]);
-    }
-}
-
 /* A product outside the sum's block stays: it would be redone on every trip of a loop. */
 static Op *sole_product(const Uses *uses, const Op *sum, int side, OpCode code)
 {
@@ -101,7 +90,6 @@ static Value *fuse(Builder *b, Op *op, void *data)
 
 bool fuse_sums(Function *f, const unsigned *sensitivity)
 {
-    Uses uses = {NEW_ARRAY(f->c, int, f->value_count), sensitivity, f->value_count, false};
-    count_uses(uses.uses, f->body);
+    Uses uses = {ir_count_uses(f), sensitivity, f->value_count, false};
     return ir_rewrite(f, fuse, &uses) || uses.changed;
 }
