@@ -29,6 +29,8 @@ TITLES = {
     "matmul": "Matrix products, M×N×K",
     "attention": "Attention, by head size",
     "decode": "Paged decode, by the cache's type",
+    "models": "Other shipped kernels, at the shapes of real models",
+    "ports": "Kernels that are not shipped, written as a user would",
 }
 SUMMARY_TITLES = {
     "spellings": "Other spellings of one kernel (speed ÷ the plainest spelling's)",

@@ -21,12 +21,14 @@ CONTENDERS = {
 }
 NOT_REACHED = "not reached in time"
 UNITS = {"%": "% of copy", "T": "TFLOP/s", "us": "microseconds", "B": "% of the base"}
+IN_MICROSECONDS = (
+    *("few-rows/", "matmul/bf16/16x", "models/", "ports/"),
+    *("sweep/products", "sweep/batches", "sweep/rows"),
+)
 
 
 def unit_of(name: str, case: Result) -> str:
-    if name.startswith(
-        ("few-rows/", "matmul/bf16/16x", "sweep/products", "sweep/batches", "sweep/rows")
-    ):
+    if name.startswith(IN_MICROSECONDS):
         return "us"
     if name.startswith(("spellings/", "reproducible/")):
         return "B"
