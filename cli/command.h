@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     void (*action)(Command *);
     const char *file, *output, *arch, *kernel, *expect, *tuning;
-    Words defines, arguments;
+    Words defines, import_dirs, arguments;
     int device;
     Tolerance tolerance;
     const char *print_after;

@@ -47,6 +47,19 @@ static void show_gpus(Command *command)
     }
 }
 
+static void show_shipped_kernels(void)
+{
+    enum { WIDTH = 100 };
+    int column = printf("shipped kernels:");
+    const char *name;
+    for (size_t i = 0; (name = tile_shipped_kernel_name(i)); i++) {
+        if (column + 1 + strlen(name) > WIDTH)
+            column = printf("\n ") - 1;
+        column += printf(" %s", name);
+    }
+    putchar('\n');
+}
+
 void show_info(Command *command)
 {
     if (command->options.file) {
@@ -60,4 +73,5 @@ void show_info(Command *command)
     else
         puts("ptxas: none on the PATH (only -o FILE.cubin needs it)");
     show_gpus(command);
+    show_shipped_kernels();
 }

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -59,9 +60,16 @@ void require(Command *command, bool succeeded)
     unwind(command->c, FAILURE_SOURCE);
 }
 
+/* A bare word does, unless a file has that name. */
+static bool names_shipped_kernel(const char *word)
+{
+    struct stat status;
+    return !strpbrk(word, "./") && (stat(word, &status) != 0 || S_ISDIR(status.st_mode));
+}
+
 void open_module(Command *command)
 {
-    const Options *given = &command->options;
+    Options *given = &command->options;
     TileOptions options = {
         .size = sizeof options,
         .defines = given->defines.items,
@@ -70,8 +78,15 @@ void open_module(Command *command)
         .flags = (given->lineinfo ? TILE_LINEINFO : 0) | (given->strict_fp ? TILE_STRICT_FP : 0) |
                  (given->reproducible ? TILE_REPRODUCIBLE : 0) |
                  (command->c->color ? TILE_COLOR : 0),
+        .import_dirs = given->import_dirs.items,
+        .import_dir_count = (size_t)given->import_dirs.count,
     };
-    command->module = tile_module_open(given->file, &options, &command->error);
+    if (names_shipped_kernel(given->file)) {
+        command->module = tile_module_open_shipped(given->file, &options, &command->error);
+        given->kernel = given->kernel ? given->kernel : given->file;
+    } else {
+        command->module = tile_module_open(given->file, &options, &command->error);
+    }
     if (command->error.code == TILE_ERROR_USAGE)
         fail_usage(command, "%s", command->error.message);
     require(command, command->module);

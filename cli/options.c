@@ -122,6 +122,8 @@ static const Option options[] = {
      "sm_90 (default), sm_90a or sm_120; run picks the GPU's best"},
     {"-D", "NAME=V[,V...]", COMPILE | LAUNCHES | INFO, add_define, AT(defines),
      "set the values of a static parameter or const"},
+    {"-I", "DIR", COMPILE | LAUNCHES | INFO, add_word, AT(import_dirs),
+     "look for imports in this folder too"},
     {"--kernel", "NAME", COMPILE | LAUNCHES, set_text, AT(kernel), "take this kernel alone"},
     {"--emit", "ir[:PASS]", COMPILE, set_emit, AT(emit_ir),
      "print the IR instead of PTX, optimised or after a pass"},
@@ -149,7 +151,8 @@ static void show_help(Command *command)
          "       tilec bench FILE [ARG...] [OPTION...]   time it against the speed of a copy\n"
          "       tilec tune FILE [ARG...] [OPTION...]    find its fastest variant\n"
          "       tilec info [FILE]                       describe a file, or this machine\n\n"
-         "FILE is source, or a .ptx or .cubin that tilec wrote. ARG is one of\n"
+         "FILE is source, a .ptx or .cubin that tilec wrote, or the name of a shipped kernel,\n"
+         "which `tilec info` lists. ARG is one of\n"
          "  NAME=NUMBER  NAME=FILE.npy  NAME=FILE.safetensors[:TENSOR]  NAME=random:4x1000:bf16\n"
          "  FILE.safetensors, whose tensors bind to the parameters of the same names\n\n"
          "options:");
@@ -159,7 +162,7 @@ static void show_help(Command *command)
                              option->placeholder ? option->placeholder : ""),
                option->help);
     puts("  --help, --version\n\n"
-         "example: tilec run softmax.tile input=random:4x1000:bf16 --check\n"
+         "example: tilec run softmax input=random:4x1000:bf16 --check\n"
          "exit status: 0, or 1 (an error or a mismatch), 2 (wrong usage), 70 (internal error)");
 }
 

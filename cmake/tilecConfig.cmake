@@ -2,12 +2,13 @@
 include("${CMAKE_CURRENT_LIST_DIR}/tilecTargets.cmake")
 
 # tilec_add_module(TARGET FILE.tile [NAME name] [ARCH arch] [KERNEL kernel]
-#                  [DEFINES NAME=V[,V...]...] [DEPENDS imported.tile...] [STATIC])
+#                  [DEFINES NAME=V[,V...]...] [IMPORT_DIRS folder...] [DEPENDS imported.tile...]
+#                  [STATIC])
 #
 # Compiles FILE.tile into NAME.h (by default FILE.h) for TARGET to include, and links TARGET with
 # the library.
 function(tilec_add_module target source)
-  cmake_parse_arguments(PARSE_ARGV 2 MODULE "STATIC" "NAME;ARCH;KERNEL" "DEFINES;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 2 MODULE "STATIC" "NAME;ARCH;KERNEL" "DEFINES;IMPORT_DIRS;DEPENDS")
   if(MODULE_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "tilec_add_module: unknown arguments: ${MODULE_UNPARSED_ARGUMENTS}")
   endif()
@@ -17,6 +18,10 @@ function(tilec_add_module target source)
   endif()
 
   list(TRANSFORM MODULE_DEFINES PREPEND -D OUTPUT_VARIABLE flags)
+  foreach(import_dir IN LISTS MODULE_IMPORT_DIRS)
+    get_filename_component(import_dir "${import_dir}" ABSOLUTE)
+    list(APPEND flags -I "${import_dir}")
+  endforeach()
   if(DEFINED MODULE_ARCH)
     list(APPEND flags --arch ${MODULE_ARCH})
   endif()

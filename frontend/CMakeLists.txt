@@ -7,8 +7,14 @@ set_source_files_properties(${FLEX_lexer_OUTPUTS} ${BISON_parser_OUTPUT_SOURCE} 
   COMPILE_OPTIONS "-Wno-unused-function;-Wno-unused-parameter;-Wno-unused-but-set-variable"
   INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 
+set(embed ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
+file(GLOB_RECURSE shipped CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/*.tile)
+add_custom_command(OUTPUT shipped_tables.c
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/kernels -DOUTPUT=shipped_tables.c -P ${embed}
+  DEPENDS ${embed} ${shipped} ${PROJECT_SOURCE_DIR}/kernels COMMENT "Embedding kernels/" VERBATIM)
+
 add_library(tilec_frontend OBJECT
-  ${FLEX_lexer_OUTPUTS} ${BISON_parser_OUTPUTS}
+  ${FLEX_lexer_OUTPUTS} ${BISON_parser_OUTPUTS} shipped_tables.c
   syntax/encoding.c syntax/hints.c syntax/literal.c syntax/name_map.c syntax/outline.c
   syntax/program.c syntax/tree.c
   variants/define.c variants/inference.c variants/ladder.c

@@ -55,12 +55,18 @@ typedef struct {
     Variant *items;
 } Variants;
 
+/* Where imports are sought, besides their importer's folder and the shipped files. */
+typedef struct {
+    const char *const *folders; /* none of them "" */
+    int folder_count;
+    const Imports *given; /* those of a program with the same source; if set, no file is read */
+} ImportSearch;
+
 /* Reads a source file of at most MAX_SOURCE_SIZE bytes into the arena. */
 Source *read_source(Context *c, const char *path);
 /* Parses `source` and its imports. */
 Program *parse_program(Context *c, const Source *source);
-/* The same with no file read: `imports` are those of a program that had this `source`. */
-Program *parse_program_with(Context *c, const Source *source, const Imports *imports);
+Program *parse_program_with(Context *c, const Source *source, ImportSearch search);
 /* Whether a define of this name means anything in the program. */
 bool program_has_static(const Program *program, const char *name);
 

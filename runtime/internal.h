@@ -17,6 +17,8 @@ const char *module_contents(const TileModule *module, size_t *size, Imports *imp
 /* tile_module_open_memory(), with `imports` in place of the file system unless they are NULL. */
 TileModule *module_open_with(const void *data, size_t size, const char *name,
                              const TileOptions *options, const Imports *imports, TileError *error);
+/* The path and the text of the file that has tile_shipped_kernel_name(index). */
+const char *shipped_kernel_file(size_t index, const char **text);
 
 /* ---- Compiling ahead of time ---- */
 

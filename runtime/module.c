@@ -52,6 +52,11 @@ static TileStatus read_options(const TileOptions *given, TileOptions *options, T
         return error_set(error, TILE_ERROR_USAGE, "there is no architecture `%s`; there are %s",
                          options->arch, names.text);
     }
+    for (size_t i = 0; i < options->import_dir_count; i++)
+        if (!options->import_dirs || !options->import_dirs[i] || !*options->import_dirs[i])
+            return error_set(
+                error, TILE_ERROR_USAGE,
+                "folder %zu of those for imports has no name; the current one is \".\"", i + 1);
     return check_defines(options->defines, options->define_count, error);
 }
 
@@ -73,7 +78,9 @@ static void parse(Context *c, void *data)
     if (image->kind == IMAGE_SOURCE) {
         uint32_t size = (uint32_t)MIN(image->size, MAX_SOURCE_SIZE + 1);
         const Source *source = source_new(c, module->name, image->bytes, size, 0);
-        module->program = parse_program_with(c, source, opening->imports);
+        ImportSearch search = {opening->options->import_dirs,
+                               (int)opening->options->import_dir_count, opening->imports};
+        module->program = parse_program_with(c, source, search);
         module->kernel_count = module->program->kernel_count;
     } else {
         read_image(c, image);

@@ -201,6 +201,9 @@ typedef struct {
     /* The rest is for source. */
     const char *arch; /* "sm_90", "sm_90a" or "sm_120"; NULL takes the best for each GPU */
     uint64_t flags;
+    /* As for -I: the folders in which an import is sought if it is not beside its importer. */
+    const char *const *import_dirs;
+    size_t import_dir_count;
 } TileOptions;
 
 enum {
@@ -221,6 +224,11 @@ TILE_API TileModule *tile_module_open(const char *path, const TileOptions *optio
  * imports; it may be NULL. */
 TILE_API TileModule *tile_module_open_memory(const void *data, size_t size, const char *name,
                                              const TileOptions *options, TileError *error);
+/* The same for the file that has the shipped kernel of this name. The library holds those files. */
+TILE_API TileModule *tile_module_open_shipped(const char *name, const TileOptions *options,
+                                              TileError *error);
+/* The name of each shipped kernel, in alphabetical order; NULL past the last. */
+TILE_API const char *tile_shipped_kernel_name(size_t index);
 /* Waits for the module's launches, then frees it and its kernels. No other thread may be using it,
  * and CUDA graphs that hold its launches must be destroyed first. NULL is allowed. */
 TILE_API void tile_module_close(TileModule *module);

@@ -1,6 +1,10 @@
 /* Reads a file and what it imports into one Syntax. Each file is read once, however it is reached,
- * so imports may form diamonds and cycles. */
+ * so imports may form diamonds and cycles. An import is sought beside its importer, then in the
+ * folders of -I, and then among the shipped files. */
 #include "frontend/syntax/parsing.h"
+
+#include "frontend/shipped.h"
+#include "support/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,8 +24,8 @@ typedef struct {
     Syntax *syntax;
     LIST(File *) files;
     LIST(Import) imports;
-    const Imports *given; /* stand in for the file system, unless NULL */
-    size_t size;          /* of them all */
+    ImportSearch search;
+    size_t size; /* of them all */
     int error_count;
 } Loader;
 
@@ -121,39 +125,106 @@ static void load_file(Loader *loader, const Source *source, const struct stat *s
     add_definitions(loader, parser.definitions.first);
 }
 
-/* These return the file's index, and load it if it is new. */
-static int find_on_disk(Loader *loader, const char *path, Loc import)
+/* What follows `prefix`, or NULL if `text` does not start with it. */
+static const char *after(const char *prefix, const char *text)
 {
-    Context *c = loader->c;
-    struct stat status;
-    if (stat(path, &status) != 0)
-        fail_to_read(c, import, path, errno);
-    if (!S_ISREG(status.st_mode))
-        fail_at(c, import, "cannot import %s: it is not a regular file", path);
-    int index = 0;
-    for (; index < loader->files.count; index++) {
-        const File *file = loader->files.items[index];
-        if (file->device == status.st_dev && file->inode == status.st_ino)
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
+}
+
+/* A shipped file and a copy of it on a disk are one file. */
+static bool is_same_file(const Source *a, const Source *b)
+{
+    if (after(SHIPPED_FOLDER, a->name) || after(SHIPPED_FOLDER, b->name))
+        return a->size == b->size && memcmp(a->text, b->text, a->size) == 0;
+    return strcmp(a->name, b->name) == 0;
+}
+
+/* These return the file's index, and load it if it is new. */
+static int add_source(Loader *loader, const Source *source, const struct stat *status, Loc import)
+{
+    for (int index = 0; index < loader->files.count; index++)
+        if (is_same_file(loader->files.items[index]->source, source))
             return index;
-    }
-    load_file(loader, read_file(c, path, import, index), &status, import);
-    return index;
+    load_file(loader, source, status, import);
+    return source->index;
+}
+
+static int add_text(Loader *loader, const char *name, const char *text, uint32_t size, Loc import)
+{
+    const Source *source = source_new(loader->c, name, text, size, loader->files.count);
+    return add_source(loader, source, &(struct stat){0}, import);
 }
 
 static int find_given(Loader *loader, const char *path, Loc import)
 {
-    const Import *given = loader->given->items;
-    int left = loader->given->count;
-    for (; left > 0 && strcmp(given->path, path) != 0; left--)
-        given++;
-    if (left == 0)
-        fail_to_read(loader->c, import, path, ENOENT);
-    int index = 0;
-    for (; index < loader->files.count; index++)
-        if (strcmp(loader->files.items[index]->source->name, given->name) == 0)
+    const Imports *given = loader->search.given;
+    for (const Import *at = given->items; at < given->items + given->count; at++)
+        if (strcmp(at->path, path) == 0)
+            return add_text(loader, at->name, at->text, at->size, import);
+    fail_to_read(loader->c, import, path, ENOENT);
+}
+
+/* These return NOT_THERE too. */
+enum { NOT_THERE = -1 };
+
+static int find_at(Loader *loader, const char *path, Loc import)
+{
+    Context *c = loader->c;
+    if (after(SHIPPED_FOLDER, path)) {
+        for (const ShippedFile *file = shipped_files; file->path; file++)
+            if (strcmp(file->path, path) == 0)
+                return add_text(loader, path, file->text, file->size, import);
+        return NOT_THERE;
+    }
+    struct stat status;
+    if (stat(path, &status) != 0) {
+        if (errno == ENOENT || errno == ENOTDIR)
+            return NOT_THERE;
+        fail_to_read(c, import, path, errno);
+    }
+    if (!S_ISREG(status.st_mode))
+        fail_at(c, import, "cannot import %s: it is not a regular file", path);
+    for (int index = 0; index < loader->files.count; index++) {
+        const File *file = loader->files.items[index];
+        if (file->device == status.st_dev && file->inode == status.st_ino)
             return index;
-    const Source *source = source_new(loader->c, given->name, given->text, given->size, index);
-    load_file(loader, source, &(struct stat){0}, import);
+    }
+    return add_source(loader, read_file(c, path, import, loader->files.count), &status, import);
+}
+
+static int find_in(Loader *loader, const char *folder, const char *name, Loc import)
+{
+    const char *slash = folder[strlen(folder) - 1] == '/' ? "" : "/";
+    return find_at(loader, format_string(loader->c, "%s%s%s", folder, slash, name), import);
+}
+
+static noreturn void fail_to_find(Loader *loader, const char *beside, const Node *import)
+{
+    Context *c = loader->c;
+    Text text = {.c = c};
+    error_at(c, import->loc, "cannot read %s: No such file or directory", beside);
+    for (int i = 0; import->string[0] != '/' && i < loader->search.folder_count; i++)
+        note_at(c, (Loc){0}, "nor is it in %s", loader->search.folders[i]);
+    for (const ShippedFile *file = shipped_files; file->path; file++)
+        if (after(SHIPPED_FOLDER "lib/", file->path))
+            text_printf(&text, " tilec/%s", after(SHIPPED_FOLDER "lib/", file->path));
+    if (after("tilec/", import->string))
+        note_at(c, (Loc){0}, "the shared files are%s", text.data);
+    unwind(c, FAILURE_SOURCE);
+}
+
+static int search_for(Loader *loader, const char *beside, const Node *import)
+{
+    const char *name = import->string, *shipped = after("tilec/", name);
+    int index = find_at(loader, beside, import->loc);
+    for (int i = 0; index == NOT_THERE && name[0] != '/' && i < loader->search.folder_count; i++)
+        index = find_in(loader, loader->search.folders[i], name, import->loc);
+    if (index == NOT_THERE && shipped)
+        index = find_in(loader, SHIPPED_FOLDER "lib", shipped, import->loc);
+    if (index == NOT_THERE && shipped)
+        index = find_in(loader, SHIPPED_FOLDER, shipped, import->loc);
+    if (index == NOT_THERE)
+        fail_to_find(loader, beside, import);
     return index;
 }
 
@@ -162,7 +233,8 @@ static int import_file(Loader *loader, const Node *import)
     const char *importer = import->loc.source->name, *slash = strrchr(importer, '/');
     int folder = slash && import->string[0] != '/' ? (int)(slash + 1 - importer) : 0;
     const char *path = format_string(loader->c, "%.*s%s", folder, importer, import->string);
-    int index = (loader->given ? find_given : find_on_disk)(loader, path, import->loc);
+    int index = loader->search.given ? find_given(loader, path, import->loc)
+                                     : search_for(loader, path, import);
     const Source *source = loader->files.items[index]->source;
     PUSH(loader->c, loader->imports, (Import){path, source->name, source->text, source->size});
     return index;
@@ -213,14 +285,14 @@ static void list_kernels(Context *c, Syntax *syntax)
 
 Program *parse_program(Context *c, const Source *source)
 {
-    return parse_program_with(c, source, NULL);
+    return parse_program_with(c, source, (ImportSearch){0});
 }
 
-Program *parse_program_with(Context *c, const Source *source, const Imports *imports)
+Program *parse_program_with(Context *c, const Source *source, ImportSearch search)
 {
-    Loader loader = {.c = c, .syntax = NEW(c, Syntax), .given = imports};
+    Loader loader = {.c = c, .syntax = NEW(c, Syntax), .search = search};
     struct stat status;
-    if (imports || stat(source->name, &status) != 0)
+    if (search.given || stat(source->name, &status) != 0)
         status = (struct stat){0};
     predeclare_names(c, loader.syntax);
     load_file(&loader, source, &status, (Loc){0});

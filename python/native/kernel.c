@@ -270,7 +270,7 @@ static PyObject *fix(Kernel *kernel, PyObject *defines)
 {
     const char **texts;
     PyObject *fixed = NULL;
-    if (borrow_texts(defines, &texts)) {
+    if (borrow_texts(defines, "s", &texts)) {
         TileError error;
         size_t count = (size_t)PyTuple_Size(defines);
         TileKernel *handle = tile_kernel_fix(kernel->handle, texts, count, &error);

@@ -37,19 +37,20 @@ static TileModule *open_handle(const char *name, const char *data, size_t size,
     return handle;
 }
 
-/* Library(name, defines, lineinfo, strict_fp, reproducible, data, imports). With None for `data`,
- * `name` is a path. With None for `imports`, they are read from their files. */
+/* Library(name, defines, lineinfo, strict_fp, reproducible, data, imports[, import_dirs]). With
+ * None for `data`, `name` is a path. With None for `imports`, they are read from their files. */
 static PyObject *library_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-    const char *name, *data, **texts;
+    const char *name, *data, **texts = NULL, **folders = NULL;
     Py_ssize_t size;
-    PyObject *defines, *imports;
+    PyObject *defines, *imports, *import_dirs = NULL;
     int lineinfo, strict_fp, reproducible;
-    if (!PyArg_ParseTuple(args, "yOpppz#O", &name, &defines, &lineinfo, &strict_fp, &reproducible,
-                          &data, &size, &imports))
+    if (!PyArg_ParseTuple(args, "yOpppz#O|O", &name, &defines, &lineinfo, &strict_fp, &reproducible,
+                          &data, &size, &imports, &import_dirs))
         return NULL;
-    Library *library =
-        borrow_texts(defines, &texts) ? (Library *)PyType_GenericAlloc(type, 0) : NULL;
+    bool borrowed = borrow_texts(defines, "s", &texts) &&
+                    (!import_dirs || borrow_texts(import_dirs, "y", &folders));
+    Library *library = borrowed ? (Library *)PyType_GenericAlloc(type, 0) : NULL;
     if (library) {
         TileOptions options = {
             .size = sizeof options,
@@ -57,12 +58,15 @@ static PyObject *library_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
             .define_count = (size_t)PyTuple_Size(defines),
             .flags = (lineinfo ? TILE_LINEINFO : 0) | (strict_fp ? TILE_STRICT_FP : 0) |
                      (reproducible ? TILE_REPRODUCIBLE : 0),
+            .import_dirs = folders,
+            .import_dir_count = import_dirs ? (size_t)PyTuple_Size(import_dirs) : 0,
         };
         library->handle = open_handle(name, data, (size_t)size, &options, imports);
         if (!library->handle)
             Py_CLEAR(library);
     }
     PyMem_Free((void *)texts);
+    PyMem_Free((void *)folders);
     return (PyObject *)library;
 }
 

@@ -41,19 +41,34 @@ PyObject *refuse(const Kernel *kernel, const char *format, ...)
     return NULL;
 }
 
-bool borrow_texts(PyObject *tuple, const char ***texts)
+bool borrow_texts(PyObject *tuple, const char *format, const char ***texts)
 {
     Py_ssize_t count = PyTuple_Size(tuple);
     *texts = count < 0 ? NULL : (const char **)PyMem_Calloc((size_t)count + 1, sizeof **texts);
     if (count >= 0 && !*texts)
         PyErr_NoMemory();
     for (Py_ssize_t i = 0; *texts && i < count; i++)
-        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "s", *texts + i))
+        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), format, *texts + i))
             return false;
     return *texts != NULL;
 }
 
+static PyObject *list_shipped_kernels(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    PyObject *files = PyDict_New();
+    const char *name;
+    for (size_t i = 0; files && (name = tile_shipped_kernel_name(i)); i++) {
+        const char *text, *path = shipped_kernel_file(i, &text);
+        PyObject *file = Py_BuildValue("ss", path, text);
+        if (!file || PyDict_SetItemString(files, name, file) < 0)
+            Py_CLEAR(files);
+        Py_XDECREF(file);
+    }
+    return files;
+}
+
 static PyMethodDef functions[] = {
+    {"shipped_kernels", list_shipped_kernels, METH_NOARGS, NULL},
     {"trust", tensors_trust, METH_VARARGS, NULL},
     {"unpack", argument_unpack, METH_O, NULL},
     {0},

@@ -76,8 +76,8 @@ PyObject *raise_status(TileStatus status, PyObject *message); /* takes `message`
 PyObject *refuse(const Kernel *kernel, const char *format, ...);
 /* Text from the library, which need not be UTF-8; None for NULL. */
 PyObject *text_of(const char *text);
-/* Points `texts`, to be freed with PyMem_Free, at the strings of a tuple. */
-bool borrow_texts(PyObject *tuple, const char ***texts);
+/* Points `texts`, to be freed with PyMem_Free, at the strings ("s") or bytes ("y") of a tuple. */
+bool borrow_texts(PyObject *tuple, const char *format, const char ***texts);
 
 /* library.c */
 extern PyType_Spec library_spec;

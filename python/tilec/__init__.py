@@ -3,8 +3,10 @@
 kernels = tilec.load("softmax.tile")
 y = kernels.softmax(x)                  # allocates the output; runs on the current stream
 kernels.softmax(x, output=y, TS=8192)   # parameters and static parameters go by name too
+y = tilec.kernels.softmax(x)            # one of the shipped kernels
 """
 
+from tilec import kernels
 from tilec._errors import (
     ArgumentError,
     CompileError,
@@ -33,6 +35,7 @@ __all__ = [
     "Trial",
     "__version__",
     "compile",
+    "kernels",
     "load",
 ]
 

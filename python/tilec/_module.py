@@ -2,12 +2,14 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tilec import _native
 from tilec._errors import ArgumentError, NotFoundError
 from tilec._kernel import Kernel, defines_of
+
+_Path = str | os.PathLike[str]
 
 
 class Library(_native.Library):
@@ -16,7 +18,7 @@ class Library(_native.Library):
     tuning: bytes | None = None
 
     def __init__(self, *arguments: Any) -> None:
-        self.options = arguments[:-2]
+        self.options = arguments[:5]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Library, (*self.options, *self.contents()), self.tuning
@@ -24,7 +26,7 @@ class Library(_native.Library):
     def __setstate__(self, tuning: bytes) -> None:
         self.tuned_by(tuning)
 
-    def tuned_by(self, path: bytes | str | os.PathLike[str] | None) -> "Library":
+    def tuned_by(self, path: bytes | _Path | None) -> "Library":
         """Loads a tuning file, as a pickle will again."""
         if path is not None:
             self.tuning = os.path.abspath(os.fsencode(path))
@@ -83,37 +85,44 @@ class Module:
         return f"<tilec module of {', '.join(self) or 'no kernels'}>"
 
 
+def _folders(given: _Path | Iterable[_Path]) -> tuple[bytes, ...]:
+    paths = [given] if isinstance(given, (str, bytes, os.PathLike)) else given
+    return tuple(map(os.fsencode, paths))
+
+
 def load(
-    path: str | os.PathLike[str],
+    path: _Path,
     *,
     defines: Mapping[str, Any] | None = None,
+    import_dirs: _Path | Iterable[_Path] = (),
     lineinfo: bool = False,
     strict_fp: bool = False,
     reproducible: bool = False,
-    tuning: str | os.PathLike[str] | None = None,
+    tuning: _Path | None = None,
 ) -> Module:
     """Opens a .tile file, or a .ptx or .cubin that tilec wrote.
 
-    `defines` sets static parameters and top-level constants, as -D does. `lineinfo` records source
-    lines for profilers. `strict_fp` turns off every rewrite that changes a float's value. With
-    `reproducible`, an output's bits do not depend on the batch round it, or on how arrays lie in
-    memory. `tuning` names a file that `save_tuning` wrote. A kernel is compiled when it is called,
-    for the arguments of the call.
+    `defines` sets static parameters and top-level constants, as -D does. Imports are also sought in
+    `import_dirs`, as with -I. `lineinfo` records source lines for profilers. `strict_fp` turns off
+    every rewrite that changes a float's value. With `reproducible`, an output's bits do not depend
+    on the batch round it, or on how arrays lie in memory. `tuning` names a file that `save_tuning`
+    wrote. A kernel is compiled when it is called, for the arguments of the call.
     """
     flags = bool(lineinfo), bool(strict_fp), bool(reproducible)
     options = os.fsencode(path), defines_of(defines or {}), *flags
-    return Module(Library(*options, None, None).tuned_by(tuning))
+    return Module(Library(*options, None, None, _folders(import_dirs)).tuned_by(tuning))
 
 
 def compile(
     source: str | bytes,
     *,
-    name: str | os.PathLike[str] = "<source>",
+    name: _Path = "<source>",
     defines: Mapping[str, Any] | None = None,
+    import_dirs: _Path | Iterable[_Path] = (),
     lineinfo: bool = False,
     strict_fp: bool = False,
     reproducible: bool = False,
-    tuning: str | os.PathLike[str] | None = None,
+    tuning: _Path | None = None,
 ) -> Module:
     """Like `load`, from a file's contents. `name` stands for its path, in messages and imports."""
     if not isinstance(source, (str, bytes)):
@@ -121,4 +130,4 @@ def compile(
     data = source.encode(errors="surrogatepass") if isinstance(source, str) else source
     flags = bool(lineinfo), bool(strict_fp), bool(reproducible)
     options = os.fsencode(name), defines_of(defines or {}), *flags
-    return Module(Library(*options, data, None).tuned_by(tuning))
+    return Module(Library(*options, data, None, _folders(import_dirs)).tuned_by(tuning))

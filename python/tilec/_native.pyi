@@ -5,6 +5,7 @@ from typing_extensions import Self
 
 version: str
 
+def shipped_kernels() -> dict[str, tuple[str, str]]: ...  # each one's path and source
 def trust(tensor: object, layout: tuple[Any, ...], /) -> None: ...
 def unpack(
     capsule: object, /
@@ -22,6 +23,7 @@ class Library:
         reproducible: bool,
         data: bytes | None,
         imports: _Imports | None,
+        import_dirs: tuple[bytes, ...] = (),
         /,
     ) -> Self: ...
     def close(self) -> None: ...

@@ -16,7 +16,8 @@ OFFLINE = "--no-index", "--no-build-isolation", "--no-cache-dir"
 SOFTMAX = """
 import numpy, tilec
 print(tilec.__file__)
-y = tilec.load("softmax.tile").softmax(numpy.log(numpy.float32([[1, 3]])))
+tilec.compile('import "tilec/philox.tile";')
+y = tilec.kernels.softmax(numpy.log(numpy.float32([[1, 3]])))
 numpy.testing.assert_allclose(y, [[0.25, 0.75]], rtol=1e-5)
 """
 
@@ -56,9 +57,8 @@ def test_a_wheel_in_an_empty_environment(repository, tmp_path):
     files = [command, *package.parent.rglob("*")]
     assert sum(path.stat().st_size for path in files if path.is_file()) < 6e6
 
-    shutil.copy(ROOT / "kernels/softmax.tile", tmp_path)
-    run(python, "-c", "import tilec; tilec.load('softmax.tile').softmax", cwd=tmp_path)
-    assert ".entry" in run(command, "softmax.tile", "-DTS=128", "-o", "-", cwd=tmp_path)
+    run(python, "-c", "import tilec.kernels; tilec.kernels.softmax", cwd=tmp_path)
+    assert ".entry" in run(command, "softmax", "-DTS=128", "-o", "-", cwd=tmp_path)
     paths = package.parent, Path(numpy.__file__).parents[1]
     assert str(package) in run(python, "-c", SOFTMAX, cwd=tmp_path, paths=paths)
 
@@ -67,6 +67,5 @@ def test_a_git_url(repository, tmp_path):
     unoptimised = "--config-settings=cmake.build-type=Debug"  # which builds three times faster
     url = f"git+{repository.as_uri()}"
     run(*PIP, "install", *OFFLINE, unoptimised, "--target", "site", url, cwd=tmp_path)
-    shutil.copy(ROOT / "kernels/softmax.tile", tmp_path)
     site = tmp_path / "site"
     assert str(site) in run(sys.executable, "-c", SOFTMAX, cwd=tmp_path, paths=[site])

@@ -15,6 +15,8 @@ AT(TileOptions, defines, 8);
 AT(TileOptions, define_count, 16);
 AT(TileOptions, arch, 24);
 AT(TileOptions, flags, 32);
+AT(TileOptions, import_dirs, 40);
+AT(TileOptions, import_dir_count, 48);
 AT(TileParam, kind, 8);
 AT(TileParam, type, 12);
 AT(TileParam, rank, 16);

@@ -60,10 +60,27 @@ TEST(module_options_can_grow)
     FAILS_NULL(open_with(scale_source, &(TileOptions){0}), TILE_ERROR_USAGE, "sizeof");
     FAILS_NULL(open_with(scale_source, &(TileOptions){sizeof(TileOptions), .arch = "sm_80"}),
                TILE_ERROR_USAGE, "sm_80", "sm_90a");
-    FAILS_NULL(open_with(scale_source, &(TileOptions){sizeof(TileOptions), DEFINES("N"), NULL, 0}),
-               TILE_ERROR_USAGE, "NAME=VALUE");
-    FAILS_NULL(open_with(two_kernels, &(TileOptions){sizeof(TileOptions), DEFINES("Q=1"), NULL, 0}),
-               TILE_ERROR_NOT_FOUND, "`Q`", "V, W, T");
+    FAILS_NULL(
+        open_with(scale_source, &(TileOptions){sizeof(TileOptions), DEFINES("N"), .flags = 0}),
+        TILE_ERROR_USAGE, "NAME=VALUE");
+    FAILS_NULL(
+        open_with(two_kernels, &(TileOptions){sizeof(TileOptions), DEFINES("Q=1"), .flags = 0}),
+        TILE_ERROR_NOT_FOUND, "`Q`", "V, W, T");
+}
+
+TEST(shipped_kernels_are_found_by_name)
+{
+    const char *name, *previous = "";
+    for (size_t i = 0; (name = tile_shipped_kernel_name(i)); i++, previous = name) {
+        TileModule *module = tile_module_open_shipped(name, NULL, NULL);
+        EXPECT(strcmp(previous, name) < 0 && tile_module_kernel(module, name, NULL));
+        tile_module_close(module);
+    }
+    EXPECT(*previous && !tile_shipped_kernel_name(SIZE_MAX));
+    FAILS_NULL(tile_module_open_shipped("sofmax", NULL, &error), TILE_ERROR_NOT_FOUND, "softmax");
+    FAILS_NULL(tile_module_open_shipped(NULL, NULL, &error), TILE_ERROR_USAGE, "name");
+    FAILS_NULL(open_with(scale_source, &(TileOptions){sizeof(TileOptions), .import_dir_count = 1}),
+               TILE_ERROR_USAGE, "imports");
 }
 
 TEST(module_lists_its_kernels_and_parameters)

@@ -123,7 +123,7 @@ static void write_file(const char *path, const char *text)
 
 static void expect_constant(const char *path, const char *define, float wanted)
 {
-    TileOptions options = {sizeof options, &define, define != NULL, NULL, 0};
+    TileOptions options = {sizeof options, &define, define != NULL, .flags = 0};
     TileModule *module = tile_module_open(path, &options, &error);
     float *y = device_ramp(0, 1);
     OK(tile_launch(only_kernel(module), ARGS(tile_array_1d(y, TILE_F32, 1)), NULL, &error));
