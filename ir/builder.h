@@ -49,12 +49,16 @@ Value *ir_elementwise(Builder *b, OpCode code, Elem elem, Value *const *args);
 Value *ir_fold(Builder *b, OpCode code, Elem elem, Value *const *args);
 Value *ir_unary(Builder *b, OpCode code, Value *x);
 Value *ir_binary(Builder *b, OpCode code, Value *x, Value *y);
+/* x op constant */
+Value *ir_with(Builder *b, OpCode code, Value *x, Bits constant);
 Value *ir_ternary(Builder *b, OpCode code, Value *x, Value *y, Value *z);
 Value *ir_convert(Builder *b, Value *x, Elem elem);
 Value *ir_bitcast(Builder *b, Value *x, Elem elem);
 
 /* As in NumPy: adds leading axes first where the ranks differ. */
 Value *ir_broadcast(Builder *b, Value *x, Shape shape);
+/* 0, 1, 2, ... along `axis`, and the same along the others. */
+Value *ir_positions(Builder *b, Shape shape, int axis);
 Value *ir_reshape(Builder *b, Value *x, Shape shape);
 Value *ir_permute(Builder *b, Value *x, const int *order);
 Value *ir_slice(Builder *b, Value *x, Shape shape, const int *first, const int *step);

@@ -166,6 +166,11 @@ Value *ir_binary(Builder *b, OpCode code, Value *x, Value *y)
     return ir_elementwise(b, code, elem, (Value *[3]){x, y});
 }
 
+Value *ir_with(Builder *b, OpCode code, Value *x, Bits constant)
+{
+    return ir_binary(b, code, x, ir_splat(b, x->type, constant));
+}
+
 Value *ir_ternary(Builder *b, OpCode code, Value *x, Value *y, Value *z)
 {
     return ir_elementwise(b, code, z->type.elem, (Value *[3]){x, y, z});

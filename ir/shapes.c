@@ -38,6 +38,14 @@ Value *ir_broadcast(Builder *b, Value *x, Shape shape)
     return shape_op(b, OP_BROADCAST, x, NULL, shape)->results[0];
 }
 
+Value *ir_positions(Builder *b, Shape shape, int axis)
+{
+    Shape line = {.rank = shape.rank};
+    for (int i = 0; i < shape.rank; i++)
+        line.dims[i] = i == axis ? shape.dims[i] : 1;
+    return ir_broadcast(b, ir_reshape(b, ir_iota(b, shape.dims[axis]), line), shape);
+}
+
 Value *ir_reshape(Builder *b, Value *x, Shape shape)
 {
     if (shape_equal(x->type.shape, shape))

@@ -54,9 +54,8 @@ int expect_axis(Elaborator *e, const BuiltinCall *call, const Item *axis, int ra
 int expect_extents(Elaborator *e, const Item *list, int64_t extents[MAX_RANK]);
 Shape expect_shape(Elaborator *e, const Item *list);
 
-/* shape.c: 0, 1, 2, ... along `axis`, and the same along the others. */
-Value *positions_along(Elaborator *e, Shape shape, int axis);
-/* shape.c: both halves of the tile. */
+/* shape.c: these move both halves of the tile. */
+Item reshaped(Elaborator *e, Item tile, Shape shape);
 Item take_from_tile(Elaborator *e, const Item *source, Value *index, int axis);
 
 BuiltinFunction builtin_abs, builtin_clamp, builtin_float_op, builtin_integer_op, builtin_isinf,

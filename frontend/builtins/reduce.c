@@ -95,7 +95,7 @@ static Value *flat_positions(Elaborator *e, Shape shape, unsigned axes, int *cou
     for (int axis = shape.rank - 1; axis >= 0; axis--) {
         if (!(axes >> axis & 1))
             continue;
-        Value *along = positions_along(e, shape, axis);
+        Value *along = ir_positions(b, shape, axis);
         flat = ir_binary(b, OP_ADD, flat, ir_binary(b, OP_MUL, along, ir_splat(b, type, *count)));
         *count *= shape.dims[axis];
     }

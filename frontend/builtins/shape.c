@@ -2,8 +2,6 @@
  * halves of a padded e4m3 tile. */
 #include "frontend/builtins/builtins.h"
 
-#include <inttypes.h>
-
 static Elem type_or(Elaborator *e, const Item *type, Elem otherwise)
 {
     return given(type) ? expect_type(e, type) : otherwise;
@@ -32,15 +30,7 @@ Item builtin_arange(Elaborator *e, const BuiltinCall *call)
     return tile_item(ir_convert(&e->b, ir_iota(&e->b, shape.dims[0]), elem));
 }
 
-Value *positions_along(Elaborator *e, Shape shape, int axis)
-{
-    Shape line = {.rank = shape.rank};
-    for (int i = 0; i < shape.rank; i++)
-        line.dims[i] = i == axis ? shape.dims[i] : 1;
-    return ir_broadcast(&e->b, ir_reshape(&e->b, ir_iota(&e->b, shape.dims[axis]), line), shape);
-}
-
-static Item reshaped(Elaborator *e, Item tile, Shape shape)
+Item reshaped(Elaborator *e, Item tile, Shape shape)
 {
     for (int half = 0; half < 2 && tile.halves[half]; half++)
         tile.halves[half] = ir_reshape(&e->b, tile.halves[half], shape);
@@ -192,83 +182,4 @@ Item builtin_take(Elaborator *e, const BuiltinCall *call)
     Item tile = to_tile(e, x, type);
     tile = take_from_tile(e, &tile, to_type(e, index, (Type){ELEM_I64, shape}), axis);
     return scalar ? reshaped(e, tile, (Shape){0}) : tile;
-}
-
-/* The elements first, first + step, ... of one axis. */
-typedef struct {
-    int first, step, count;
-} Stride;
-
-/* A static position, counted from the end if negative, that must lie from `least` to `most`. */
-static int position_within(Elaborator *e, const Item *item, int extent, int least, int most)
-{
-    if (item->kind == ITEM_TILE)
-        reject(e, item->at,
-               "a tile's subscripts must be static, known at compile time; pick at "
-               "run time with `take(x, index, axis =)`");
-    int64_t written = expect_integer(e, item), position = written < 0 ? written + extent : written;
-    if (position < least || position > most)
-        reject(e, item->at, "the subscript %" PRId64 " is outside a tile's axis of extent %d",
-               written, extent);
-    return (int)position;
-}
-
-static Stride slice_stride(Elaborator *e, const Node *index, const Item *parts, int extent)
-{
-    if (index->kind == NODE_WINDOW) {
-        int first = position_within(e, &parts[0], extent, 0, extent - 1);
-        int64_t count = expect_integer(e, &parts[1]);
-        if (count < 1 || count > extent - first)
-            reject(e, index, "this window is outside a tile's axis of extent %d", extent);
-        return (Stride){first, 1, (int)count};
-    }
-    int64_t written = given(&parts[2]) ? expect_integer(e, &parts[2]) : 1;
-    if (written == 0)
-        reject(e, parts[2].at, "a slice's step cannot be 0");
-    int step = (int)MAX(MIN(written, extent), -extent), down = step < 0;
-    int first = down ? extent - 1 : 0, end = down ? -1 : extent;
-    if (given(&parts[0]))
-        first = position_within(e, &parts[0], extent, 0, extent);
-    if (given(&parts[1]))
-        end = position_within(e, &parts[1], extent, -down, extent);
-    first = MIN(first, extent - down);
-    int count = (end - first + step + (down ? 1 : -1)) / step;
-    if (count <= 0)
-        reject(e, index, "this slice is empty, but a tile's extents must be positive");
-    return (Stride){first, step, count};
-}
-
-Item subscript_tile(Elaborator *e, const Node *node, const Item *number, const Item *parts)
-{
-    Item tile = own_tile(e, number);
-    Shape from = tile.value->type.shape, cut = from;
-    int first[MAX_RANK] = {0}, step[MAX_RANK] = {0}, axis = 0, rank = 0;
-    int64_t extents[2 * MAX_RANK + 1];
-    for (int i = 0; i < from.rank; i++)
-        step[i] = 1;
-    for (const Node *index = node->items; index && rank <= MAX_RANK; index = index->next) {
-        const Item *own = parts;
-        parts += SUBSCRIPT_PARTS;
-        bool sliced = index->kind == NODE_SLICE || index->kind == NODE_WINDOW;
-        if (!sliced && own->kind == ITEM_NONE) {
-            extents[rank++] = 1;
-            continue;
-        }
-        if (axis == from.rank)
-            reject(e, index, "too many subscripts for %s", describe_item(e, number));
-        int extent = from.dims[axis];
-        Stride stride = sliced ? slice_stride(e, index, own, extent)
-                               : (Stride){position_within(e, own, extent, 0, extent - 1), 1, 1};
-        if (sliced)
-            extents[rank++] = stride.count;
-        first[axis] = stride.first;
-        step[axis] = stride.count == 1 ? 1 : stride.step;
-        cut.dims[axis++] = stride.count;
-    }
-    while (axis < from.rank)
-        extents[rank++] = from.dims[axis++];
-    Shape shape = make_shape(e, node, extents, rank);
-    for (int half = 0; half < 2 && tile.halves[half]; half++)
-        tile.halves[half] = ir_slice(&e->b, tile.halves[half], cut, first, step);
-    return reshaped(e, tile, shape);
 }

@@ -19,11 +19,6 @@ typedef struct {
     Value *parts[2];
 } Records;
 
-static Value *with(Builder *b, OpCode code, Value *x, Bits constant)
-{
-    return ir_binary(b, code, x, ir_splat(b, x->type, constant));
-}
-
 static Value *ordered_key(Builder *b, Value *x, bool descending)
 {
     Elem elem = elem_size(x->type.elem) == 8 ? ELEM_U64 : ELEM_U32;
@@ -31,12 +26,12 @@ static Value *ordered_key(Builder *b, Value *x, bool descending)
     Value *key;
     if (x->type.elem == ELEM_F32) {
         Value *bits = ir_bitcast(b, x, ELEM_I32);
-        Value *flips = with(b, OP_OR, ir_convert(b, with(b, OP_SHR, bits, 31), elem), sign);
+        Value *flips = ir_with(b, OP_OR, ir_convert(b, ir_with(b, OP_SHR, bits, 31), elem), sign);
         key = ir_binary(b, OP_XOR, ir_convert(b, bits, elem), flips);
         key = ir_ternary(b, OP_SELECT, ir_binary(b, OP_NE, x, x),
                          ir_splat(b, key->type, UINT32_MAX), key);
     } else {
-        key = with(b, OP_XOR, ir_convert(b, x, elem), elem_is_signed(x->type.elem) ? sign : 0);
+        key = ir_with(b, OP_XOR, ir_convert(b, x, elem), elem_is_signed(x->type.elem) ? sign : 0);
     }
     return descending ? ir_unary(b, OP_NOT, key) : key;
 }
@@ -51,8 +46,8 @@ static Records exchange(Builder *b, Records own, Value *positions, Value *patter
     Value *is_later = ir_binary(b, OP_AND, positions, ir_broadcast(b, top, shape));
     /* A record with no partner is compared with itself, and stays. */
     if (shape.dims[axis] & (shape.dims[axis] - 1))
-        partner =
-            ir_ternary(b, OP_SELECT, with(b, OP_LT, partner, shape.dims[axis]), partner, positions);
+        partner = ir_ternary(b, OP_SELECT, ir_with(b, OP_LT, partner, shape.dims[axis]), partner,
+                             positions);
     Records other = own;
     for (int i = 0; i < own.count; i++)
         other.parts[i] = ir_take(b, own.parts[i], partner, axis);
@@ -62,7 +57,7 @@ static Records exchange(Builder *b, Records own, Value *positions, Value *patter
         Value *earlier = ir_binary(b, OP_LT, other.parts[1], own.parts[1]);
         less = ir_binary(b, OP_OR, less, ir_binary(b, OP_AND, tied, earlier));
     }
-    Value *swap = ir_binary(b, OP_XOR, less, with(b, OP_NE, is_later, 0));
+    Value *swap = ir_binary(b, OP_XOR, less, ir_with(b, OP_NE, is_later, 0));
     for (int i = 0; i < own.count; i++)
         own.parts[i] = ir_ternary(b, OP_SELECT, swap, other.parts[i], own.parts[i]);
     return own;
@@ -111,11 +106,11 @@ static Records run_far_steps(Builder *b, Records records, Value *positions, Valu
     Value *one = ir_i64(b, 1);
     Value *step = open_loop(b, stage, ir_i64(b, NEAR_STEPS - 1), -1, &records);
     /* The mask changes nothing, but shows that the positions stay small. */
-    Value *top = with(b, OP_AND, ir_binary(b, OP_SHL, one, step), (1U << stages) - 1);
-    Value *mirror = ir_binary(b, OP_SUB, with(b, OP_MUL, top, 2), one);
+    Value *top = ir_with(b, OP_AND, ir_binary(b, OP_SHL, one, step), (1U << stages) - 1);
+    Value *mirror = ir_binary(b, OP_SUB, ir_with(b, OP_MUL, top, 2), one);
     Value *pattern = ir_ternary(b, OP_SELECT, ir_binary(b, OP_EQ, step, stage), mirror, top);
     records =
-        exchange(b, records, positions, with(b, OP_AND, pattern, (1U << stages) - 1), top, axis);
+        exchange(b, records, positions, ir_with(b, OP_AND, pattern, (1U << stages) - 1), top, axis);
     close_loop(b, &records);
     return records;
 }
@@ -129,7 +124,7 @@ static Records run_network(Builder *b, Records records, Value *positions, int ax
     if (stages > NEAR_STEPS)
         records = run_far_steps(b, records, positions, stage, stages, axis);
     for (int step = MIN(stages, NEAR_STEPS) - 1; step > 0; step--) {
-        Value *mirrors = with(b, OP_EQ, stage, step);
+        Value *mirrors = ir_with(b, OP_EQ, stage, step);
         records = exchange_if(b, mirrors, records, positions, (2 << step) - 1, axis);
         Value *follows = ir_binary(b, OP_LT, ir_i64(b, step), stage);
         if (step + 1 < stages)
@@ -150,10 +145,10 @@ static Value *sorted_positions(Builder *b, Value *key, Value *positions, int axi
         Records apart = {2, {key, ir_convert(b, positions, ELEM_I32)}};
         return ir_convert(b, run_network(b, apart, positions, axis).parts[1], ELEM_I64);
     }
-    Value *high = with(b, OP_SHL, ir_convert(b, key, ELEM_U64), 32);
+    Value *high = ir_with(b, OP_SHL, ir_convert(b, key, ELEM_U64), 32);
     Records packed = {1, {ir_binary(b, OP_OR, high, ir_convert(b, positions, ELEM_U64))}};
     packed = run_network(b, packed, positions, axis);
-    return with(b, OP_AND, ir_convert(b, packed.parts[0], ELEM_I64), MAX_TILE_ELEMENTS - 1);
+    return ir_with(b, OP_AND, ir_convert(b, packed.parts[0], ELEM_I64), MAX_TILE_ELEMENTS - 1);
 }
 
 Item builtin_sort(Elaborator *e, const BuiltinCall *call)
@@ -162,6 +157,6 @@ Item builtin_sort(Elaborator *e, const BuiltinCall *call)
     Value *x = to_elem(e, &tile, common_elem(e, &tile, 1, TAKES_NUMBERS, call->name));
     int axis = expect_axis(e, call, &call->args[1], x->type.shape.rank);
     Value *key = ordered_key(&e->b, x, expect_flag(e, &call->args[2]));
-    Value *order = sorted_positions(&e->b, key, positions_along(e, x->type.shape, axis), axis);
+    Value *order = sorted_positions(&e->b, key, ir_positions(&e->b, x->type.shape, axis), axis);
     return call->code ? tile_item(order) : take_from_tile(e, &tile, order, axis);
 }

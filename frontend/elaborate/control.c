@@ -40,7 +40,7 @@ static void carry_assigned(Elaborator *e, Op *loop, const Node *statements)
         if (node->kind == NODE_IF)
             carry_assigned(e, loop, node->otherwise);
         EACH_NODE(target, node->kind == NODE_ASSIGN ? node->targets : NULL) {
-            Slot *slot = find_slot(e, target->name);
+            Slot *slot = find_slot(e, assigned_name(target)->name);
             spend(e, target, 1);
             if (slot && slot->kind == SLOT_VAR && slot->region != e->region)
                 carry_slot(e, loop, slot);

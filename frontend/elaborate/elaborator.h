@@ -274,7 +274,9 @@ Item to_stored(Elaborator *e, const Item *number, Type type);
 bool broadcasts_to(Shape from, Shape to);
 /* Whether a `var` of type `to` takes it. */
 bool can_assign(Elaborator *e, const Item *number, Elem to);
-/* As a `var` takes it; `what` names the receiver. */
+/* Fails unless a `var` of that type takes it; `what` names the receiver. */
+void check_assigned(Elaborator *e, const Item *number, Type type, const char *what);
+/* The same, and converts it. */
 Item to_assigned(Elaborator *e, const Item *number, Type type, const char *what);
 /* Broadcast; NULL if absent or always true. */
 Value *to_mask(Elaborator *e, const Item *mask, Shape shape);
@@ -299,6 +301,8 @@ Item apply_op(Elaborator *e, const Node *at, OpCode code, Takes takes, const Ite
 Item evaluate(Elaborator *e, const Node *node);
 /* Pushes the value of each node on `e->operands`, and returns where they begin. */
 int evaluate_each(Elaborator *e, const Node *first);
+/* The same with SUBSCRIPT_PARTS operands for each of the node's subscripts. */
+int evaluate_subscripts(Elaborator *e, const Node *node);
 /* Keeps `items`. */
 Item make_list(Elaborator *e, const Node *at, const Item *items, int count);
 /* Moves the operands from `base` up into a list. */
@@ -324,8 +328,11 @@ Shape view_shape(Elaborator *e, const Item *view);
 Op *access_view(Elaborator *e, OpCode code, const Item *item, Elem result,
                 Value *const *first_args);
 
-/* builtins/shape.c */
+/* builtins/parts.c */
 Item subscript_tile(Elaborator *e, const Node *node, const Item *number, const Item *parts);
+/* The tile with `values` in the part that the target's subscripts select. */
+Item assign_part(Elaborator *e, const Node *target, const Item *tile, const Item *parts,
+                 const Item *values);
 
 /* region.c: IR blocks, and what becomes of the slots that change inside them */
 typedef struct {

@@ -102,8 +102,7 @@ static Item subscript_list(Elaborator *e, const Node *node, const Item *list)
     return list->items[index < 0 ? index + list->count : index];
 }
 
-/* Pushes SUBSCRIPT_PARTS operands for each subscript, and returns where they begin. */
-static int evaluate_subscripts(Elaborator *e, const Node *node)
+int evaluate_subscripts(Elaborator *e, const Node *node)
 {
     int base = e->operands.count;
     EACH_NODE(index, node->items) {

@@ -256,7 +256,7 @@ bool can_assign(Elaborator *e, const Item *number, Elem to)
     return from == to || (same_kind && from != ELEM_BOOL && elem_size(from) < elem_size(to));
 }
 
-Item to_assigned(Elaborator *e, const Item *number, Type type, const char *what)
+void check_assigned(Elaborator *e, const Item *number, Type type, const char *what)
 {
     if (!can_assign(e, number, type.elem))
         reject(e, number->at, "`%s` has type %s, and cannot take %s; convert it with `as %s`", what,
@@ -265,6 +265,11 @@ Item to_assigned(Elaborator *e, const Item *number, Type type, const char *what)
     if (!broadcasts_to(shape, type.shape))
         reject(e, number->at, "`%s` has the shape %s, and cannot take a tile of shape %s", what,
                shape_text(e, type.shape), shape_text(e, shape));
+}
+
+Item to_assigned(Elaborator *e, const Item *number, Type type, const char *what)
+{
+    check_assigned(e, number, type, what);
     return to_tile(e, number, type);
 }
 

@@ -81,22 +81,45 @@ static Slot *find_var(Elaborator *e, const Node *target)
     give_up(e);
 }
 
-static void assign(Elaborator *e, const Node *target, const Item *item)
+/* A `var` or a part of one, whose subscripts are evaluated once and wait among the operands. */
+typedef struct {
+    const Node *node;
+    Slot *slot;
+    int base;
+} Target;
+
+static Target open_target(Elaborator *e, const Node *node)
 {
-    Slot *slot = find_var(e, target);
-    check_room(e, slot, item);
-    set_slot(e, slot, to_assigned(e, item, slot->item.value->type, target->name->text));
+    Slot *slot = find_var(e, assigned_name(node));
+    int base = node->kind == NODE_INDEX ? evaluate_subscripts(e, node) : e->operands.count;
+    return (Target){node, slot, base};
+}
+
+static void assign(Elaborator *e, Target target, Item item)
+{
+    const Item *old = &target.slot->item;
+    if (target.node->kind == NODE_INDEX) {
+        e->b.loc = target.node->loc;
+        item = assign_part(e, target.node, old, e->operands.items + target.base, &item);
+    } else {
+        check_room(e, target.slot, &item);
+        item = to_assigned(e, &item, old->value->type, target.node->name->text);
+    }
+    set_slot(e, target.slot, item);
+    e->operands.count = target.base;
 }
 
 static void run_update(Elaborator *e, const Node *node)
 {
-    Item operands[2];
-    operands[0] = find_var(e, node->targets)->item;
-    operands[0].at = node->targets;
+    Target target = open_target(e, node->targets);
+    Item operands[2] = {target.slot->item};
+    if (target.node->kind == NODE_INDEX)
+        operands[0] = subscript_tile(e, target.node, operands, e->operands.items + target.base);
+    operands[0].at = target.node;
     operands[1] = evaluate(e, node->items);
     operands[0] = apply_operator(e, node, node->op, operands);
     operands[0].at = node;
-    assign(e, node->targets, operands);
+    assign(e, target, operands[0]);
 }
 
 static void run_assignment(Elaborator *e, const Node *node)
@@ -106,8 +129,10 @@ static void run_assignment(Elaborator *e, const Node *node)
         return;
     }
     int base = evaluate_for_targets(e, node), index = base;
-    EACH_NODE(target, node->targets)
-        assign(e, target, &e->operands.items[index++]);
+    EACH_NODE(target, node->targets) {
+        Item item = e->operands.items[index++];
+        assign(e, open_target(e, target), item);
+    }
     e->operands.count = base;
 }
 

@@ -81,6 +81,12 @@ struct Node {
 
 #define EACH_NODE(node, first) for (const Node *node = (first); node; node = node->next)
 
+/* The `t` of an assignment to `t` or to `t[i]`. */
+static inline const Node *assigned_name(const Node *target)
+{
+    return target->kind == NODE_INDEX ? target->left : target;
+}
+
 typedef struct {
     const Node *name;
     const Node *values; /* NULL for a bare name */

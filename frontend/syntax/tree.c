@@ -193,14 +193,10 @@ Node *if_node(Parser *p, Loc loc, Node *condition, Node *body, Node *otherwise)
 
 Node *assignment_node(Parser *p, Operator op, Loc loc, Node *targets, Node *values)
 {
-    EACH_NODE(target, targets) {
-        if (target->kind == NODE_INDEX)
+    EACH_NODE(target, targets)
+        if (!is_bare(assigned_name(target), NODE_NAME))
             syntax_error(p, target->loc,
-                         "a subscript cannot be assigned; write to an array with "
-                         "`store(x[i], value)`, and change part of a tile with `where`");
-        else if (!is_bare(target, NODE_NAME))
-            syntax_error(p, target->loc, "only the name of a `var` can be assigned");
-    }
+                         "only a `var` can be assigned, whole or with one list of subscripts");
     if (op != OPERATOR_NONE && targets->next)
         syntax_error(p, loc, "an assignment with an operator takes one name");
     Node *node = new_node(p, NODE_ASSIGN, loc, targets, values);

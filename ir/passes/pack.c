@@ -189,8 +189,7 @@ static void pack_subscript(Packer *p, const Op *op, int axis, bool gathers, Op *
     Value *position = filled(p, start, shape), **mask = &packed->args[ARG_MASK];
     if (index || along >= 0)
         position = ir_binary(b, OP_ADD, position,
-                             index ? widened(p, index)
-                                   : spread_along(b, ir_iota(b, shape.dims[along]), shape, along));
+                             index ? widened(p, index) : ir_positions(b, shape, along));
     if (varies(p, start) || gathers) {
         AXIS_ARG(packed, axis, AXIS_START) = ir_i64(b, 0);
         AXIS_ARG(packed, axis, AXIS_INDEX) = position;

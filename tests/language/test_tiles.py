@@ -53,6 +53,51 @@ def test_tile_subscripts_are_numpy_s(check):
     check(cases | {"x[0, 0, 1 +: 3]": X[0, 0, 1:4]}, x=X)
 
 
+def test_parts_at_run_time_positions(check):
+    padded = np.pad(X, 2)[2:-2, 2:-2]
+    check(
+        {
+            "x[i]": X[1],
+            "x[:, i, ::2]": X[:, 1, ::2],
+            "x[i, none, i + 1, i +: 3]": X[1, None, 2, 1:4],
+            "x[:, :, -i +: 3]": padded[..., 1:4],
+            "x[:, :, 3 * i +: 4]": padded[..., 5:],
+            "x[-i]": 0 * X[0],
+            "x[0, 0, (i as i64) << 32]": 0,
+        },
+        x=X,
+        i=np.int8(1),
+    )
+
+
+def test_assigning_parts(check):
+    statements = """t[1] = x[0]; t[:, -1] = 7; t[:, :, 1::2] = x[0, :, :2]; t[0, ::-1] = x[1];
+        t[:, none, 1, 4:0:-3] = x[:, :1, :2]; t[i, 1:] += x[0, 0]; t[:, i, i + 2] *= 3;
+        t[0, 0], t[0, i] = x[1, 2], x[1, 1]; t[:, :, 2:] -= x[1, :, :1]"""
+    cases, before = {}, ""
+    for n, statement in enumerate(statements.split(";")):
+        names = {"t": X.copy(), "x": X, "i": 1, "none": None}
+        exec(statement.strip(), names)
+        before += f"var t{n} = x; {statement.replace('t[', f't{n}[')};"
+        cases[f"t{n}"] = names["t"]
+    check(cases, before, x=X, i=1)
+
+
+def test_assigning_windows_skips_what_is_outside(check):
+    before = """
+        var t, u = x, x;
+        for j in range(-i, 12, 4) { t[j +: 2] = 10 * j + arange(2); }
+        for j in range(0, 8, 4) { u[j +: 4] += j * u[4 - j +: 4]; }
+        u[-i], u[8 * i] = 99, 99;"""
+    cases = {"t": [-9, 1, 2, 30, 31, 5, 6, 70], "u": [0, 1, 2, 3, 4, 9, 14, 19]}
+    check(cases, before, x=np.arange(8), i=1)
+
+
+def test_an_assigned_part_keeps_infinite_padding(check):
+    before = "var t = load(X[:4]); t[i +: 2] = load(X[1 +: 2], pad = neg_inf);"
+    check({"t as f32": [1, 2, -inf, 0]}, before, x=narrow([1, 2], "e4m3"), i=1)
+
+
 @pytest.mark.parametrize("name", ["sum", "prod", "max", "min", "argmax", "argmin", "any", "all"])
 def test_reductions(check, name):
     x = X > 3 if name in ("any", "all") else X % 4 + 1

@@ -1,9 +1,9 @@
 """Chains of rearrangements of tiles in registers, which stay in threads or warps if they can."""
 
 from . import operations as ops
-from .control import branch, for_loop, store_unused
-from .memory import load
-from .operands import any_type, cast, coordinate, spread, with_extent
+from .control import branch, declare, for_loop, leave, store_unused
+from .memory import load, partner
+from .operands import any_type, cast, coordinate, number, spread, with_extent
 
 
 def along(x, axis, subscript):
@@ -66,7 +66,37 @@ def loaded_take(p, x, axis):
     return ops.moved(p, x, f"take({x}, {index}, axis = {axis})", shape)
 
 
+def run_time_part(p, x, axis):
+    """A subscript that may stick out at either end, and the shape that it selects."""
+    extent, n = x.shape[axis], number(p)
+    if p.chance(0.4):
+        return f"{n} % {extent + 2} - {p.one_of(0, 1)}", x.shape[:axis] + x.shape[axis + 1 :]
+    count = min(extent, p.one_of(1, 2, 3, 8, 16, extent // 2, max(extent // 4, 1)))
+    aligned = f"({n} % {extent // count + 2} - {p.one_of(0, 1)}) * {count}"
+    start = p.one_of(aligned, aligned, f"{n} % {extent + 2} - 2")
+    return f"{start} +: {count}", with_extent(x.shape, axis, count)
+
+
+def read_part(p, x, axis):
+    subscript, shape = run_time_part(p, x, axis)
+    return ops.moved(p, x, along(x, axis, subscript), shape)
+
+
+def assign_part(p, x, axis):
+    subscript, shape = run_time_part(p, x, axis)
+    if p.chance(0.4):
+        first, step = p.rng.randrange(x.shape[axis]), p.one_of(1, 1, 2, -1, -3)
+        subscript = f"{first}::{step}"
+        shape = with_extent(x.shape, axis, len(range(x.shape[axis])[first::step]))
+    value, variable = partner(p, shape), declare(p, x)
+    p.used.add(value.text)
+    p.emit(f"{along(variable, axis, subscript)} = {cast(value, x.type)};")
+    leave(p, [variable])
+    return variable
+
+
 ALONG_AN_AXIS = [roll, roll, reverse, part, part, interleave, static_take, static_take, loaded_take]
+ALONG_AN_AXIS += [read_part, read_part, assign_part, assign_part]
 OTHERS = [ops.reshape, ops.permute, ops.cat, ops.convert, ops.reduction, branch, for_loop]
 
 
