@@ -157,7 +157,7 @@ void reference_facts(Context *c, const Function *f, Facts *facts)
     assume_apart(f->signature, true, facts);
 }
 
-int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES])
+static int list_facts(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES])
 {
     const ArrayUses *uses = find_array_uses(c, f);
     memset(facts, 0, MAX_AHEAD_ENTRIES * sizeof *facts);
@@ -175,4 +175,37 @@ int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENT
         return 4;
     memset(&facts[2], 0, sizeof *facts);
     return 3;
+}
+
+/* False if no array could have any. */
+static bool allow_folds(const Signature *signature, int most, Facts *facts)
+{
+    bool allowed = false;
+    for (int i = 0; i < signature->param_count; i++) {
+        const Param *param = &signature->params[i];
+        if (!param->batched || param->absent || facts->arrays[i].unit_axis == 1)
+            continue;
+        facts->arrays[i].folds = (uint8_t)MIN(most, MAX_RANK - param->rank);
+        allowed |= facts->arrays[i].folds;
+    }
+    return allowed;
+}
+
+/* Folds cost instructions for each row, so aligned rows get another entry for as many as a permuted
+ * [batch, heads, tokens] has. A wide row does not feel them, and uses the entries that there are.
+ */
+int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES])
+{
+    enum { USUAL_FOLDS = 2 };
+    int count = list_facts(c, f, facts);
+    Facts folded = facts[0], general = facts[count - 1];
+    if (!allow_folds(f->signature, MAX_FOLDS, &general))
+        return count;
+    if (largest_access(f->body) > HELD_ELEMENTS)
+        for (int i = 1; i < count; i++)
+            allow_folds(f->signature, USUAL_FOLDS, &facts[i]);
+    else if (count > 1 && allow_folds(f->signature, USUAL_FOLDS, &folded))
+        facts[count++ - 1] = folded;
+    facts[count - 1] = general;
+    return count;
 }

@@ -7,7 +7,7 @@
 #include "ir/facts.h"
 #include "support/text.h"
 
-enum { MAX_MAP_RANK = 5, MAX_AHEAD_ENTRIES = 4 };
+enum { MAX_MAP_RANK = 5, MAX_AHEAD_ENTRIES = 5 };
 
 /* A tiled tensor map of a whole array, with zero fill, over unsigned elements of the array's size.
  */
@@ -29,6 +29,8 @@ typedef enum {
     RECIPE_TENSOR_MAP, /* `map` of array `index` */
     RECIPE_WORKSPACE,  /* the address of Entry.workspace bytes for each block of the grid */
     RECIPE_COUNTERS,   /* and of `cluster` zeroed i32 for each, which the launch leaves zeroed */
+    RECIPE_RECIPROCAL, /* 2^64 / period, rounded up, of fold `axis` of array `index`; else 0 */
+    RECIPE_JUMP,       /* of that fold; else 0 */
 } RecipeKind;
 
 typedef struct {

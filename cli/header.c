@@ -65,7 +65,8 @@ static void put_parameter(Text *out, const TileParam *param)
     if (param->type != TILE_NO_TYPE)
         text_printf(out, " of %s", tile_type_name(param->type));
     if (param->kind != TILE_PARAM_SCALAR)
-        text_printf(out, ", rank %d%s", param->rank, param->optional ? ", or tile_none()" : "");
+        text_printf(out, ", rank %d%s%s", param->rank - param->batched,
+                    param->batched ? " or more" : "", param->optional ? ", or tile_none()" : "");
     text_put(out, " */\n");
 }
 

@@ -1,5 +1,6 @@
-/* What compiled code may assume about its arguments. Zero assumes nothing, and each field only adds
- * an assumption. The stride of an axis of extent 1 is never used, so it satisfies any fact. */
+/* What compiled code may assume about its arguments. Each field but `folds` only adds an
+ * assumption, and zero makes none. The stride of an axis of extent 1 is never used, so it satisfies
+ * any fact. */
 #ifndef IR_FACTS_H
 #define IR_FACTS_H
 
@@ -23,6 +24,7 @@ typedef struct {
      * addresses and each pair of strides are equal modulo 16. It names the first of such a class.
      */
     uint8_t like;
+    uint8_t folds; /* a batch has at most so many; `stride_log2` holds of their jumps too */
 } ArrayFacts;
 
 typedef struct {

@@ -196,7 +196,7 @@ static void put_param(Printer *p, const Param *param)
     text_printf(&p->text, "%s: %s%s", param->name, kinds[param->kind], elem_info[param->elem].name);
     if (param->kind == PARAM_SCALAR)
         return;
-    text_put(&p->text, "[");
+    text_put(&p->text, param->batched ? "[..." : "[");
     for (int axis = 0; axis < param->rank; axis++) {
         const char *extent = param->extents[axis].text;
         text_printf(&p->text, "%s%s", axis ? ", " : "", extent ? extent : "?");

@@ -32,6 +32,7 @@ typedef struct {
     Elem elem;
     int rank;
     Extent extents[MAX_RANK];
+    bool batched;  /* its first axis stands for any number of the argument's */
     bool optional; /* an array `= none`, or a scalar with a default */
     bool absent;   /* this variant is the one without the optional array */
     Bits fallback; /* the scalar's default */
@@ -65,6 +66,14 @@ struct Signature {
     int grid[3]; /* i64 */
 };
 
+/* Where a batch's axes do not merge into one stride. Position p of the batch lies at
+ * p * stride + (p / period) * jump, with a term like the last for each fold. */
+typedef struct {
+    int64_t period, jump;
+} Fold;
+
+enum { MAX_FOLDS = MAX_RANK - 1 };
+
 /* An argument at launch, on the host or a GPU. */
 typedef struct {
     bool given;
@@ -73,6 +82,8 @@ typedef struct {
     Bits bits; /* a scalar's value, or an array's address */
     int64_t extents[MAX_RANK];
     int64_t strides[MAX_RANK]; /* in elements */
+    int fold_count;
+    Fold folds[MAX_FOLDS];
 } Argument;
 
 /* Arguments that fit a signature, and what follows from them. */

@@ -1,6 +1,7 @@
 add_library(tilec_runtime OBJECT
   error.c formatting.c hash_table.c kernel.c locks.c module.c shipped.c
-  bind/arguments.c bind/bind.c bind/choose.c bind/facts.c bind/mismatch.c bind/overlap.c
+  bind/arguments.c bind/batches.c bind/bind.c bind/choose.c bind/facts.c
+  bind/mismatch.c bind/overlap.c
   choose/ahead.c choose/anchors.c choose/compiled.c choose/portfolio.c choose/profiles.c choose/samples.c
   choose/search.c choose/settled.c
   compile/ahead.c compile/compile.c compile/explain.c compile/interpret.c

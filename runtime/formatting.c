@@ -36,9 +36,9 @@ const char *buffer_add_once(TextBuffer *buffer, const char *item)
     return buffer_printf(buffer, "%s%s", buffer->length ? ", " : "", item);
 }
 
-const char *format_array(TextBuffer *buffer, const Argument *array)
+const char *format_passed(TextBuffer *buffer, const TileArg *array)
 {
-    buffer_printf(buffer, "%s[", elem_info[array->elem].name);
+    buffer_printf(buffer, "%s[", tile_type_name(array->type));
     for (int axis = 0; axis < array->rank; axis++)
         buffer_printf(buffer, "%s%" PRId64, axis ? ", " : "", array->extents[axis]);
     return buffer_printf(buffer, "]");
@@ -53,7 +53,7 @@ const char *format_param(TextBuffer *buffer, const Param *param)
                                                     : "";
     buffer_printf(buffer, "%s: %s%s", param->name, mode, elem_info[param->elem].name);
     if (param->kind != PARAM_SCALAR) {
-        buffer_printf(buffer, "[");
+        buffer_printf(buffer, param->batched ? "[..." : "[");
         for (int axis = 0; axis < param->rank; axis++)
             buffer_printf(buffer, "%s%s", axis ? ", " : "", param->extents[axis].text);
         return buffer_printf(buffer, "]");
@@ -98,6 +98,8 @@ static void add_array_facts(TextBuffer *list, const Signature *signature, const 
         if (facts->stride_log2[axis])
             buffer_printf(list, ", %d divides the stride of axis %d", 1 << facts->stride_log2[axis],
                           axis);
+    if (facts->folds)
+        buffer_printf(list, ", up to %d leading axes that do not merge", facts->folds + 1);
     if (facts->like)
         buffer_printf(list, ", aligned like %s", signature->params[facts->like - 1].name);
     buffer_printf(list, "%s%s%s", facts->fits_i32 ? ", fits i32" : "",

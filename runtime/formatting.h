@@ -4,6 +4,7 @@
 #define RUNTIME_FORMATTING_H
 
 #include "backend/backend.h"
+#include "runtime/tilec.h"
 
 /* Zero is empty. What does not fit becomes "...". */
 typedef struct {
@@ -16,7 +17,7 @@ const char *buffer_printf(TextBuffer *buffer, const char *format, ...) PRINTF(2,
 const char *buffer_add_once(TextBuffer *buffer, const char *item);
 
 /* "bf16[4, 1000]" */
-const char *format_array(TextBuffer *buffer, const Argument *array);
+const char *format_passed(TextBuffer *buffer, const TileArg *array);
 /* "output: out bf16[b, s]" */
 const char *format_param(TextBuffer *buffer, const Param *param);
 /* "(input: bf16[b, s], output: out bf16[b, s])" */

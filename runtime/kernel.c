@@ -177,7 +177,8 @@ static void set_params(Context *c, TileKernel *kernel, const Param *params, int 
                                         .kind = kinds[params[i].kind],
                                         .type = type_of_elem(params[i].elem),
                                         .rank = params[i].rank,
-                                        .optional = params[i].optional};
+                                        .optional = params[i].optional,
+                                        .batched = params[i].batched};
         set_extents(&kernel->params[i], &params[i]);
     }
 }

@@ -260,6 +260,7 @@ typedef struct {
     int32_t rank;
     bool optional;                      /* an array `= none`, or a scalar with a default */
     const char *extents[TILE_MAX_RANK]; /* as written, such as "cdiv(n, 128)" */
+    bool batched; /* the first extent is the product of any number of leading axes */
 } TileParam;
 
 typedef struct {

@@ -145,6 +145,25 @@ static Operand stride_of(Lowering *l, const Op *op, int axis)
                      l->plan->facts->arrays[param].fits_i32 ? B32 : B64);
 }
 
+/* What the folds of a batch add to the offset of its row. An address is used only if the row is in
+ * bounds, and so below 2^32, where a product with the reciprocal gives the exact quotient. */
+static Operand add_jumps(Lowering *l, const Op *op, const Slot *slot, Operand elements)
+{
+    Ptx *p = l->p;
+    int param = op->access.param, along = op->access.tile_axis[0];
+    Operand row = ptx_resize(p, picked_position(l, op, 0, slot), B32);
+    if (along >= 0)
+        row = ptx_add(p, ptx_add(p, row, slot->at[along].base), imm(slot->at[along].offset));
+    row = PURE_PTX(p, B64, "cvt.u64.u32", ptx_in_reg(p, row));
+    for (int fold = 0; fold < l->plan->facts->arrays[param].folds; fold++) {
+        Recipe reciprocal = {.kind = RECIPE_RECIPROCAL, .index = param, .axis = fold};
+        Recipe jump = {.kind = RECIPE_JUMP, .index = param, .axis = fold};
+        Operand passed = PURE_PTX(p, B64, "mul.hi.u64", row, parameter(l, reciprocal, B64));
+        elements = ptx_mad(p, passed, parameter(l, jump, B64), elements);
+    }
+    return elements;
+}
+
 /* A block writes to its own shared memory, and reads from that of any rank. */
 static Operand exchange_address(Lowering *l, const Op *op, const Slot *slot)
 {
@@ -189,6 +208,8 @@ Operand access_address(Lowering *l, const Op *op, const Slot *slot)
         if (access->tile_axis[axis] >= 0 && axis != unit)
             elements = ptx_mad(p, slot->at[access->tile_axis[axis]].base, stride_of(l, op, axis),
                                elements);
+    if (l->plan->facts->arrays[access->param].folds)
+        gathered = add_jumps(l, op, slot, gathered);
     Operand address = parameter(l, (Recipe){.kind = RECIPE_POINTER, .index = access->param}, B64);
     address = ptx_mad(p, elements, imm(size), address);
 

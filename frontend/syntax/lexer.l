@@ -54,6 +54,7 @@ STRING   \"([^"\\\n]|\\.)*
 "none"      return NONE;
 
 "+:"        return WINDOW;
+"..."       return DOTS;
 "//"        return FLOORDIV;
 "<<"        return OPERATOR_TOKEN(SHIFT, SHIFT_LEFT);
 ">>"        return OPERATOR_TOKEN(SHIFT, SHIFT_RIGHT);
@@ -98,7 +99,7 @@ STRING   \"([^"\\\n]|\\.)*
 }
 
 {NAME}("."{NAME})+|"@"{NAME}("."{NAME})*|"."{NAME} |
-"**"|"&&"|"||"|"->"|"/*"|"..."|"\"\"\""|[\xC0-\xFF][\x80-\xBF]*|. {
+"**"|"&&"|"||"|"->"|"/*"|"\"\"\""|[\xC0-\xFF][\x80-\xBF]*|. {
     report_stray_token(yyextra);
     return TILE_YYerror;
 }

@@ -67,9 +67,13 @@ static Param outline_param(Context *c, const ParamSyntax *param)
                 param->name->name->text, rank, MAX_RANK);
     if (param->kind != PARAM_SCALAR && param->fallback && param->fallback->kind != NODE_NONE)
         fail_at(c, param->fallback->loc, "an array's default can only be `none`");
+    if (param->batched && param->extents->kind != NODE_NAME)
+        fail_at(c, param->extents->loc,
+                "`...` takes a name, which stands for the product of the leading axes");
     Param outline = {.name = param->name->name->text,
                      .kind = param->kind,
                      .rank = rank,
+                     .batched = param->batched,
                      .optional = param->fallback};
     int axis = 0;
     EACH_NODE(extent, param->extents)

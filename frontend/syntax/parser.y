@@ -58,12 +58,13 @@ static void yyerror(Loc *loc, void *scanner, Parser *p, const char *message)
 %token FOR "'for'" IN "'in'" WHILE "'while'" IF "'if'" ELSE "'else'" RETURN "'return'"
 %token BREAK "'break'" CONTINUE "'continue'" AS "'as'" AND "'and'" OR "'or'" NOT "'not'"
 %token TRUE "'true'" FALSE "'false'" NONE "'none'" WINDOW "'+:'" FLOORDIV "'//'"
+%token DOTS "'...'"
 
 %type <node> name call expr expr.opt index argument statement if block
 %type <node> names.opt exprs.opt arguments.opt
 %type <nodes> names exprs indices arguments statements clauses
 %type <kind> binder
-%type <param> typed
+%type <param> typed array extents
 
 %left OR
 %left AND
@@ -144,10 +145,17 @@ param
 typed
     : name                              { $$ = (ParamSyntax){.type = $1}; }
     | name '=' expr                     { $$ = (ParamSyntax){.type = $1, .fallback = $3}; }
-    | name '[' exprs.opt ']'
-        { $$ = (ParamSyntax){.type = $1, .extents = $3, .kind = PARAM_IN}; }
-    | name '[' exprs.opt ']' '=' expr
-        { $$ = (ParamSyntax){.type = $1, .extents = $3, .kind = PARAM_IN, .fallback = $6}; }
+    | array
+    | array '=' expr                    { $$ = $1; $$.fallback = $3; }
+    ;
+
+array
+    : name '[' extents ']'              { $$ = $3; $$.type = $1; $$.kind = PARAM_IN; }
+    ;
+
+extents
+    : exprs.opt                         { $$ = (ParamSyntax){.extents = $1}; }
+    | DOTS exprs comma.opt              { $$ = (ParamSyntax){.extents = $2.first, .batched = true}; }
     ;
 
 clauses

@@ -98,6 +98,7 @@ typedef struct {
     const Node *extents;
     const Node *fallback; /* or NULL */
     ParamKind kind;
+    bool batched; /* the first extent has `...` */
 } ParamSyntax;
 
 typedef struct Syntax Syntax;

@@ -32,6 +32,7 @@ static void locate(Machine *m, const Op *op, Bits *offsets, Bits *live)
     }
     Buffer *scratch = buffer_take(m, count);
     Bits *positions = scratch->items;
+    const Argument *array = &m->call->args[access->param];
     for (int a = 0; a < access->rank; a++) {
         Axis axis = axis_of(m, op, a);
         const Bits *index = items_of(m, AXIS_ARG(op, a, AXIS_INDEX));
@@ -43,6 +44,8 @@ static void locate(Machine *m, const Op *op, Bits *offsets, Bits *live)
             Bits position = positions[i] + (index ? index[i] : 0);
             live[i] &= position - axis.low < axis.width;
             offsets[i] += position * axis.stride;
+            for (int k = 0; a == 0 && k < array->fold_count; k++)
+                offsets[i] += position / (Bits)array->folds[k].period * (Bits)array->folds[k].jump;
         }
     }
     buffer_drop(m, scratch);

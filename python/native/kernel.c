@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <structmember.h>
 
-/* (name, kind, extents, optional) */
+/* (name, kind, extents, optional, batched) */
 static PyObject *describe_param(const TileParam *param)
 {
     static const char *const kinds[] = {"scalar", "in", "out", "inout"};
@@ -15,8 +15,8 @@ static PyObject *describe_param(const TileParam *param)
         if (!extent || PyTuple_SetItem(extents, axis, extent) < 0)
             Py_CLEAR(extents);
     }
-    return Py_BuildValue("ssNN", param->name, kinds[param->kind], extents,
-                         PyBool_FromLong(param->optional));
+    return Py_BuildValue("ssNNN", param->name, kinds[param->kind], extents,
+                         PyBool_FromLong(param->optional), PyBool_FromLong(param->batched));
 }
 
 /* Takes the reference to `item`, which may be NULL. */

@@ -73,7 +73,11 @@ class Kernel(_native.Kernel):
 
     @property
     def params(self) -> tuple[Param, ...]:
-        return tuple(Param(*fields) for fields in self._signature[0])
+        return tuple(Param(*fields[:4]) for fields in self._signature[0])
+
+    @property
+    def _batched(self) -> set[str]:
+        return {fields[0] for fields in self._signature[0] if fields[4]}
 
     @property
     def statics(self) -> dict[str, str | None]:

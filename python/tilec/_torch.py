@@ -1,6 +1,7 @@
 """A kernel as a PyTorch operator. Its schema and its outputs' shapes both follow from the
 kernel's signature, so torch.compile can trace it without running it."""
 
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -55,6 +56,27 @@ def _infer(kernel: Kernel, values: dict[str, Any], plain: Callable[[Any], Any]) 
     return dict(zip(names, kernel._infer(tuple(describe(n, values.get(n)) for n in names))))
 
 
+def _split_batch(kernel: Kernel, param: Param, tensor: Any) -> tuple[list[Any], list[Any]]:
+    """Its leading axes, and its extents as the kernel sees them."""
+    if param.name not in kernel._batched:
+        return [], list(tensor.shape)
+    count = tensor.ndim - len(param.extents) + 1
+    leading = list(tensor.shape[:count])
+    return leading, [math.prod(leading), *tensor.shape[count:]]
+
+
+def _leading_axes(kernel: Kernel, name: str, values: dict[str, Any]) -> list[Any] | None:
+    """Those that `...name` stands for."""
+    found = [
+        _split_batch(kernel, param, values[param.name])[0]
+        for param in kernel.params
+        if param.name in kernel._batched
+        and param.extents[0] == name
+        and values.get(param.name) is not None
+    ]
+    return max(found, key=len, default=None)
+
+
 def _known_names(kernel: Kernel, values: dict[str, Any]) -> dict[str, Any]:
     names: dict[str, Any] = {
         name: int(text) for name, text in kernel.statics.items() if text and text.isdecimal()
@@ -64,7 +86,7 @@ def _known_names(kernel: Kernel, values: dict[str, Any]) -> dict[str, Any]:
         extent
         for param in kernel.params
         if isinstance(tensor := values.get(param.name), torch.Tensor)
-        for extent in zip(param.extents, tensor.shape)
+        for extent in zip(param.extents, _split_batch(kernel, param, tensor)[1])
     ]
     _extents.solve(extents, names)
     return names
@@ -78,6 +100,9 @@ def _fake_outputs(kernel: Kernel, returned: list[Param], values: dict[str, Any])
         type_, extents = inferred[param.name]
         try:
             shape = tuple(_extents.evaluate(text, names) for text in param.extents)
+            if param.name in kernel._batched:
+                leading = _leading_axes(kernel, param.extents[0], values)
+                shape = shape if leading is None else (*leading, *shape[1:])
         except _extents.Unknown:
             shape = None
         if shape is None or tuple(map(_example, shape)) != extents:

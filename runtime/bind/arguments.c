@@ -44,44 +44,61 @@ size_t tile_type_size(TileType type)
 
 #define REFUSE(...) error_set(error, TILE_ERROR_ARGUMENT, __VA_ARGS__)
 
+static TileStatus refuse_rank(const TileParam *param, const TileArg *passed, TileError *error)
+{
+    if ((unsigned)passed->rank > MAX_RANK)
+        REFUSE("`%s` has rank %d", param->name, passed->rank);
+    else
+        REFUSE("`%s` is %s, of rank %d", param->name, format_passed(&(TextBuffer){0}, passed),
+               passed->rank);
+    error_append(error, ", but must have rank %d", param->rank - param->batched);
+    if (param->batched)
+        error_append(error, " to %d", MAX_RANK);
+    return TILE_ERROR_ARGUMENT;
+}
+
 static TileStatus read_shape(const TileParam *param, const TileArg *passed, Argument *arg,
                              TileError *error)
 {
     arg->elem = elem_of_type(passed->type);
-    arg->rank = passed->rank;
+    arg->rank = param->rank;
     if (arg->elem == ELEM_COUNT)
         return REFUSE("`%s` has element type %d, which is not a TileType", param->name,
                       passed->type);
-    if (arg->rank < 0 || arg->rank > MAX_RANK)
-        return REFUSE("`%s` has rank %d, but must have rank %d", param->name, arg->rank,
-                      param->rank);
-    for (int axis = 0; axis < arg->rank; axis++) {
-        arg->extents[axis] = passed->extents[axis];
-        if (arg->extents[axis] < 0)
+    if ((unsigned)passed->rank > MAX_RANK)
+        return refuse_rank(param, passed, error);
+    for (int axis = 0; axis < passed->rank; axis++)
+        if (passed->extents[axis] < 0)
             return REFUSE("`%s` has the negative extent %" PRId64 " on axis %d", param->name,
-                          arg->extents[axis], axis);
-    }
-    if (arg->rank != param->rank)
-        return REFUSE("`%s` is %s, of rank %d, but must have rank %d", param->name,
-                      format_array(&(TextBuffer){0}, arg), arg->rank, param->rank);
+                          passed->extents[axis], axis);
+    if (passed->rank == param->rank)
+        for (int axis = 0; axis < arg->rank; axis++)
+            arg->extents[axis] = passed->extents[axis];
+    else if (!param->batched || passed->rank < param->rank - 1)
+        return refuse_rank(param, passed, error);
+    else if (!merge_extents(param, passed, arg->extents))
+        return REFUSE("`%s` is %s, and the product of its leading axes overflows", param->name,
+                      format_passed(&(TextBuffer){0}, passed));
     return TILE_OK;
 }
 
 /* False if the array reaches outside the address space. */
-static bool measure(const Argument *arg, Span *span)
+static bool measure(const TileArg *passed, int64_t size, Span *span)
 {
-    int64_t size = elem_size(arg->elem), below = 0, above = 1;
+    uint64_t address = passed->value.u;
+    int64_t below = 0, above = 1;
     bool overflow = false;
-    for (int axis = 0; axis < arg->rank; axis++) {
+    for (int axis = 0; axis < passed->rank; axis++) {
         int64_t reach;
-        overflow |= __builtin_mul_overflow(arg->strides[axis], arg->extents[axis] - 1, &reach);
+        overflow |=
+            __builtin_mul_overflow(passed->strides[axis], passed->extents[axis] - 1, &reach);
         overflow |= __builtin_add_overflow(below, MIN(reach, 0), &below);
         overflow |= __builtin_add_overflow(above, MAX(reach, 0), &above);
     }
     overflow |= __builtin_mul_overflow(below, size, &below);
     overflow |= __builtin_mul_overflow(above, size, &above);
-    *span = (Span){arg->bits + (uint64_t)below, arg->bits + (uint64_t)above};
-    return !overflow && span->begin <= arg->bits && arg->bits < span->end && span->end <= INT64_MAX;
+    *span = (Span){address + (uint64_t)below, address + (uint64_t)above};
+    return !overflow && span->begin <= address && address < span->end && span->end <= INT64_MAX;
 }
 
 static TileStatus read_memory(const TileParam *param, const TileArg *passed, Argument *arg,
@@ -90,25 +107,30 @@ static TileStatus read_memory(const TileParam *param, const TileArg *passed, Arg
     for (int axis = 0; axis < arg->rank; axis++)
         if (arg->extents[axis] == 0)
             return TILE_OK;
-    for (int axis = 0; axis < arg->rank; axis++) {
-        if (arg->extents[axis] == 1)
-            continue;
-        arg->strides[axis] = passed->strides[axis];
-        if (arg->strides[axis] == 0 && is_written(param))
+    for (int axis = 0; axis < passed->rank && is_written(param); axis++)
+        if (passed->strides[axis] == 0 && passed->extents[axis] != 1)
             return REFUSE("`%s` is written, but has stride 0 on axis %d, of extent %" PRId64 "\n"
                           "pass an array whose elements are apart, not a broadcast one",
-                          param->name, axis, arg->extents[axis]);
-    }
+                          param->name, axis, passed->extents[axis]);
     arg->bits = (uintptr_t)passed->value.data;
     if (!arg->bits)
         return REFUSE("`%s` is %s, but its pointer is null", param->name,
-                      format_array(&(TextBuffer){0}, arg));
+                      format_passed(&(TextBuffer){0}, passed));
     if (arg->bits & (elem_size(arg->elem) - 1))
         return REFUSE("`%s` is at %#" PRIx64 ", but %s elements must be aligned to %d bytes",
                       param->name, arg->bits, elem_info[arg->elem].name, elem_size(arg->elem));
-    if (!measure(arg, span))
+    if (!measure(passed, elem_size(arg->elem), span))
         return REFUSE("`%s` is %s, and with its strides reaches outside the address space",
-                      param->name, format_array(&(TextBuffer){0}, arg));
+                      param->name, format_passed(&(TextBuffer){0}, passed));
+    if (passed->rank != arg->rank)
+        merge_strides(param, passed, arg);
+    else
+        for (int axis = 0; axis < arg->rank; axis++)
+            arg->strides[axis] = arg->extents[axis] == 1 ? 0 : passed->strides[axis];
+    if (arg->fold_count && arg->extents[0] > UINT32_MAX)
+        return REFUSE("`%s` is %s, with leading axes whose strides do not line up; the limit on "
+                      "their product is then 2^32 - 1",
+                      param->name, format_passed(&(TextBuffer){0}, passed));
     return TILE_OK;
 }
 
@@ -169,7 +191,7 @@ void reset_scalars(Arguments *arguments)
 TileStatus read_arguments(Arguments *arguments, const TileParam *params, int param_count,
                           const TileArg *args, size_t count, bool shapes_only, TileError *error)
 {
-    static const Argument not_given;
+    bool has_batches = false;
     arguments->count = param_count;
     arguments->params = params;
     arguments->passed = args;
@@ -180,7 +202,7 @@ TileStatus read_arguments(Arguments *arguments, const TileParam *params, int par
         return refuse_count(arguments, count, NULL, error);
     for (int i = 0; i < param_count; i++) {
         bool reached = (size_t)i < count;
-        arguments->args[i] = not_given;
+        memset(&arguments->args[i], 0, offsetof(Argument, folds));
         arguments->spans[i] = (Span){0};
         if (reached && args[i].kind != TILE_ARG_NONE)
             TRY(read_given(arguments, i, error));
@@ -188,7 +210,11 @@ TileStatus read_arguments(Arguments *arguments, const TileParam *params, int par
             return refuse_count(arguments, count, params[i].name, error);
         else if (!params[i].optional && !(shapes_only && params[i].kind == TILE_PARAM_OUT))
             return REFUSE("`%s` is missing, and is not optional", params[i].name);
+        has_batches |= arguments->args[i].rank && args[i].rank > params[i].rank;
     }
+    for (int i = 0; i < param_count && has_batches; i++)
+        if (params[i].batched && arguments->args[i].given)
+            TRY(check_batch(arguments, i, error));
     arguments->overlapping = find_overlaps(arguments);
     return TILE_OK;
 }

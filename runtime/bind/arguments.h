@@ -40,6 +40,25 @@ static inline bool is_written(const TileParam *param)
     return param->kind == TILE_PARAM_OUT || param->kind == TILE_PARAM_INOUT;
 }
 
+/* batches.c. These two see a batched array as its parameter does. The first is false if the batch's
+ * extent overflows, and the second is for an array that is not empty. */
+bool merge_extents(const TileParam *param, const TileArg *passed, int64_t *extents);
+void merge_strides(const TileParam *param, const TileArg *passed, Argument *arg);
+/* Arrays that share a batch must have the same leading axes, unless one has them merged. */
+TileStatus check_batch(const Arguments *arguments, int index, TileError *error);
+/* The dense array to allocate for a missing `out` argument that has been bound. */
+TileStatus describe_output(const Arguments *arguments, int index, TileArg *output,
+                           TileError *error);
+
+/* Its trailing zeros are those that all the jumps of an array's folds have. */
+static inline uint64_t all_jumps(const Argument *array)
+{
+    uint64_t jumps = 0;
+    for (int i = 0; i < array->fold_count; i++)
+        jumps |= (uint64_t)array->folds[i].jump;
+    return jumps;
+}
+
 /* Why a variant does not fit, in the order of the checks. */
 typedef enum {
     MISMATCH_NONE,

@@ -200,11 +200,9 @@ TileStatus infer_outputs(TileKernel *kernel, TileArg *args, size_t count, TileEr
     Choice choice;
     TRY(read_arguments(&arguments, kernel->params, kernel->param_count, args, count, true, error));
     TRY(choose_variant(kernel, &arguments, HOST_NUM_SMS, &choice, error));
-    for (int i = 0; i < kernel->param_count; i++) {
-        const Argument *arg = &arguments.args[i];
-        if (!arg->given && !kernel->params[i].optional)
-            args[i] = tile_array(NULL, type_of_elem(arg->elem), arg->rank, arg->extents, NULL);
-    }
+    for (int i = 0; i < kernel->param_count; i++)
+        if (!arguments.args[i].given && !kernel->params[i].optional)
+            TRY(describe_output(&arguments, i, &args[i], error));
     return TILE_OK;
 }
 

@@ -17,6 +17,8 @@ static bool is_empty(const Argument *array)
 
 static bool has_unit_stride(const Argument *array, int axis)
 {
+    if (axis == 0 && array->fold_count)
+        return false;
     return array->strides[axis] == 1 || array->extents[axis] == 1 || is_empty(array);
 }
 
@@ -39,7 +41,7 @@ static bool is_nonzero(const Argument *array)
 static bool are_alike(const Argument *a, const Argument *b)
 {
     const uint64_t modulus = 1 << MAX_ALIGN_LOG2;
-    if (a->rank == 0 || a->rank != b->rank ||
+    if (a->rank == 0 || a->rank != b->rank || (all_jumps(a) | all_jumps(b)) % modulus ||
         (a->bits / elem_size(a->elem) - b->bits / elem_size(b->elem)) % modulus)
         return false;
     /* A stride that one array never uses says nothing of the other's. */
@@ -58,7 +60,7 @@ static int find_unit_axis(const Argument *array)
         return last;
     while (last >= 0 && array->strides[last] != 1)
         last--;
-    return last;
+    return last == 0 && array->fold_count ? -1 : last;
 }
 
 static AxisUse use_of_unit_axis(const ArrayUses *uses, const Facts *facts, int index)
@@ -76,7 +78,7 @@ static unsigned vector_elements(Elem elem)
  * vector's 16 bytes. */
 static uint8_t row_alignment_log2(const Argument *array, int unit_axis)
 {
-    uint64_t strides = vector_elements(array->elem);
+    uint64_t strides = vector_elements(array->elem) | all_jumps(array);
     for (int axis = 0; axis < array->rank; axis++)
         if (axis != unit_axis)
             strides |= (uint64_t)array->strides[axis];
@@ -100,6 +102,7 @@ static void find_array_facts(const ArrayUses *uses, const Arguments *arguments, 
     facts->nonzero = is_nonzero(array);
     facts->noalias = !(arguments->overlapping >> index & 1);
     facts->unit_axis = (uint8_t)(1 + unit_axis);
+    facts->folds = (uint8_t)array->fold_count;
     if (use_of_unit_axis(uses, all, index) == AXIS_SCALAR)
         return; /* every access is of one element, whatever the alignment */
     facts->align_log2 = multiple_log2(array->bits);
@@ -203,6 +206,10 @@ static bool array_facts_hold(const ArrayFacts *facts, const Arguments *arguments
 {
     const Argument *array = &arguments->args[index];
     const char *name = arguments->params[index].name;
+    if (array->fold_count > facts->folds ||
+        (array->fold_count &&
+         (facts->unit_axis == 1 || multiple_log2(all_jumps(array)) < facts->stride_log2[0])))
+        return UNMET(why, "the strides of the leading axes of `%s` do not line up", name);
     if (facts->unit_axis && !has_unit_stride(array, facts->unit_axis - 1))
         return UNMET(why, "`%s` has stride %" PRId64 " on axis %d, not 1", name,
                      array->strides[facts->unit_axis - 1], facts->unit_axis - 1);

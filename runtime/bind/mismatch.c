@@ -48,7 +48,7 @@ static const char *add_passed(TextBuffer *buffer, const Arguments *arguments, in
         return buffer_printf(buffer, "none");
     if (arguments->params[index].kind == TILE_PARAM_SCALAR)
         return add_number(buffer, &arguments->passed[index]);
-    return format_array(buffer, &arguments->args[index]);
+    return format_passed(buffer, &arguments->passed[index]);
 }
 
 /* What the variants that got as far would take in this place. */
@@ -73,13 +73,17 @@ static void explain_param(Inquiry *q)
     const Argument *arg = &q->arguments->args[mismatch.index];
     const char *declared = param->extents[mismatch.axis].text;
     TextBuffer passed = {0}, wanted = {0};
+    bool is_batch = param->batched && mismatch.axis == 0;
+    int axis = mismatch.axis;
+    if (param->batched && arg->given && !is_batch)
+        axis += q->arguments->passed[mismatch.index].rank - param->rank;
     error_append(q->error, "`%s` is %s, but ", param->name,
                  add_passed(&passed, q->arguments, mismatch.index));
     if (mismatch.kind == MISMATCH_PRESENCE) {
         error_append(q->error, "no variant was compiled %s it", arg->given ? "with" : "without");
     } else if (mismatch.kind == MISMATCH_FORM) {
-        error_append(q->error, "axis %d must be %s, for a whole `%s` that is 0 or more",
-                     mismatch.axis, declared, q->signature->symbols[mismatch.symbol]);
+        error_append(q->error, "axis %d must be %s, for a whole `%s` that is 0 or more", axis,
+                     declared, q->signature->symbols[mismatch.symbol]);
     } else if (mismatch.kind == MISMATCH_UNKNOWN) {
         error_append(q->error,
                      "its extent `%s` does not follow from the other arguments: pass the array",
@@ -90,9 +94,12 @@ static void explain_param(Inquiry *q)
         error_append(q->error, "its extent `%s` would be %" PRId64, declared, mismatch.expected);
     } else {
         const char *several = add_wanted(&wanted, q);
-        if (mismatch.kind == MISMATCH_EXTENT)
-            error_append(q->error, "axis %d, declared as `%s`, must be %s%s", mismatch.axis,
+        if (mismatch.kind == MISMATCH_EXTENT && is_batch)
+            error_append(q->error, "the product of its leading axes, `...%s`, must be %s%s",
                          declared, several, wanted.text);
+        else if (mismatch.kind == MISMATCH_EXTENT)
+            error_append(q->error, "axis %d, declared as `%s`, must be %s%s", axis, declared,
+                         several, wanted.text);
         else if (mismatch.kind == MISMATCH_TYPE)
             error_append(q->error, "its element type must be %s%s", several, wanted.text);
         else

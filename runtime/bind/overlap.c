@@ -30,13 +30,13 @@ static void add_axis(Search *s, uint64_t stride, uint64_t last)
     s->axes[at] = (Axis){stride, last};
 }
 
-static void add_array(Search *s, const Argument *array)
+static void add_array(Search *s, const TileArg *array)
 {
-    uint64_t size = (uint64_t)elem_size(array->elem);
+    uint64_t size = tile_type_size(array->type);
     add_axis(s, 1, size - 1);
     for (int axis = 0; axis < array->rank; axis++) {
         int64_t stride = array->strides[axis];
-        add_axis(s, size * (uint64_t)(stride < 0 ? -stride : stride),
+        add_axis(s, size * (stride < 0 ? -(uint64_t)stride : (uint64_t)stride),
                  (uint64_t)array->extents[axis] - 1);
     }
 }
@@ -75,8 +75,8 @@ static bool may_reach(Search *s, int count, uint64_t distance)
 static bool may_share_bytes(const Arguments *arguments, int a, int b)
 {
     Search s = {0};
-    add_array(&s, &arguments->args[a]);
-    add_array(&s, &arguments->args[b]);
+    add_array(&s, &arguments->passed[a]);
+    add_array(&s, &arguments->passed[b]);
     merge_axes(&s);
     return may_reach(&s, s.count, arguments->spans[b].end - 1 - arguments->spans[a].begin);
 }

@@ -137,6 +137,15 @@ static void mend_map(CUtensorMap *map, Span span, const Limits *limits)
         map->opaque[BIT / 64] &= ~(1ULL << BIT % 64);
 }
 
+static uint64_t describe_fold(const Recipe *recipe, const Argument *array)
+{
+    if (recipe->axis >= array->fold_count)
+        return 0;
+    Fold fold = array->folds[recipe->axis];
+    return recipe->kind == RECIPE_JUMP ? (uint64_t)fold.jump
+                                       : UINT64_MAX / (uint64_t)fold.period + 1;
+}
+
 static uint64_t follow_recipe(const Recipe *recipe, const LaunchPlan *plan, const Argument *args,
                               const WorkspaceAddresses *workspace)
 {
@@ -146,6 +155,8 @@ static uint64_t follow_recipe(const Recipe *recipe, const LaunchPlan *plan, cons
         return (uint64_t)args[recipe->index].strides[recipe->axis];
     if (recipe->kind == RECIPE_SYMBOL)
         return (uint64_t)plan->symbols[recipe->index];
+    if (recipe->kind == RECIPE_RECIPROCAL || recipe->kind == RECIPE_JUMP)
+        return describe_fold(recipe, &args[recipe->index]);
     if (recipe->kind == RECIPE_WORKSPACE || recipe->kind == RECIPE_COUNTERS)
         return recipe->kind == RECIPE_WORKSPACE ? workspace->bytes : workspace->counters;
     const Loaded *loaded = plan->loaded;

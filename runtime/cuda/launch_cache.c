@@ -32,7 +32,9 @@ void make_key(CallKey *key, const Arguments *arguments, uint64_t context_id, uin
             *word++ = arg->given && scalars >> i & 1 ? arguments->passed[i].value.u : 0;
             continue;
         }
-        *word++ = arg->given ? 1 | arg->elem << 8 | (arg->bits & address_mask) << 16 : 0;
+        uint64_t folds = (uint64_t)arg->fold_count | (all_jumps(arg) & address_mask) << 8;
+        *word++ =
+            arg->given ? 1 | arg->elem << 8 | (arg->bits & address_mask) << 16 | folds << 24 : 0;
         for (int axis = 0; axis < arguments->params[i].rank; axis++) {
             *word++ = (uint64_t)arg->extents[axis];
             *word++ = (uint64_t)arg->strides[axis];

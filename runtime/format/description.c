@@ -17,7 +17,8 @@ static const int param_kinds[] = {PARAM_SCALAR, PARAM_IN, PARAM_OUT, PARAM_INOUT
 static const int static_kinds[] = {STATIC_TYPE, STATIC_INT, STATIC_FLOAT, STATIC_BOOL};
 static const int recipes[] = {RECIPE_POINTER,    RECIPE_STRIDE,    RECIPE_SCALAR,
                               RECIPE_SYMBOL,     RECIPE_NUM_SMS,   RECIPE_STATUS,
-                              RECIPE_TENSOR_MAP, RECIPE_WORKSPACE, RECIPE_COUNTERS};
+                              RECIPE_TENSOR_MAP, RECIPE_WORKSPACE, RECIPE_COUNTERS,
+                              RECIPE_RECIPROCAL, RECIPE_JUMP};
 
 const Numbering recipe_numbers = {recipes, COUNT_OF(recipes)};
 const Numbering op_numbers = {ops, COUNT_OF(ops)};

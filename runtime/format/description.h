@@ -20,6 +20,7 @@ enum { FIRST_VERSION = 1, FORMAT_VERSION = 2 };
 enum { PROFILE_VERSION = 1 };
 enum { MAGIC_SIZE = 8, VERSION_AT = 8, SIZE_AT = 12, CHECKSUM_AT = 16, HEADER_SIZE = 20 };
 enum { MAX_RECIPES = 640, MAX_TENSOR_MAPS = 32, ROWS_PER_ENTRY = 3 };
+enum { FORM_OPTIONAL = 1, FORM_BATCHED = 2, FORM_LIMIT = 4 }; /* a parameter's, as bits */
 enum { TF32_NUMBER = 15 }; /* types are numbered as TileType, but a term may have this one too */
 
 typedef enum {
@@ -34,6 +35,7 @@ typedef enum {
     TAG_TUNED = 12,
     TAG_REPRODUCIBLE = 13,
     TAG_PACKED = 8,
+    TAG_FOLDS = 14,
 
     TAG_POINTER = 16,
     TAG_STRIDE = 17,
@@ -44,6 +46,8 @@ typedef enum {
     TAG_TENSOR_MAP = 22,
     TAG_WORKSPACE = 23,
     TAG_COUNTERS = 24,
+    TAG_RECIPROCAL = 25,
+    TAG_JUMP = 26,
 
     TAG_ALIGNED = 32,
     TAG_UNIT_AXIS = 33,
@@ -71,6 +75,11 @@ static inline bool recipe_has_index(RecipeKind kind)
 {
     return kind != RECIPE_NUM_SMS && kind != RECIPE_STATUS && kind != RECIPE_WORKSPACE &&
            kind != RECIPE_COUNTERS;
+}
+
+static inline bool recipe_has_axis(RecipeKind kind)
+{
+    return kind == RECIPE_STRIDE || kind == RECIPE_RECIPROCAL || kind == RECIPE_JUMP;
 }
 
 /* -1 if it has none. */

@@ -384,8 +384,10 @@ static void read_recipe(Reader *r, Row *row, RecipeKind kind, EntryReader *e)
         recipe.index = take_below(r, row, signature->symbol_count, "a symbol's index");
     else if (recipe_has_index(kind))
         recipe.index = take_param(r, row, signature, kind == RECIPE_SCALAR);
-    if (kind == RECIPE_STRIDE)
-        recipe.axis = take_below(r, row, signature->params[recipe.index].rank, "an axis");
+    if (recipe_has_axis(kind))
+        recipe.axis = take_below(
+            r, row, kind == RECIPE_STRIDE ? signature->params[recipe.index].rank : MAX_FOLDS,
+            "an axis");
     if (kind == RECIPE_TENSOR_MAP) {
         read_map(r, row, signature->params[recipe.index].rank, &recipe.map);
         e->map_count++;
@@ -416,6 +418,8 @@ static void read_array_fact(Reader *r, Row *row, Tag tag, EntryReader *e)
         int axis = take_below(r, row, rank, "an axis");
         facts->stride_log2[axis] = take_log2(r, row);
     }
+    if (tag == TAG_FOLDS)
+        facts->folds = (uint8_t)take_below(r, row, MAX_FOLDS + 1, "a count of folds");
     if (tag == TAG_LIKE)
         facts->like = (uint8_t)(1 + take_param(r, row, e->signature, false));
 }
@@ -485,9 +489,9 @@ static bool read_tagged(Reader *r, Row row, EntryReader *e)
             read_split(r, &row, &e->entry);
         else if (tag == TAG_PACKED)
             read_packing(r, &row, &e->entry);
-        else if (tag >= TAG_POINTER && tag <= TAG_COUNTERS)
+        else if (tag >= TAG_POINTER && tag < TAG_POINTER + (uint64_t)recipe_numbers.count)
             read_recipe(r, &row, (RecipeKind)recipe_numbers.values[tag - TAG_POINTER], e);
-        else if (tag >= TAG_ALIGNED && tag <= TAG_LIKE)
+        else if ((tag >= TAG_ALIGNED && tag <= TAG_LIKE) || tag == TAG_FOLDS)
             read_array_fact(r, &row, (Tag)tag, e);
         else if (tag == TAG_SYMBOL_MULTIPLE || tag == TAG_SYMBOL_FITS_I32)
             read_symbol_fact(r, &row, (Tag)tag, e);
@@ -560,7 +564,10 @@ static void read_kernel(Reader *r, Row row, DescribedKernel *kernel)
         param->name = take_string(r, &row);
         param->kind = (ParamKind)take_numbered(r, &row, param_kind_numbers, "a parameter's kind");
         param->rank = take_below(r, &row, param->kind == PARAM_SCALAR ? 1 : MAX_RANK + 1, "a rank");
-        param->optional = take_below(r, &row, 2, "a flag");
+        int form = take_below(r, &row, FORM_LIMIT, "a parameter's form");
+        param->optional = form & FORM_OPTIONAL;
+        param->batched = form & FORM_BATCHED;
+        expect(r, param->rank >= param->batched, "a parameter's form");
     }
     kernel->variant_count = count_numbers(row);
     expect(r, kernel->variant_count >= 1, "a kernel with no variant");

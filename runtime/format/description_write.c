@@ -124,7 +124,9 @@ void describe_kernel(Describer *d, const Signature *any_variant)
         const Param *param = &any_variant->params[i];
         put_string(d, row, param->name);
         put_numbered(d, row, param_kind_numbers, param->kind);
-        PUT(row, param->rank, param->optional);
+        PUT(row, param->rank, FORM_OPTIONAL * param->optional + FORM_BATCHED * param->batched);
+        if (param->batched)
+            d->version = MAX(d->version, 2);
     }
 }
 
@@ -224,6 +226,8 @@ static void put_array_facts(Text *row, int index, const ArrayFacts *facts)
         PUT(row, TAG_NOALIAS, index);
     if (facts->like)
         PUT(row, TAG_LIKE, index, facts->like - 1);
+    if (facts->folds)
+        PUT(row, TAG_FOLDS, index, facts->folds);
 }
 
 static void put_facts(Text *row, const Signature *signature, const Facts *facts)
@@ -244,7 +248,7 @@ static void put_recipe(Text *row, const Recipe *recipe)
     put(row, TAG_POINTER + number_of(recipe_numbers, recipe->kind));
     if (recipe_has_index(recipe->kind))
         put(row, recipe->index);
-    if (recipe->kind == RECIPE_STRIDE)
+    if (recipe_has_axis(recipe->kind))
         put(row, recipe->axis);
     if (recipe->kind == RECIPE_TENSOR_MAP) {
         put(row, recipe->map.swizzle);

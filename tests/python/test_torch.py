@@ -178,6 +178,14 @@ def test_one_compiled_graph_serves_every_size(place):
     assert backend.frame_count == 1 and counts.tolist() == [15] * 4
 
 
+def test_an_operator_keeps_leading_axes(place):
+    op = softmax.torch_op(next(names))
+    for shape in (10,), (2, 3, 4, 10):
+        x = torch.randn(shape, device=place).movedim(0, max(len(shape) - 2, 0))
+        torch.library.opcheck(op, (x,))
+        torch.testing.assert_close(op(x), x.softmax(-1))
+
+
 def test_an_extent_that_only_the_library_knows(place):
     padded = tilec.compile("""kernel k[N = next_pow2(n)](x: f32[n], y: out f32[N]) grid(1) {
         store(y[:N], load(x[:N]));

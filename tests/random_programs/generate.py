@@ -3,7 +3,7 @@
 import math
 import random
 
-from harness import TYPES
+from harness import LAYOUTS, TYPES
 
 from .control import statements, store_unused
 from .indices import indices
@@ -13,7 +13,7 @@ from .operands import any_type, widened
 from .operations import ELEMENTWISE, reduction, scan, softmax
 from .pipelines import pipelines
 from .products import products
-from .program import INTEGERS, Program, Tile
+from .program import INTEGERS, Array, Program, Tile
 from .splits import splits
 
 
@@ -183,6 +183,15 @@ FAMILIES = {
 }
 
 
+def add_batch_axes(p):
+    shared = [param.twin for param in p.params if param.twin]
+    for array in p.params:
+        if isinstance(array, Array) and 1 <= len(array.shape) <= 4 and all(array.shape):
+            is_plain = not (array.twin or array in shared or array.is_copied)
+            is_plain &= array.layout in LAYOUTS and array.extents[0] in p.symbols
+            array.is_batched = is_plain and p.chance(0.12)
+
+
 def generate(seed, family=None, is_inexact=False):
     p = Program(random.Random(seed), is_inexact=is_inexact)
     drawn = p.rng.choices(list(FAMILIES), [share for _, share in FAMILIES.values()])[0]
@@ -194,4 +203,6 @@ def generate(seed, family=None, is_inexact=False):
                 f"<= {n}", f"< {n + 1} and {name} >= {n}", f"== {n}", f"% {n or 1} == 0"
             )
             p.clauses.append(f"require({name} {fact})")
+    if not is_inexact:
+        add_batch_axes(p)
     return p

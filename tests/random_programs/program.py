@@ -53,9 +53,10 @@ class Array:
     twin: "Array | None" = None  # an earlier array whose memory this one shares,
     shift: int = 0  # from this position along its last axis
     is_copied: bool = False  # it has a further first axis, with a copy for each plane of the grid
+    is_batched: bool = False  # it is passed with its first axis as three
 
     def declaration(self):
-        extents = ", ".join([*["copies"] * self.is_copied, *self.extents])
+        extents = "..." * self.is_batched + ", ".join([*["copies"] * self.is_copied, *self.extents])
         return f"{self.name}: {self.kind} {self.type}[{extents}]".replace("  ", " ")
 
     def contents(self):
@@ -90,7 +91,18 @@ class Array:
             rows = np.zeros((*contents.shape[:-1], self.shape[-1] // 16 * 16 + 16), contents.dtype)
             rows[..., : self.shape[-1]] = contents
             return rows[..., : self.shape[-1]]
+        if self.is_batched:
+            return self.build_batch(contents)
         return place(contents, self.layout, offset=1 + self.seed % 9)
+
+    def build_batch(self, contents):
+        """The three axes lie in memory in any order."""
+        inner = math.gcd(len(contents), 35)
+        middle = math.gcd(len(contents), 12)
+        split = contents.reshape(-1, middle, inner, *self.shape[1:])
+        order = [*np.random.default_rng(self.seed).permutation(3), *range(3, split.ndim)]
+        placed = place(split.transpose(order), self.layout, offset=1 + self.seed % 9)
+        return placed.transpose(np.argsort(order))
 
     def describe(self):
         where = f"in {self.twin.name} from {self.shift}" if self.twin else self.layout

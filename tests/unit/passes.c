@@ -176,8 +176,8 @@ static void run(Context *c, const Function *f, int32_t s, float *y)
     for (int i = 0; i < SIZE; i++)
         x[i] = y[i] = (float)(i * 7 % 11 - 5);
     Argument args[] = {
-        {true, ELEM_F32, 2, (uintptr_t)x, {ROWS, COLUMNS}, {COLUMNS, 1}},
-        {true, ELEM_F32, 2, (uintptr_t)y, {ROWS, COLUMNS}, {COLUMNS, 1}},
+        {true, ELEM_F32, 2, (uintptr_t)x, {ROWS, COLUMNS}, .strides = {COLUMNS, 1}},
+        {true, ELEM_F32, 2, (uintptr_t)y, {ROWS, COLUMNS}, .strides = {COLUMNS, 1}},
         {.given = true, .elem = ELEM_I32, .bits = (Bits)s},
     };
     interpret(c, f, &(Call){args, {ROWS, COLUMNS}, {1, 1, 1}, 1}, &(Observer){0});
