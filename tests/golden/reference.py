@@ -10,6 +10,7 @@ import numpy as np
 
 ROUNDING = 2.0**-24  # of one f32 operation, relative
 APPROXIMATE = 1e-5  # of /, exp, rsqrt and their like, relative
+STEEPEST = 1.13  # the greatest slope of any activation
 ABSOLUTE = 1e-6  # that log, sin, erf and their like may have instead
 FAST_TANH = 2.0**-11
 FLUSHED = 2.0**-126  # a subnormal result may become zero
@@ -127,13 +128,20 @@ def gelu_tanh(x):
     return y, abs(x) / 2 * (FAST_TANH + 8 * ROUNDING)
 
 
+def turn(x, cosine, sine, relative):
+    a, b = np.split(x, 2, axis=-1)
+    y = np.concatenate([a * cosine - b * sine, a * sine + b * cosine], -1)
+    return y, np.tile((abs(a) + abs(b)) * relative, 2)
+
+
 def rope(x, positions, frequencies):
     angle = (positions[:, None] * frequencies)[:, None]
-    a, b = np.split(x, 2, axis=-1)
-    y = np.concatenate(
-        [a * np.cos(angle) - b * np.sin(angle), a * np.sin(angle) + b * np.cos(angle)], -1
-    )
-    return y, np.tile((abs(a) + abs(b)) * (APPROXIMATE + ROUNDING * (angle + 2)), 2)
+    return turn(x, np.cos(angle), np.sin(angle), APPROXIMATE + ROUNDING * (angle + 2))
+
+
+def qk_norm_rope(x, weight, turns, eps):
+    relative = 2 * APPROXIMATE + summing(x.shape[-1]) + 2 * ROUNDING
+    return turn(rms_norm(x, weight, eps)[0], *np.split(turns[:, None], 2, axis=-1), relative)
 
 
 def philox(seed, counters):
@@ -167,8 +175,14 @@ def linear(x, weight, bias, activation):
     z, error = matmul(x, weight.T)
     activations = [lambda z: (z, 0), lambda z: (np.maximum(z, 0), 0), gelu_tanh, silu]
     y, own_error = activations[activation](z + bias)
-    steepest = 1.13  # of any of these activations
-    return y, steepest * (error + ROUNDING * abs(z + bias)) + own_error
+    return y, STEEPEST * (error + ROUNDING * abs(z + bias)) + own_error
+
+
+def linear_cross_entropy(x, weight, labels):
+    logits, error = matmul(x, weight.T)
+    (loss, own_error), _ = cross_entropy(logits, labels)
+    steps = len(weight) // 8  # at most; each rescales by an approximate exponential
+    return loss, (loss != 0) * (own_error + 2 * error.max(-1) + steps * APPROXIMATE)
 
 
 def visibility(queries, keys, causal, window=math.inf):
@@ -228,3 +242,64 @@ def attention_backward(q, k, v, o, do, visible, scale, type):
         (scale * by_key_head(ds, q), scale * by_key_head(ds_error, abs(q))),
         (by_key_head(p, do), by_key_head(p_error, abs(do))),
     )
+
+
+# ---- Windows ----
+
+
+def windows(x, shape, stride, padding, border=0):
+    """For images [b, h, w, c], the array [b, new h, new w, *shape, c]."""
+    padded = np.pad(x, [(0, 0), (padding,) * 2, (padding,) * 2, (0, 0)], constant_values=border)
+    every = np.lib.stride_tricks.sliding_window_view(padded, shape, axis=(1, 2))
+    return np.moveaxis(every[:, ::stride, ::stride], 3, -1)
+
+
+def conv2d(x, weight, stride, padding):
+    patches = windows(x, weight.shape[1:3], stride, padding)
+    return matmul(patches.reshape(*patches.shape[:3], -1), weight.reshape(len(weight), -1).T)
+
+
+def causal_conv1d(x, weight, bias):
+    width = weight.shape[1]
+    padded = np.pad(x, [(0, 0), (width - 1, 0), (0, 0)])
+    terms = np.lib.stride_tricks.sliding_window_view(padded, width, axis=1) * weight
+    y, own_error = silu(terms.sum(-1) + bias)
+    return y, STEEPEST * summing(width + 1) * (abs(terms).sum(-1) + abs(bias)) + own_error
+
+
+# ---- Recurrences ----
+
+
+def delta_rule(q, k, v, g, beta, type):
+    """o and the last state, for arrays [b, tokens, h, ...].
+
+    Each is a weighted sum of the tokens' corrections. On its way there, a correction meets six
+    roundings to `type` of numbers like v. They add up like a random walk, as do the tokens' errors.
+    """
+    b, _, h, d = q.shape
+    state, outputs = np.zeros((b, h, d, d)), []
+    for query, key, value, gate, rate in zip(*(x.swapaxes(0, 1) for x in (q, k, v, g, beta))):
+        state = state * np.exp(gate)[..., None, None]
+        news = rate[..., None] * (value - np.einsum("bhk,bhkv->bhv", key, state))
+        state = state + key[..., None] * news[..., None, :]
+        outputs.append(np.einsum("bhk,bhkv->bhv", query, state) / math.sqrt(d))
+    error = 2 * math.sqrt(6 * (v * v).mean()) * HALF_UNIT[type]
+    weights = np.tril(np.einsum("bqhd,bkhd->bhqk", q, k)) / math.sqrt(d)
+    o_error = error * np.linalg.norm(weights, axis=-1).swapaxes(1, 2)
+    state_error = error * np.linalg.norm(k, axis=1)
+    return (np.stack(outputs, 1), o_error[..., None]), (state, state_error[..., None])
+
+
+def selective_scan(x, delta, a, b, c, skip, gate):
+    state = state_error = 0
+    reads, errors = [], []
+    for t in range(x.shape[2]):
+        step, weights = delta[..., t, None], c[:, None, :, t]
+        decay, term = np.exp(step * a), step * x[..., t, None] * b[:, None, :, t]
+        state_error = decay * state_error + APPROXIMATE * (abs(decay * state) + abs(term))
+        state = decay * state + term
+        reads.append((state * weights).sum(-1))
+        errors.append((state_error * abs(weights)).sum(-1))
+    skipped, (gating, gating_error) = skip[:, None] * x, silu(gate)
+    read, error = np.stack(reads, 2) + skipped, np.stack(errors, 2) + APPROXIMATE * abs(skipped)
+    return read * gating, error * abs(gating) + abs(read) * gating_error

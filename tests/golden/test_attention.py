@@ -93,6 +93,18 @@ def test_variable_length(device, causal):
         assert_close(o[q0:q1].swapaxes(0, 1), *expected)
 
 
+def paged(arrays, lengths, page):
+    """A cache for each array [b, heads, tokens, d], with NaN in its unused slots, and the table."""
+    b, hk, tokens, d = arrays[0].shape
+    pages = tokens // page + 1
+    table = narrow(np.random.default_rng(0).permutation(b * pages).reshape(b, pages), "i32")
+    caches = [np.full((b * pages, page, hk, d), np.nan, array.dtype) for array in arrays]
+    for cache, array in zip(caches, arrays):
+        for z, t in enumerate(map(np.arange, lengths)):
+            cache[table[z, t // page], t % page] = array[z, :, t]
+    return *caches, table
+
+
 @pytest.mark.parametrize(
     "type, cache, d, page, h",
     [
@@ -104,17 +116,11 @@ def test_variable_length(device, causal):
     ],
 )
 def test_paged_decode(device, type, cache, d, page, h):
-    lengths, pages = narrow([150, 0, 1], "i32"), 160 // page + 1
-    table = narrow(np.random.default_rng(0).permutation(3 * pages).reshape(3, pages), "i32")
+    lengths = narrow([150, 0, 1], "i32")
     q, k, v = heads(cache, h, 2, 1, 150, d, b=3)
     q = narrow(q, type)
-    k_cache, v_cache = (blank((3 * pages, page, 2, d), cache) for _ in "kv")
-    for z, t in enumerate(map(np.arange, lengths)):
-        slots = table[z, t // page], t % page
-        k_cache[slots], v_cache[slots] = k[z, :, t], v[z, :, t]
-
     kernel = device.kernel(KERNELS / "attention_decode.tile", T=type, CACHE=cache, PAGE=page)
-    o = kernel(q[:, :, 0], k_cache, v_cache, table, lengths, k_scale=2.0, v_scale=0.5)
+    o = kernel(q[:, :, 0], *paged([k, v], lengths, page), lengths, k_scale=2.0, v_scale=0.5)
     visible = np.arange(150) < lengths[:, None, None, None]
     expected, _ = reference.attention(wide(q), 2 * wide(k), wide(v) / 2, visible, d**-0.5, type)
     assert_close(o[:, :, None], *expected)
@@ -131,6 +137,31 @@ def test_paged_decode_in_shares(device, shares):
     o = kernel(q[:, :, 0], k.reshape(-1, 16, 1, 64), v.reshape(-1, 16, 1, 64), table, lengths)
     visible = np.arange(608) < lengths[:, None, None, None]
     expected, _ = reference.attention(wide(q), wide(k), wide(v), visible, 1 / 8, "bf16")
+    assert_close(o[:, :, None], *expected)
+
+
+@pytest.mark.parametrize("type, d, page", [("bf16", 128, 16), ("f16", 40, 64)])
+def test_paged_prefill(device, type, d, page):
+    lengths, starts = narrow([150, 9, 70, 33], "i32"), narrow([0, 20, 20, 90, 91], "i32")
+    q, (_, k, v) = normal((91, 2, d), type, seed=3), heads(type, 2, 1, 1, 150, d, b=4)
+    kernel = device.kernel(KERNELS / "attention_prefill.tile", T=type, D=max(d, 64), PAGE=page)
+    o = kernel(q, *paged([k, v], lengths, page), lengths, starts)
+    for z, (q0, q1, length) in enumerate(zip(starts, starts[1:], lengths)):
+        arrays = map(wide, (q[q0:q1].swapaxes(0, 1), k[z, :, :length], v[z, :, :length]))
+        visible = reference.visibility(q1 - q0, length, True)
+        expected, _ = reference.attention(*arrays, visible, d**-0.5, type)
+        assert_close(o[q0:q1].swapaxes(0, 1), *expected)
+
+
+@pytest.mark.parametrize("type, h, statics", [("bf16", 5, {}), ("f16", 40, {"BM": 64})])
+def test_latent(device, type, h, statics):
+    lengths = narrow([130, 0, 1], "i32")
+    q, k, _ = heads(type, h, 1, 1, 130, 576, b=3)
+    cache, table = paged([k], lengths, 64)
+    kernel = device.kernel(KERNELS / "attention_latent.tile", T=type, **statics)
+    o = kernel(q[:, :, 0], cache[:, :, 0], table, lengths, scale=0.0625)
+    visible = np.arange(130) < lengths[:, None, None, None]
+    expected, _ = reference.attention(wide(q), wide(k), wide(k[..., :512]), visible, 0.0625, type)
     assert_close(o[:, :, None], *expected)
 
 

@@ -158,3 +158,17 @@ def test_dropout(device, type, seed):
     y = shipped(device, "dropout")(x, p=0.25, seed=seed)
     assert_close(y, *reference.dropout(wide(x), 0.25, seed))
     assert 0.22 < np.mean(wide(y) == 0) < 0.28
+
+
+@pytest.mark.parametrize("type, h, hk, d", [("bf16", 32, 8, 128), ("f16", 9, 1, 64)])
+def test_qk_norm_rope_in_place(device, type, h, hk, d):
+    q, k = np.split(normal((5, h + hk, d), type), [h], axis=1)
+    weights, positions = normal((2, d), type, seed=1), np.array([3, 0, 6, 6, 1])
+    angles = wide(normal((7, d // 2), "f32"))
+    turns = narrow(np.hstack([np.cos(angles), np.sin(angles)]), "f32")
+    expected = [
+        reference.qk_norm_rope(wide(x), wide(weight), wide(turns)[positions], 1e-6)
+        for x, weight in zip((q, k), weights)
+    ]
+    kernel = device.kernel(KERNELS / "qk_norm_rope.tile", T=type, D=d)
+    assert_all_close(kernel(q, k, *weights, positions, turns, q, k), expected)

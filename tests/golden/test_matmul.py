@@ -118,3 +118,38 @@ def test_grouped(device):
     a, b = normal((sum(sizes), 56), "bf16"), normal((len(sizes), 40, 56), "bf16", seed=1)
     c = device.kernel(KERNELS / "matmul_grouped.tile", T="bf16", BN=128)(a, b, starts)
     assert_close(c[:, None], *reference.matmul(wide(a)[:, None], wide(b)[expert].swapaxes(1, 2)))
+
+
+@pytest.mark.parametrize("type, rank, width", [("bf16", 16, 136), ("f16", 20, 75)])
+def test_lora(device, type, rank, width):
+    """The second adapter has no tokens, and ten tokens have no adapter."""
+    order = narrow(np.random.default_rng(0).permutation(90)[:80], "i32")
+    starts, adapter = narrow([0, 70, 70, 80], "i32"), np.repeat([0, 2], [70, 10])
+    x, base = normal((90, width), type), normal((90, width), type, seed=1)
+    down, up = normal((3, rank, width), type, seed=2), normal((3, width, rank), type, seed=3)
+
+    def shipped(name):
+        return device.kernel(KERNELS / "lora.tile", name, T=type, R=-(-rank // 16) * 16)
+
+    def product(left, right):
+        pair = reference.matmul(wide(left[order, None]), reference.transposed(wide(right[adapter])))
+        return (each[:, 0] for each in pair)
+
+    small_x = shipped("lora_shrink")(x, down, order, starts, scale=0.125)
+    assert_close(small_x[order], *(each / 8 for each in product(x, down)))
+    (change, error), expected = product(small_x, up), wide(base)
+    expected[order] += change
+    y = shipped("lora_expand")(small_x, up, order, starts, base, base)
+    assert_close(
+        y[order], expected[order], error + 2 * rank * reference.ROUNDING * abs(expected[order])
+    )
+    assert_close(np.delete(y, order, 0), np.delete(expected, order, 0))
+
+
+@pytest.mark.parametrize("type, m, k, words", [("bf16", 70, 72, 301), ("f16", 5, 33, 2100)])
+def test_linear_cross_entropy(device, type, m, k, words):
+    x, weight = normal((m, k), type), normal((words, k), type, seed=1)
+    labels = np.random.default_rng(0).integers(words, size=m)
+    labels[:4] = 0, words - 1, words, -100
+    loss = device.kernel(KERNELS / "linear_cross_entropy.tile", T=type)(x, weight, labels)
+    assert_close(loss, *reference.linear_cross_entropy(wide(x), wide(weight), labels))

@@ -134,6 +134,41 @@ def decode_fp8(size):
     return decode(size, "e4m3")
 
 
+def prefill(size):
+    _, k, v, table, lengths = decode(size)
+    starts = np.arange(len(table) + 1, dtype=np.int32) * size(200, 20)
+    return noise((starts[-1], k.shape[2], 128)), k, v, table, lengths, starts
+
+
+def latent(size):
+    b, h, length = size((140, 64, 1024), (1, 16, 256))
+    table = narrow(np.random.default_rng(0).integers(251, size=(b, length // 64)), "i32")
+    lengths = np.full(b, length - 5, np.int32)
+    return noise((b, h, 576)), noise((251, 64, 576), seed=1), table, lengths, None, 0.04
+
+
+def convolution(size):
+    b, side, n = size((64, 28, 256), (1, 6, 32))
+    return noise((b, side, side, 64)), noise((n, 3, 3, 64), seed=1), None, 1, 1
+
+
+def adapters(size):
+    m, k = size((16384, 2048), (32, 1152))
+    order = narrow(np.random.default_rng(0).permutation(m), "i32")
+    return noise((m, k)), noise((2, 16, k), seed=1), order, narrow([0, 5, m], "i32")
+
+
+def logits(size):
+    x, weight = operands(size)
+    return x, weight, np.arange(len(x)) % len(weight)
+
+
+def chunks(size):
+    shape = size((4, 1024, 36, 64), (1, 320, 1, 64))
+    q, k, w, u = (narrow(noise(shape, "f32", seed) / 16, "bf16") for seed in range(4))
+    return q, k, w, u, np.full(shape[:3], -0.05, np.float32)
+
+
 def wide_rows(size):
     return (noise((size(72, 1), 131072)),)
 
@@ -218,6 +253,12 @@ CASES = [
     case("attention_backward_kv", backward_kv, "attention_backward", D=64),
     case("attention_decode", decode, CACHE="bf16", D=128, PAGE=16),
     case("attention_decode", decode_fp8, CACHE="e4m3", D=128, PAGE=16),
+    case("attention_prefill", prefill, D=128, PAGE=16),
+    case("attention_latent", latent),
+    case("conv2d", convolution),
+    case("lora_shrink", adapters, "lora", R=16),
+    case("linear_cross_entropy", logits),
+    case("delta_rule", chunks, D=64),
     case("softmax", wide_rows, TS=131072),
     case("softmax", few_wide_rows, TS=65536),
     case("log_softmax", wide_rows, TS=131072),
