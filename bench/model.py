@@ -71,6 +71,11 @@ def compiled(function: Candidate, inputs: int) -> Candidates:
     return {"": lambda *arrays: once()(*arrays[:inputs])}
 
 
+def in_float32(function: Candidate) -> Candidate:
+    """The function as a reference."""
+    return lambda *arrays: function(*(a.float() if a.is_floating_point() else a for a in arrays))
+
+
 @dataclass(frozen=True)
 class Tile:
     """A tilec kernel as a contender. Each item of `statics` is a candidate."""

@@ -1,10 +1,25 @@
 """Every case. With `tiny`, they keep their names but shrink, for a dry run on the CPU."""
 
-from bench.cases import attention, matmul, reproducible, rows, softmax, spellings, sweep
+from bench.cases import (
+    attention,
+    lora,
+    matmul,
+    ports,
+    recurrent,
+    reproducible,
+    rows,
+    serving,
+    softmax,
+    spellings,
+    sweep,
+    windows,
+)
 from bench.model import Case
 
 
 def all_cases(tiny: bool) -> list[Case]:
-    named = [case for group in (softmax, rows, matmul, attention) for case in group.cases(tiny)]
-    named += [*spellings.cases(tiny), *reproducible.cases(tiny)]
+    groups = [softmax, rows, matmul, attention]
+    groups += [windows, lora, serving, recurrent]
+    groups += [ports, spellings, reproducible]
+    named = [case for group in groups for case in group.cases(tiny)]
     return named + [*softmax.random_cases(tiny), *sweep.cases(tiny)]

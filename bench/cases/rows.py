@@ -18,6 +18,7 @@ from bench.model import (
     compiled,
     eager,
     grid,
+    in_float32,
     normal,
     row_count,
     tuned,
@@ -90,11 +91,9 @@ def case(
         is_label = dtype == torch.int64
         return torch.randint(inputs[0][0][1], shape) if is_label else normal(*shape, dtype=dtype)
 
-    def reference(*arrays: Tensor) -> Any:
-        return function(*(a.float() if a.is_floating_point() else a for a in arrays))
-
     peers = {"compile": compiled(function, len(inputs)), "eager": eager(function, len(inputs))}
     peers = {"triton": triton} | peers if triton else peers
+    reference = in_float32(function)
     return Case(name, lambda: [make(*each) for each in inputs], outputs, reference, tile, peers)
 
 
