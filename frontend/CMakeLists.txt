@@ -19,7 +19,8 @@ add_library(tilec_frontend OBJECT
   syntax/program.c syntax/tree.c
   variants/define.c variants/inference.c variants/ladder.c
   variants/list.c variants/signature.c variants/terms.c
-  elaborate/advice.c elaborate/call.c elaborate/control.c elaborate/exact.c elaborate/expression.c
+  elaborate/access.c elaborate/advice.c elaborate/call.c elaborate/control.c elaborate/derive.c
+  elaborate/exact.c elaborate/expression.c
   elaborate/kernel.c elaborate/operand.c elaborate/operator.c elaborate/region.c elaborate/report.c
   elaborate/scope.c elaborate/statement.c elaborate/view.c
   builtins/math.c builtins/memory.c builtins/merge.c builtins/meta.c builtins/mma.c builtins/reduce.c

@@ -33,6 +33,7 @@ add_library(
   passes/sensitivity.c
   passes/simplify.c
   passes/sums.c
+  passes/unswitch.c
   passes/windows.c
   print.c
   rewrite.c

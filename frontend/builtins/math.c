@@ -67,6 +67,13 @@ Item builtin_where(Elaborator *e, const BuiltinCall *call)
 {
     const Item *condition = &call->args[0], *choices = &call->args[1];
     common_elem(e, condition, 1, TAKES_BOOLS, "where");
+    if (choices[0].kind == ITEM_VIEW && choices[1].kind == ITEM_VIEW) {
+        expect_same_kind_of_view(e, &choices[0], &choices[1]);
+        Item test = own_tile(e, condition);
+        if (test.value->type.shape.rank)
+            reject_kind(e, condition, "a scalar bool to choose between views");
+        return view_item(choose_view(e, call->node, test.value, choices[0].view, choices[1].view));
+    }
     if (condition->kind == ITEM_CONSTANT && is_exact(&choices[0]) &&
         choices[0].kind == choices[1].kind)
         return choices[!condition->bits];

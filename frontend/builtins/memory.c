@@ -4,15 +4,10 @@
 #include <math.h>
 #include <string.h>
 
-static const Param *array_of(const Elaborator *e, const Item *view)
-{
-    return &e->signature->params[view->view->param];
-}
-
 static Type view_type(Elaborator *e, const Item *view)
 {
     Shape shape = view_shape(e, view);
-    return (Type){array_of(e, view)->elem, shape};
+    return (Type){e->signature->params[view->view->param].elem, shape};
 }
 
 static bool is_mode(const Item *item, const char *name)
@@ -22,12 +17,12 @@ static bool is_mode(const Item *item, const char *name)
 
 static Value *inside_view(Elaborator *e, const Item *view)
 {
-    return access_view(e, OP_INSIDE, view, ELEM_BOOL, (Value *[ARG_FIRST_AXIS]){0})->results[0];
+    Type type = {ELEM_BOOL, view_shape(e, view)};
+    return access_view(e, view->view, &(MemoryOp){.code = OP_INSIDE, .type = type});
 }
 
 Item builtin_in_bounds(Elaborator *e, const BuiltinCall *call)
 {
-    view_shape(e, &call->args[0]);
     return tile_item(inside_view(e, &call->args[0]));
 }
 
@@ -85,35 +80,41 @@ Item builtin_load(Elaborator *e, const BuiltinCall *call)
 {
     const Item *view = &call->args[0], *pad = &call->args[1];
     Type type = view_type(e, view);
-    Value *args[ARG_FIRST_AXIS] = {[ARG_MASK] = to_mask(e, &call->args[2], type.shape)};
+    MemoryOp load = {OP_LOAD, type, .args[ARG_MASK] = to_mask(e, &call->args[2], type.shape)};
+    Value **args = load.args;
     Item number = is_mode(pad, "undetermined") ? (Item){0} : pad_number(e, pad);
     bool unencodable = type.elem == ELEM_E4M3 && number.kind == ITEM_FLOAT && isinf(number.real);
     if (unencodable)
         args[ARG_VALUE] = ir_const(&e->b, type.elem, elem_from_double(type.elem, number.real));
     else if (given(&number))
         args[ARG_VALUE] = ir_const(&e->b, type.elem, pad_bits(e, pad, &number, type.elem));
-    Item tile = tile_item(access_view(e, OP_LOAD, view, type.elem, args)->results[0]);
+    Item tile = tile_item(access_view(e, view->view, &load));
     if (unencodable)
         tile.wide = widen_with_infinity(e, view, tile.value, args[ARG_MASK], number.real);
     return tile;
 }
 
-static noreturn void reject_mode(Elaborator *e, const Item *view, const char *problem)
+/* Every array that the view may reach must be of that kind, or `inout`. */
+static void expect_mode(Elaborator *e, const Item *view, ParamKind kind, const char *problem)
 {
-    complain(e, view->at, "`%s` %s", array_of(e, view)->name, problem);
-    note_at(e->c, e->kernel->params.items[view->view->param].name->loc, "it is declared here");
-    give_up(e);
+    for (uint64_t rest = view->view->params; rest; rest &= rest - 1) {
+        const ParamSyntax *array = &e->kernel->params.items[__builtin_ctzll(rest)];
+        if (array->kind == kind || array->kind == PARAM_INOUT)
+            continue;
+        complain(e, view->at, "`%s` %s", array->name->name->text, problem);
+        note_at(e->c, array->name->loc, "it is declared here");
+        give_up(e);
+    }
 }
 
 Item builtin_store(Elaborator *e, const BuiltinCall *call)
 {
     const Item *view = &call->args[0];
     Type type = view_type(e, view);
-    if (array_of(e, view)->kind == PARAM_IN)
-        reject_mode(e, view, "is read-only; to store to it, declare it `out` or `inout`");
-    Value *args[ARG_FIRST_AXIS] = {[ARG_VALUE] = to_stored(e, &call->args[1], type).value};
-    args[ARG_MASK] = to_mask(e, &call->args[2], type.shape);
-    access_view(e, OP_STORE, view, ELEM_COUNT, args);
+    expect_mode(e, view, PARAM_OUT, "is read-only; to store to it, declare it `out` or `inout`");
+    MemoryOp store = {OP_STORE, type, .args[ARG_VALUE] = to_stored(e, &call->args[1], type).value};
+    store.args[ARG_MASK] = to_mask(e, &call->args[2], type.shape);
+    access_view(e, view->view, &store);
     return (Item){0};
 }
 
@@ -135,10 +136,11 @@ Item builtin_atomic(Elaborator *e, const BuiltinCall *call)
 {
     const Item *view = &call->args[0], *next = &call->args[1];
     Type type = view_type(e, view);
-    if (array_of(e, view)->kind != PARAM_INOUT)
-        reject_mode(e, view, "must be declared `inout`, as an atomic both reads and writes it");
+    expect_mode(e, view, PARAM_INOUT,
+                "must be declared `inout`, as an atomic both reads and writes it");
     check_atomic_type(e, call, type.elem);
-    Value *args[ARG_FIRST_AXIS] = {0};
+    MemoryOp atomic = {OP_ATOMIC, type, .atomic = call->code};
+    Value **args = atomic.args;
     if (call->code == ATOMIC_CAS)
         args[ARG_EXPECTED] = to_stored(e, next++, type).value;
     args[ARG_VALUE] = to_stored(e, next++, type).value;
@@ -146,8 +148,6 @@ Item builtin_atomic(Elaborator *e, const BuiltinCall *call)
     const Item *order = next;
     if (given(order) && !is_mode(order, "relaxed") && !is_mode(order, "acq_rel"))
         reject_kind(e, order, "`relaxed` or `acq_rel`");
-    Op *op = access_view(e, OP_ATOMIC, view, type.elem, args);
-    op->access.atomic = call->code;
-    op->access.ordered = is_mode(order, "acq_rel");
-    return tile_item(op->results[0]);
+    atomic.ordered = is_mode(order, "acq_rel");
+    return tile_item(access_view(e, view->view, &atomic));
 }

@@ -48,6 +48,8 @@ static Stride one_position(Elaborator *e, const Item *item, int extent)
 
 static Stride window_stride(Elaborator *e, const Node *index, const Item *parts, int extent)
 {
+    if (given(&parts[2]))
+        reject(e, parts[2].at, "a window of a tile takes no step; slice it with `lo:hi:step`");
     Stride stride = one_position(e, &parts[0], extent);
     int64_t count = expect_integer(e, &parts[1]);
     if (count < 1 || count > extent - stride.first)

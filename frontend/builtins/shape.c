@@ -37,8 +37,20 @@ Item reshaped(Elaborator *e, Item tile, Shape shape)
     return tile;
 }
 
+static Item reshaped_view(Elaborator *e, const BuiltinCall *call)
+{
+    const Item *shape = &call->args[1];
+    bool is_list = shape->kind == ITEM_LIST;
+    if (is_list && shape->count > MAX_RANK)
+        reject(e, shape->at, "this would be rank %d, but the limit is %d", shape->count, MAX_RANK);
+    return view_item(reshape_view(e, call->node, call->args[0].view, is_list ? shape->items : shape,
+                                  is_list ? shape->count : 1, NULL));
+}
+
 Item builtin_reshape(Elaborator *e, const BuiltinCall *call)
 {
+    if (call->args[0].kind == ITEM_VIEW)
+        return reshaped_view(e, call);
     Item tile = own_tile(e, &call->args[0]);
     Shape from = tile.value->type.shape;
     int64_t extents[MAX_RANK], rest = shape_size(from);
@@ -58,8 +70,22 @@ Item builtin_reshape(Elaborator *e, const BuiltinCall *call)
     return reshaped(e, tile, to);
 }
 
-static Item permuted(Elaborator *e, Item tile, const int *order)
+static int rank_of(Elaborator *e, const Item *x)
 {
+    if (x->kind != ITEM_VIEW)
+        return type_of(e, x).shape.rank;
+    int rank = view_extents(x->view, (Item[2 * MAX_RANK]){{0}});
+    if (rank > MAX_RANK)
+        reject(e, x->at, "this has rank %d, but the limit is %d", rank, MAX_RANK);
+    return rank;
+}
+
+/* Of the call's first argument. */
+static Item permuted(Elaborator *e, const BuiltinCall *call, const int *order)
+{
+    if (call->args[0].kind == ITEM_VIEW)
+        return view_item(permute_view(e, call->node, call->args[0].view, order));
+    Item tile = own_tile(e, &call->args[0]);
     for (int half = 0; half < 2 && tile.halves[half]; half++)
         tile.halves[half] = ir_permute(&e->b, tile.halves[half], order);
     return tile;
@@ -67,8 +93,7 @@ static Item permuted(Elaborator *e, Item tile, const int *order)
 
 Item builtin_transpose(Elaborator *e, const BuiltinCall *call)
 {
-    Item tile = own_tile(e, &call->args[0]);
-    int rank = tile.value->type.shape.rank, order[MAX_RANK] = {0};
+    int rank = rank_of(e, &call->args[0]), order[MAX_RANK] = {0};
     if (rank < 2)
         reject(e, call->node,
                "`transpose` swaps the last two axes, but this is %s; `x[:, none]` "
@@ -76,14 +101,13 @@ Item builtin_transpose(Elaborator *e, const BuiltinCall *call)
                describe_item(e, &call->args[0]));
     for (int i = 0; i < rank; i++)
         order[i] = i < rank - 2 ? i : 2 * rank - 3 - i;
-    return permuted(e, tile, order);
+    return permuted(e, call, order);
 }
 
 Item builtin_permute(Elaborator *e, const BuiltinCall *call)
 {
-    Item tile = own_tile(e, &call->args[0]);
     const Item *axes = &call->args[1];
-    int rank = tile.value->type.shape.rank, order[MAX_RANK] = {0};
+    int rank = rank_of(e, &call->args[0]), order[MAX_RANK] = {0};
     unsigned seen = 0;
     if (axes->kind != ITEM_LIST)
         reject_kind(e, axes, "a list of axes such as `[1, 0]`");
@@ -93,8 +117,8 @@ Item builtin_permute(Elaborator *e, const BuiltinCall *call)
     }
     if (axes->count != rank || seen != (1u << rank) - 1)
         reject(e, axes->at, "`permute` needs each axis of %s exactly once",
-               describe_item(e, &tile));
-    return permuted(e, tile, order);
+               describe_item(e, &call->args[0]));
+    return permuted(e, call, order);
 }
 
 Item builtin_broadcast(Elaborator *e, const BuiltinCall *call)

@@ -42,8 +42,13 @@ static void carry_assigned(Elaborator *e, Op *loop, const Node *statements)
         EACH_NODE(target, node->kind == NODE_ASSIGN ? node->targets : NULL) {
             Slot *slot = find_slot(e, assigned_name(target)->name);
             spend(e, target, 1);
-            if (slot && slot->kind == SLOT_VAR && slot->region != e->region)
-                carry_slot(e, loop, slot);
+            if (!slot || slot->kind != SLOT_VAR || slot->region == e->region)
+                continue;
+            if (slot->item.kind == ITEM_VIEW)
+                reject(e, target,
+                       "a loop cannot change a view that outlives it; carry a position or a flag, "
+                       "and make the view from that, as in `where(flag, a, b)`");
+            carry_slot(e, loop, slot);
         }
     }
 }

@@ -64,22 +64,40 @@ struct Item {
     };
 };
 
-typedef enum { VIEW_START, VIEW_EXTENT, VIEW_LOW, VIEW_HIGH, VIEW_INDEX, VIEW_PARTS } ViewPart;
+typedef enum {
+    VIEW_START, /* start, low, high and index are as in an Access */
+    VIEW_EXTENT,
+    VIEW_LOW,
+    VIEW_HIGH,
+    VIEW_INDEX,
+    VIEW_WHOLE,  /* the array's extent */
+    VIEW_ORIGIN, /* if it is stepped, position p is the base's origin + p * step */
+    VIEW_STEP,
+    VIEW_PARTS
+} ViewPart;
 enum { RUN_TIME = -1 };
 
-/* One axis of the array under a view. Start, low, high and index are as in an Access. */
+/* One axis of the array under a view. */
 typedef struct {
     Value *parts[VIEW_PARTS];
-    Value *whole;  /* the array's extent */
     int64_t size;  /* the extent if it is static, else RUN_TIME */
+    int source;    /* if it is permuted or reshaped, the base's axis that it starts from */
     bool dropped;  /* by a scalar or a tile of indices */
     bool windowed; /* low and high do not yet reflect start and extent */
 } ViewAxis;
 
+/* What the array under a view is: a parameter, or one derived from other views. */
+typedef enum { VIEW_ARRAY, VIEW_PERMUTED, VIEW_STEPPED, VIEW_RESHAPED, VIEW_CHOSEN } ViewKind;
+
 struct View {
-    int param, rank; /* the array's */
+    ViewKind kind;
+    int param, rank; /* a parameter that it may reach; the rank of the array under it */
     int gather_axis; /* the first with an index tile, or -1 */
+    int depth;       /* of bases */
     Shape gathered;  /* the index tiles' common shape */
+    uint64_t params; /* a bit for each parameter that it may reach */
+    const View *bases[2];
+    Value *condition; /* under which a chosen view is its first base */
     ViewAxis axes[];
 };
 
@@ -170,6 +188,11 @@ static inline Item bool_item(bool truth)
 static inline Item tile_item(Value *value)
 {
     return (Item){.kind = ITEM_TILE, .value = value};
+}
+
+static inline Item view_item(const View *view)
+{
+    return (Item){.kind = ITEM_VIEW, .view = view};
 }
 
 static inline Item type_item(Elem elem)
@@ -314,19 +337,46 @@ Item evaluate_call(Elaborator *e, const Node *call);
 Item inline_fn(Elaborator *e, const Node *call, const Node *fn, int base);
 
 /* view.c */
-Item whole_array(Elaborator *e, int param, const Item *extents, int rank);
+View *whole_array(Elaborator *e, int param, const Item *extents, int rank);
 /* `parts` has three items for each subscript of `node`: an index, or a slice's or a window's
  * operands. Those not written are ITEM_NOTHING. */
 enum { SUBSCRIPT_PARTS = 3 };
-Item subscript_view(Elaborator *e, const Node *node, const View *outer, const Item *parts);
+const View *subscript_view(Elaborator *e, const Node *node, const View *outer, const Item *parts);
 View *copy_view(Elaborator *e, const View *view);
 /* Sets each axis's extent, static or not, and returns the rank. */
 int view_extents(const View *view, Item extents[2 * MAX_RANK]);
 /* Fails unless it is a view with static extents. */
 Shape view_shape(Elaborator *e, const Item *view);
-/* A memory op on the view; `result` is ELEM_COUNT for none. `first_args` go before the axes. */
-Op *access_view(Elaborator *e, OpCode code, const Item *item, Elem result,
-                Value *const *first_args);
+/* Makes the bounds say what the window does. */
+void clip_axis(Elaborator *e, ViewAxis *axis);
+
+/* derive.c */
+/* Whether they have one element type and one rank, and so can be chosen between. */
+bool views_agree(const Elaborator *e, const View *a, const View *b);
+/* Rejects `item` unless it is a view that agrees with `model`. */
+void expect_same_kind_of_view(Elaborator *e, const Item *model, const Item *item);
+/* Whether they differ only in their parts. */
+bool views_are_alike(const View *a, const View *b);
+const View *choose_view(Elaborator *e, const Node *at, Value *condition, const View *then,
+                        const View *otherwise);
+const View *permute_view(Elaborator *e, const Node *at, const View *base, const int *order);
+/* `count` positions of one axis, from `origin` on and `step` apart. */
+const View *step_view(Elaborator *e, const Node *at, const View *base, int axis, Value *origin,
+                      Value *step, Item count);
+/* Where `unchosen` is not NULL and holds, the shape need not fit. */
+const View *reshape_view(Elaborator *e, const Node *at, const View *base, const Item *shape,
+                         int rank, Value *unchosen);
+
+/* access.c */
+typedef struct {
+    OpCode code;
+    Type type; /* the tile's */
+    Value *args[ARG_FIRST_AXIS];
+    AtomicKind atomic;
+    bool ordered;
+} MemoryOp;
+/* Returns the result, or NULL for a store. */
+Value *access_view(Elaborator *e, const View *view, const MemoryOp *wanted);
 
 /* builtins/parts.c */
 Item subscript_tile(Elaborator *e, const Node *node, const Item *number, const Item *parts);

@@ -91,11 +91,38 @@ static Item evaluate_cast(Elaborator *e, const Node *node)
     return cast_item(e, &number, expect_type(e, &type));
 }
 
+/* One of `count` views, the first of which has the index `first`. */
+static const View *pick_view(Elaborator *e, const Node *node, const Item *views, int first,
+                             int count, Value *index)
+{
+    if (count == 1)
+        return views[first].view;
+    int half = count / 2;
+    const View *earlier = pick_view(e, node, views, first, half, index);
+    const View *later = pick_view(e, node, views, first + half, count - half, index);
+    return choose_view(e, node, ir_with(&e->b, OP_LT, index, (Bits)first + half), earlier, later);
+}
+
+static Item subscript_views(Elaborator *e, const Node *node, const Item *list, const Item *item)
+{
+    Builder *b = &e->b;
+    for (int i = 1; i < list->count; i++)
+        expect_same_kind_of_view(e, &list->items[0], &list->items[i]);
+    b->loc = node->loc;
+    Value *index = to_position(e, item);
+    Value *fits = ir_with(b, OP_LT, ir_convert(b, index, ELEM_U64), (Bits)list->count);
+    if (e->in_body)
+        ir_op(b, OP_ASSERT, &fits, 1, NULL, 0)->text = "this index is outside the list";
+    return view_item(pick_view(e, node, list->items, 0, list->count, index));
+}
+
 static Item subscript_list(Elaborator *e, const Node *node, const Item *list)
 {
     if (node->items->next || node->items->kind == NODE_SLICE || node->items->kind == NODE_WINDOW)
         reject(e, node->items, "a list takes one static index");
     Item item = evaluate(e, node->items);
+    if (item.kind == ITEM_TILE && list->count && list->items[0].kind == ITEM_VIEW)
+        return subscript_views(e, node, list, &item);
     int64_t index = expect_integer(e, &item);
     if (index < -list->count || index >= list->count)
         reject(e, node->items, "this index is outside a list of %d", list->count);
@@ -133,7 +160,7 @@ static Item evaluate_index(Elaborator *e, const Node *node)
     e->depth--;
     e->b.loc = node->loc;
     const Item *parts = e->operands.items + first;
-    Item result = base.kind == ITEM_VIEW ? subscript_view(e, node, base.view, parts)
+    Item result = base.kind == ITEM_VIEW ? view_item(subscript_view(e, node, base.view, parts))
                                          : subscript_tile(e, node, &base, parts);
     e->operands.count = first;
     return result;

@@ -11,11 +11,11 @@ static void declare_array(Elaborator *e, int index, Value **values)
     EACH_NODE(node, param->extents)
         extents[rank++] = evaluate(e, node);
     e->b.loc = param->name->loc;
-    Item view = whole_array(e, index, extents, rank);
+    const View *view = whole_array(e, index, extents, rank);
     for (int axis = 0; values && axis < rank; axis++)
-        values[axis] = view.view->axes[axis].parts[VIEW_EXTENT];
+        values[axis] = view->axes[axis].parts[VIEW_EXTENT];
     declare_slot(e, param->name, SLOT_LET,
-                 e->signature->params[index].absent ? (Item){.kind = ITEM_NONE} : view);
+                 e->signature->params[index].absent ? (Item){.kind = ITEM_NONE} : view_item(view));
 }
 
 void declare_parameters(Elaborator *e, Value *(*extents)[MAX_RANK])

@@ -98,6 +98,22 @@ static Value *export_value(Join *join, int side, Value *value)
     return ir_add_result(f, join->op, value->type);
 }
 
+static const View *export_view(Join *join, int side, const View *inner)
+{
+    if (!inner)
+        return NULL;
+    View *view = copy_view(join->e, inner);
+    for (int i = 0; i < view->rank; i++) {
+        Value **parts = view->axes[i].parts;
+        for (int part = 0; part < VIEW_PARTS; part++)
+            parts[part] = export_value(join, side, parts[part]);
+    }
+    view->condition = export_value(join, side, view->condition);
+    for (int i = 0; i < COUNT_OF(view->bases); i++)
+        view->bases[i] = export_view(join, side, view->bases[i]);
+    return view;
+}
+
 static Item export_item(Join *join, int side, Item item)
 {
     Elaborator *e = join->e;
@@ -108,11 +124,7 @@ static Item export_item(Join *join, int side, Item item)
         item.value = export_value(join, side, item.value);
         item.wide = export_value(join, side, item.wide);
     } else if (item.kind == ITEM_VIEW) {
-        View *view = copy_view(e, item.view);
-        for (int i = 0; i < view->rank; i++)
-            for (int part = 0; part < VIEW_PARTS; part++)
-                view->axes[i].parts[part] = export_value(join, side, view->axes[i].parts[part]);
-        item.view = view;
+        item.view = export_view(join, side, item.view);
     } else {
         Item *items = NEW_ARRAY(e->c, Item, item.count);
         for (int i = 0; i < item.count; i++)
@@ -162,23 +174,27 @@ static Item join_numbers(Join *join, const Item *sides)
 
 static Item join_views(Join *join, const Item *sides)
 {
-    const View *other = sides[1].view;
-    View *view = copy_view(join->e, sides[0].view);
-    if (view->param != other->param || view->gather_axis != other->gather_axis ||
-        !shape_equal(view->gathered, other->gathered))
+    Elaborator *e = join->e;
+    const View *then = sides[0].view, *otherwise = sides[1].view;
+    Item joined = sides[0];
+    if (!views_agree(e, then, otherwise))
         reject_join(join, sides);
+    if (!views_are_alike(then, otherwise)) {
+        then = export_view(join, 0, then);
+        otherwise = export_view(join, 1, otherwise);
+        ahead(join)->before = NULL;
+        joined.view = choose_view(e, joined.at, join->op->args[0], then, otherwise);
+        return joined;
+    }
+    View *view = copy_view(e, then);
     for (int i = 0; i < view->rank; i++) {
         ViewAxis *a = &view->axes[i];
-        const ViewAxis *b = &other->axes[i];
-        const Value *a_index = a->parts[VIEW_INDEX], *b_index = b->parts[VIEW_INDEX];
-        if (a->dropped != b->dropped || (!a->dropped && a->size != b->size) ||
-            !a_index != !b_index || (a_index && !type_equal(a_index->type, b_index->type)))
-            reject_join(join, sides);
-        a->windowed |= b->windowed;
+        a->windowed |= otherwise->axes[i].windowed;
         for (int part = 0; part < VIEW_PARTS; part++)
-            a->parts[part] = join_values(join, a->parts[part], b->parts[part]);
+            a->parts[part] = join_values(join, a->parts[part], otherwise->axes[i].parts[part]);
     }
-    return (Item){.kind = ITEM_VIEW, .at = sides[0].at, .view = view};
+    joined.view = view;
+    return joined;
 }
 
 static bool identical(const Item *a, const Item *b)
@@ -196,6 +212,8 @@ static bool identical(const Item *a, const Item *b)
     case ITEM_STRING:
     case ITEM_MODE:
         return strcmp(a->string, b->string) == 0;
+    case ITEM_VIEW:
+        return a->view == b->view;
     case ITEM_FN:
         return a->fn == b->fn;
     default:

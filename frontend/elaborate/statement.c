@@ -47,13 +47,13 @@ static void run_declaration(Elaborator *e, const Node *node)
         if (node->kind == NODE_CONST && !is_static(&item))
             reject(e, item.at, "a `const` must be known at compile time, but this is %s; use `let`",
                    describe_item(e, &item));
-        if (node->kind == NODE_VAR && !is_number(&item))
-            reject(e, item.at, "a `var` holds a tile, but this is %s; name it with `let`",
+        if (node->kind == NODE_VAR && !is_number(&item) && item.kind != ITEM_VIEW)
+            reject(e, item.at, "a `var` holds a tile or a view, but this is %s; name it with `let`",
                    describe_item(e, &item));
-        if (node->kind == NODE_VAR)
+        if (node->kind == NODE_VAR && is_number(&item))
             declare_slot(e, target, SLOT_VAR, own_tile(e, &item))->start = unpacks ? NULL : item.at;
         else
-            declare_slot(e, target, SLOT_LET, item);
+            declare_slot(e, target, node->kind == NODE_VAR ? SLOT_VAR : SLOT_LET, item);
     }
     e->operands.count = base;
 }
@@ -91,6 +91,8 @@ typedef struct {
 static Target open_target(Elaborator *e, const Node *node)
 {
     Slot *slot = find_var(e, assigned_name(node));
+    if (node->kind == NODE_INDEX && slot->item.kind == ITEM_VIEW)
+        reject(e, node, "a part of a view cannot be assigned; write to an array with `store`");
     int base = node->kind == NODE_INDEX ? evaluate_subscripts(e, node) : e->operands.count;
     return (Target){node, slot, base};
 }
@@ -98,7 +100,9 @@ static Target open_target(Elaborator *e, const Node *node)
 static void assign(Elaborator *e, Target target, Item item)
 {
     const Item *old = &target.slot->item;
-    if (target.node->kind == NODE_INDEX) {
+    if (old->kind == ITEM_VIEW) {
+        expect_same_kind_of_view(e, old, &item);
+    } else if (target.node->kind == NODE_INDEX) {
         e->b.loc = target.node->loc;
         item = assign_part(e, target.node, old, e->operands.items + target.base, &item);
     } else {

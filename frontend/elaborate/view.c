@@ -20,23 +20,18 @@ View *copy_view(Elaborator *e, const View *view)
                   sizeof(View) + (size_t)view->rank * sizeof(ViewAxis));
 }
 
-static Item view_item(const View *view)
-{
-    return (Item){.kind = ITEM_VIEW, .view = view};
-}
-
-Item whole_array(Elaborator *e, int param, const Item *extents, int rank)
+View *whole_array(Elaborator *e, int param, const Item *extents, int rank)
 {
     View *view = new_view(e, rank);
-    *view = (View){.param = param, .rank = rank, .gather_axis = -1};
+    *view = (View){.param = param, .rank = rank, .gather_axis = -1, .params = 1ULL << param};
     Value *zero = rank ? ir_i64(&e->b, 0) : NULL;
     for (int i = 0; i < rank; i++) {
         Value *extent = to_position(e, &extents[i]);
-        view->axes[i] = (ViewAxis){.parts = {zero, extent, zero, extent}, .whole = extent};
+        view->axes[i] = (ViewAxis){.parts = {zero, extent, zero, extent, NULL, extent}};
         if (!static_integer(&extents[i], &view->axes[i].size))
             view->axes[i].size = RUN_TIME;
     }
-    return view_item(view);
+    return view;
 }
 
 static bool at_least(const Value *value, int64_t least)
@@ -45,8 +40,7 @@ static bool at_least(const Value *value, int64_t least)
     return ir_constant(value, &bits) && (int64_t)bits >= least;
 }
 
-/* Makes the bounds say what the window does. */
-static void clip(Elaborator *e, ViewAxis *axis)
+void clip_axis(Elaborator *e, ViewAxis *axis)
 {
     const int64_t far = INT64_MIN / 2;
     Builder *b = &e->b;
@@ -75,18 +69,24 @@ static void advance(Elaborator *e, ViewAxis *axis, const Item *offset, int64_t s
     bool inside = (!moves || static_integer(offset, &first)) && size != RUN_TIME && first >= 0 &&
                   axis->size != RUN_TIME && size <= axis->size - first;
     if (!inside)
-        clip(e, axis);
+        clip_axis(e, axis);
     if (moves)
         axis->parts[VIEW_START] =
             ir_binary(&e->b, OP_ADD, axis->parts[VIEW_START], to_position(e, offset));
 }
 
-static void take_window(Elaborator *e, ViewAxis *axis, const Item *start, const Item *length)
+static int64_t expect_length(Elaborator *e, const Item *length)
 {
     int64_t size = expect_integer(e, length);
     if (size <= 0)
         reject(e, length->at, "a window's extent must be positive, but this is %s",
                exact_text(e, &(Item){.kind = ITEM_INTEGER, .integer = size}));
+    return size;
+}
+
+static void take_window(Elaborator *e, ViewAxis *axis, const Item *start, const Item *length)
+{
+    int64_t size = expect_length(e, length);
     advance(e, axis, start, size);
     axis->parts[VIEW_EXTENT] = ir_i64(&e->b, size);
     axis->size = size;
@@ -107,10 +107,6 @@ static Value *distance(Elaborator *e, Value *low, Value *high)
 static void take_slice(Elaborator *e, ViewAxis *axis, const Item *parts)
 {
     const Item *low = &parts[0], *high = &parts[1];
-    if (parts[2].kind != ITEM_NOTHING)
-        reject(e, parts[2].at,
-               "a window takes no step; gather with `x[start + arange(N) * step]`, or load a "
-               "tile and slice that");
     bool has_low = low->kind != ITEM_NOTHING, has_high = high->kind != ITEM_NOTHING;
     if (!has_low && !has_high)
         return;
@@ -145,7 +141,7 @@ static void take_index(Elaborator *e, View *view, int position, const Item *inde
         advance(e, axis, index, 1);
         return;
     }
-    clip(e, axis);
+    clip_axis(e, axis);
     axis->parts[VIEW_INDEX] = to_elem(e, index, ELEM_I64);
     Value so_far = {.type = {ELEM_I64, view->gathered}};
     view->gathered = common_shape(e, index->at, (Item[]){tile_item(&so_far), *index}, 2);
@@ -153,10 +149,54 @@ static void take_index(Elaborator *e, View *view, int position, const Item *inde
         view->gather_axis = position;
 }
 
-Item subscript_view(Elaborator *e, const Node *node, const View *outer, const Item *parts)
+static bool has_step(const Item *parts)
 {
+    int64_t step;
+    return parts[2].kind != ITEM_NOTHING && !(static_integer(&parts[2], &step) && step == 1);
+}
+
+/* Only a static step can make a slice run backwards; any other below 1 leaves it empty. */
+static const View *take_steps(Elaborator *e, const Node *index, const View *view, int axis,
+                              const Item *extent, const Item *parts)
+{
+    Builder *b = &e->b;
+    Value *step = to_position(e, &parts[2]), *zero = ir_i64(b, 0);
+    if (index->kind == NODE_WINDOW)
+        return step_view(e, index, view, axis, to_position(e, &parts[0]), step,
+                         integer_item(expect_length(e, &parts[1])));
+    int64_t known = 1;
+    if (static_integer(&parts[2], &known) && known == 0)
+        reject(e, parts[2].at, "a slice's step cannot be 0");
+    Value *size = to_position(e, extent), *ends[] = {zero, size};
+    if (known < 0) {
+        ends[0] = ir_with(b, OP_SUB, size, 1);
+        ends[1] = ir_i64(b, -1);
+    }
+    for (int i = 0; i < 2; i++)
+        ends[i] = parts[i].kind == ITEM_NOTHING ? ends[i] : to_position(e, &parts[i]);
+    Value *stride =
+        known < 0 ? ir_i64(b, -MAX(known, -INT64_MAX)) : ir_binary(b, OP_MAX, step, zero);
+    Value *count = ir_binary(b, OP_CEILDIV, distance(e, ends[known < 0], ends[known > 0]), stride);
+    return step_view(e, index, view, axis, ends[0], step, settle(tile_item(count)));
+}
+
+const View *subscript_view(Elaborator *e, const Node *node, const View *outer, const Item *parts)
+{
+    if (outer->kind == VIEW_CHOSEN) {
+        const View *then = subscript_view(e, node, outer->bases[0], parts);
+        return choose_view(e, node, outer->condition, then,
+                           subscript_view(e, node, outer->bases[1], parts));
+    }
     if (outer->gather_axis >= 0)
         reject(e, node, "a view made with an index tile cannot be subscripted again");
+    Item extents[2 * MAX_RANK];
+    int rank = view_extents(outer, extents), axis = 0;
+    EACH_NODE(index, node->items) {
+        const Item *own = &parts[(ptrdiff_t)axis * SUBSCRIPT_PARTS];
+        if (axis < rank && has_step(own))
+            outer = take_steps(e, index, outer, axis, &extents[axis], own);
+        axis++;
+    }
     View *view = copy_view(e, outer);
     int position = 0;
     EACH_NODE(index, node->items) {
@@ -164,17 +204,17 @@ Item subscript_view(Elaborator *e, const Node *node, const View *outer, const It
             position++;
         if (position == view->rank && parts->kind != ITEM_NONE)
             reject(e, index, "too many subscripts: %d for a view of rank %d",
-                   count_nodes(node->items), view_extents(outer, (Item[2 * MAX_RANK]){{0}}));
-        if (index->kind == NODE_WINDOW)
-            take_window(e, &view->axes[position], &parts[0], &parts[1]);
-        else if (index->kind == NODE_SLICE)
-            take_slice(e, &view->axes[position], parts);
-        else
+                   count_nodes(node->items), rank);
+        if (index->kind != NODE_WINDOW && index->kind != NODE_SLICE)
             take_index(e, view, position, parts);
+        else if (index->kind == NODE_WINDOW && !has_step(parts))
+            take_window(e, &view->axes[position], &parts[0], &parts[1]);
+        else if (!has_step(parts))
+            take_slice(e, &view->axes[position], parts);
         position++;
         parts += SUBSCRIPT_PARTS;
     }
-    return view_item(view);
+    return view;
 }
 
 int view_extents(const View *view, Item extents[2 * MAX_RANK])
@@ -205,47 +245,4 @@ Shape view_shape(Elaborator *e, const Item *view)
                    "a window such as `:N` or `start +: N`, with N known at compile time",
                    i);
     return make_shape(e, view->at, sizes, rank);
-}
-
-/* Spreads an index tile over the whole tile, whose axes from `first` on are the gathered ones. */
-static Value *spread_index(Elaborator *e, Value *index, Shape gathered, int first, Shape whole)
-{
-    Shape own = index->type.shape, placed = {.rank = whole.rank};
-    first += gathered.rank - own.rank;
-    for (int i = 0; i < whole.rank; i++)
-        placed.dims[i] = i >= first && i < first + own.rank ? own.dims[i - first] : 1;
-    return ir_broadcast(&e->b, ir_reshape(&e->b, index, placed), whole);
-}
-
-Op *access_view(Elaborator *e, OpCode code, const Item *item, Elem result, Value *const *first_args)
-{
-    const View *view = item->view;
-    Type type = {result, view_shape(e, item)};
-    Value *args[ARG_FIRST_AXIS + MAX_RANK * ARGS_PER_AXIS];
-    memcpy(args, first_args, ARG_FIRST_AXIS * sizeof *args);
-    int8_t tile_axes[MAX_RANK];
-    int next = 0, first_gathered = 0;
-    for (int i = 0; i < view->rank; i++) {
-        const ViewAxis *axis = &view->axes[i];
-        if (i == view->gather_axis) {
-            first_gathered = next;
-            next += view->gathered.rank;
-        }
-        tile_axes[i] = (int8_t)(axis->dropped ? -1 : next++);
-        Value **to = &args[ARG_FIRST_AXIS + i * ARGS_PER_AXIS], *index = axis->parts[VIEW_INDEX];
-        to[AXIS_START] = axis->parts[VIEW_START];
-        to[AXIS_LOW] = axis->parts[VIEW_LOW];
-        to[AXIS_HIGH] = axis->parts[VIEW_HIGH];
-        to[AXIS_EXTENT] = axis->whole;
-        to[AXIS_INDEX] =
-            index ? spread_index(e, index, view->gathered, first_gathered, type.shape) : NULL;
-    }
-    Op *op = ir_op(&e->b, code, args, ARG_FIRST_AXIS + view->rank * ARGS_PER_AXIS, &type,
-                   result != ELEM_COUNT);
-    e->operations += 1 + view->rank / 4;
-    op->access.param = view->param;
-    op->access.rank = view->rank;
-    op->access.shape = type.shape;
-    memcpy(op->access.tile_axis, tile_axes, (size_t)view->rank);
-    return op;
 }

@@ -254,6 +254,8 @@ index
     | expr.opt ':' expr.opt ':' expr.opt
                                         { $$ = slice_node(p, @$, $1, $3, $5); }
     | expr WINDOW expr                  { $$ = new_node(p, NODE_WINDOW, @$, $1, $3); }
+    | expr WINDOW expr ':' expr
+        { $$ = slice_node(p, @$, $1, $3, $5); $$->kind = NODE_WINDOW; }
     ;
 
 names     : name     { $$ = NODES($1); } | names ',' name         { $$ = append_node($1, $3); } ;

@@ -44,7 +44,7 @@ typedef enum {
     NODE_KEYWORD,  /* name = left, among a call's items */
     NODE_INDEX,    /* left[items] */
     NODE_SLICE,    /* left:right:step, any of them NULL */
-    NODE_WINDOW,   /* left +: right */
+    NODE_WINDOW,   /* left +: right, or left +: right : step */
     NODE_LET,      /* targets = items */
     NODE_VAR,      /* targets = items */
     NODE_CONST,    /* targets = items; at the top level, name = items */

@@ -82,7 +82,8 @@ bool any_name(const Node *node, NameVisitor *visit, void *data)
     for (; node; node = node->left) {
         if (node->kind == NODE_NAME)
             return visit(node, data);
-        if (node->kind == NODE_SLICE && any_name(node->step, visit, data))
+        if ((node->kind == NODE_SLICE || node->kind == NODE_WINDOW) &&
+            any_name(node->step, visit, data))
             return true;
         EACH_NODE(item, node->items)
             if (any_name(item, visit, data))

@@ -8,6 +8,7 @@
 bool simplify(Function *f);
 bool sink_broadcasts(Function *f);
 bool merge_duplicates(Function *f);
+bool unswitch_loops(Function *f);
 
 /* These need an entry's facts, and an analysis of the function as it is. */
 bool carry_scalars(Function *f, Indices *x);

@@ -30,7 +30,12 @@ static void run_passes(Function *f, const Pass *passes)
 
 void optimize(Function *f)
 {
+    enum { MAX_UNSWITCHINGS = 2 }; /* each doubles a loop */
     run_passes(f, for_variants);
+    for (int i = 0; i < MAX_UNSWITCHINGS && unswitch_loops(f); i++) {
+        ir_verify(f, "unswitching loops");
+        run_passes(f, tidying);
+    }
 }
 
 void choose_roundings(Function *f, bool strict)

@@ -15,6 +15,7 @@ from .pipelines import pipelines
 from .products import products
 from .program import INTEGERS, Array, Program, Tile
 from .splits import splits
+from .views import views
 
 
 def general(p, sizes=(32, 128, 256, 256, 512, 1024, 1024, 4096)):
@@ -178,6 +179,7 @@ FAMILIES = {
     "moves": (moves, 12),
     "splits": (splits, 10),
     "packed": (packed, 14),
+    "views": (views, 8),
     "large_tiles": (large_tiles, 3),
     "wide_rows": (wide_rows, 4),
 }

@@ -27,6 +27,7 @@ from .reproducible import disagreement, trial
         ("moves", 200),
         ("splits", 100),
         ("packed", 150),
+        ("views", 150),
         ("large_tiles", 12),
         ("wide_rows", 12),
     ],
