@@ -32,7 +32,7 @@ add_library(
   lower/epilogue.c
   lower/grid.c
   lower/lower.c
-  lower/math.c
+  lower/functions.c lower/math.c
   lower/memory.c
   lower/mma.c
   lower/mma_sync.c

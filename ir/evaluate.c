@@ -3,6 +3,7 @@
  *
  * Integer arithmetic is done on 64 unsigned bits and then wrapped to the type. A result may take
  * the place of an operand. */
+#define _DEFAULT_SOURCE /* NOLINT: for lgamma_r, as lgamma writes a global */
 #include "ir/ir.h"
 
 #include <math.h>
@@ -19,6 +20,21 @@ static float float_min(float x, float y)
     if (x == y)
         return signbit(x) ? x : y;
     return x < y || isnan(x) ? x : y;
+}
+
+double floored_remainder(double x, double y)
+{
+    double rest = fmod(x, y);
+    return rest == 0 ? copysign(0, y) : (rest < 0) != (y < 0) ? rest + y : rest;
+}
+
+/* Newton's method, from a guess that is short of the answer, and so closes in from one side. */
+static double inverse_erf(double x)
+{
+    double y = sqrt(-log1p(-x * x) * M_PI_4);
+    for (int step = 0; step < 10 && isfinite(y); step++)
+        y += (fabs(x) - erf(y)) * exp(y * y) / M_2_SQRTPI;
+    return copysign(y, x);
 }
 
 static bool is_negative(Elem elem, Bits x)
@@ -56,6 +72,21 @@ static Bits multiply_high(Elem elem, Bits x, Bits y)
     Bits right = (x & UINT32_MAX) * (y >> 32) + (left & UINT32_MAX);
     Bits high = (x >> 32) * (y >> 32) + (left >> 32) + (right >> 32);
     return high - (is_negative(elem, x) ? y : 0) - (is_negative(elem, y) ? x : 0);
+}
+
+/* A negative power is truncated, so that only those of 1 and -1 are not 0. */
+static Bits power(Elem elem, Bits x, Bits exponent)
+{
+    Bits result = !is_negative(elem, exponent) || magnitude(elem, x) == 1;
+    for (; exponent; exponent >>= 1, x *= x)
+        result *= exponent & 1 ? x : 1;
+    return result;
+}
+
+/* The type's bits, at the top of the word. */
+static Bits left_aligned(Elem elem, Bits x)
+{
+    return x << (64 - 8 * elem_size(elem));
 }
 
 static Bits shift_right(Elem elem, Bits x, Bits count)
@@ -128,6 +159,9 @@ ON_INTEGERS(floordiv, 2, divide(elem, x, y, false))
 ON_INTEGERS(ceildiv,  2, divide(elem, x, y, true))
 ON_INTEGERS(mod,      2, y ? x - divide(elem, x, y, false) * y : 0)
 ON_INTEGERS(mulhi,    2, multiply_high(elem, x, y))
+ON_INTEGERS(ipow,     2, power(elem, x, y))
+ON_INTEGERS(popcount, 1, __builtin_popcountll(left_aligned(elem, x)))
+ON_INTEGERS(clz,      1, x ? __builtin_clzll(left_aligned(elem, x)) : 8 * elem_size(elem))
 ON_INTEGERS(shl,      2, y < 64 ? x << y : 0)
 ON_INTEGERS(shr,      2, shift_right(elem, x, y))
 ON_INTEGERS(not,      1, elem == ELEM_BOOL ? !x : ~x)
@@ -140,12 +174,17 @@ ON_BITS(select,  3, x ? args[1][i] : y)
 ON_BITS(convert, 1, elem_convert(elem, result_elem, x))
 
 ON_FLOATS(fma,     3, fmaf(x, bits_to_f32(args[1][i]), y))
+ON_FLOATS(fmax,    2, isnan(x) ? y : isnan(y) ? x : float_max(x, y))
+ON_FLOATS(fmin,    2, isnan(x) ? y : isnan(y) ? x : float_min(x, y))
+ON_FLOATS(copysign, 2, copysignf(x, y))
 ON_FLOATS(div,     2, x / y)
 ON_FLOATS(sqrt,    1, sqrtf(x))
 ON_FLOATS(rsqrt,   1, 1 / sqrt((double)x))
 ON_FLOATS(floor,   1, floorf(x))
 ON_FLOATS(ceil,    1, ceilf(x))
 ON_FLOATS(round,   1, rintf(x))
+ON_FLOATS(trunc,   1, truncf(x))
+ON_FLOATS(fmod,    2, floored_remainder(x, y))
 ON_FLOATS(exp,     1, expf(x))
 ON_FLOATS(exp2,    1, exp2f(x))
 ON_FLOATS(log,     1, logf(x))
@@ -156,6 +195,15 @@ ON_FLOATS(cos,     1, cosf(x))
 ON_FLOATS(tanh,    1, tanh((double)x))
 ON_FLOATS(erf,     1, erf((double)x))
 ON_FLOATS(sigmoid, 1, 1 / (1 + exp(-(double)x)))
+ON_FLOATS(expm1,   1, expm1((double)x))
+ON_FLOATS(sinh,    1, sinh((double)x))
+ON_FLOATS(cosh,    1, cosh((double)x))
+ON_FLOATS(tan,     1, tan((double)x))
+ON_FLOATS(asin,    1, asin((double)x))
+ON_FLOATS(acos,    1, acos((double)x))
+ON_FLOATS(atan2,   2, atan2((double)x, (double)y))
+ON_FLOATS(erfinv,  1, inverse_erf(x))
+ON_FLOATS(lgamma,  1, lgamma_r(x, &(int){0}))
 ON_FLOATS(pow,     2, powf(x, y))
 
 const OpInfo op_info[OP_COUNT] = {

@@ -210,6 +210,8 @@ bool access_is_clipped_along(const Op *op, int axis);
 bool access_is_clipped(const Op *op);
 /* One element of an elementwise op. */
 Bits ir_evaluate(OpCode code, Elem operand, Elem result, const Bits *args);
+/* x % y, which has the sign of y. */
+double floored_remainder(double x, double y);
 /* What leaves a value unchanged under a built-in reduction's `combine`: -0 for a float sum. */
 Bits ir_identity(OpCode combine, Elem elem);
 

@@ -80,6 +80,27 @@ static Operand divide(Lowering *l, const Op *op, Operand a, Operand b)
     return ptx_select(p, by_zero, zero, result);
 }
 
+/* By squaring. Of a negative power, which is 0 unless x is 1 or -1, only the parity counts. */
+static Operand power(Ptx *p, Elem elem, Operand x, Operand exponent)
+{
+    Operand zero = ptx_resize(p, imm(0), x.type), one = ptx_resize(p, imm(1), x.type);
+    Operand negative = elem_is_signed(elem) ? ptx_less(p, exponent, zero) : truth(false);
+    Operand is_unit = ptx_or(p, ptx_equal(p, x, one), ptx_equal(p, x, ptx_sub(p, zero, one)));
+    Operand total =
+        ptx_variable(p, ptx_select(p, negative, ptx_select(p, is_unit, one, zero), one));
+    Operand bits = ptx_variable(p, ptx_select(p, negative, ptx_and(p, exponent, one), exponent));
+    Operand square = ptx_variable(p, x);
+    Branch loop = ptx_repeat(p);
+    Operand is_set = ptx_unequal(p, ptx_and(p, bits, one), zero);
+    Operand product = ptx_select(p, is_set, ptx_mul(p, total, square), total);
+    Operand higher = shift(p, OP_SHR, ELEM_U32, bits, imm(1));
+    ptx_move(p, total, product);
+    ptx_move(p, square, ptx_mul(p, square, square));
+    ptx_move(p, bits, higher);
+    ptx_while(p, &loop, ptx_unequal(p, higher, zero));
+    return product;
+}
+
 /* A position is a base and a constant. Comparing the constant with the other side less the base
  * leaves one subtraction for all of a thread's elements, and no sums for ptxas to keep in
  * registers. */
@@ -108,8 +129,8 @@ static Operand lower_integer(Lowering *l, const Op *op, Elem elem, Operand *args
     static const char *const comparisons[OP_COUNT] = {
         [OP_EQ] = "setp.eq", [OP_NE] = "setp.ne", [OP_LT] = "setp.lt", [OP_LE] = "setp.le"};
     Ptx *p = l->p;
-    PtxType type =
-        op->code == OP_MULHI && elem_size(elem) == 8 ? B64 : register_type(l, op->results[0]);
+    bool sees_width = op->code == OP_MULHI || op->code == OP_POPCOUNT || op->code == OP_CLZ;
+    PtxType type = sees_width && elem_size(elem) == 8 ? B64 : register_type(l, op->results[0]);
     for (int i = 0; i < op->arg_count; i++)
         type = MAX(type, args[i].type);
     Operand a = ptx_resize(p, args[0], type), b = ptx_resize(p, args[op->arg_count - 1], type);
@@ -126,6 +147,12 @@ static Operand lower_integer(Lowering *l, const Op *op, Elem elem, Operand *args
         return elem_is_signed(elem) ? PURE_PTX(p, type, type == B64 ? "abs.s64" : "abs.s32", a) : a;
     case OP_MULHI:
         return integer_op(p, type, "mul.hi", elem, a, b);
+    case OP_IPOW:
+        return power(p, elem, a, b);
+    case OP_POPCOUNT:
+        return PURE_PTX(p, B32, type == B64 ? "popc.b64" : "popc.b32", a);
+    case OP_CLZ:
+        return PURE_PTX(p, B32, type == B64 ? "clz.b64" : "clz.b32", a);
     case OP_SHL:
     case OP_SHR:
         return shift(p, op->code, elem, a, b);
@@ -170,5 +197,7 @@ Operand lower_elementwise(Lowering *l, const Op *op, const Slot *slot)
         return from == ELEM_BOOL ? lower_convert(l->p, from, to, args[0]) : args[0];
     if (op->code == OP_CONVERT)
         return lower_convert(l->p, from, to, args[0]);
+    if (is_called(l->plan, op))
+        return call_math(l, op->code, args);
     return from == ELEM_F32 ? lower_math(l->p, op->code, args) : lower_integer(l, op, from, args);
 }

@@ -88,7 +88,8 @@ typedef struct {
     LIST(Recipe) recipes;
     LIST(const char *) param_names;
     LIST(AssertSite) asserts;
-    Text globals; /* declarations that go before the entry */
+    Text globals;                      /* declarations that go before the entry */
+    const char *subroutines[OP_COUNT]; /* the names of those among them */
     int print_count;
     Loc line;
 
@@ -241,9 +242,15 @@ Operand lower_convert(Ptx *p, Elem from, Elem to, Operand x);
 /* Rounds as many f32 as fill a word. */
 Operand narrow_floats(Ptx *p, Elem to, const Operand *floats);
 Operand lower_math(Ptx *p, OpCode code, const Operand *args);
+/* The same, by a subroutine that the entry has one copy of. */
+Operand call_math(Lowering *l, OpCode code, const Operand *args);
 /* `x` as an operand of that op, in a form that ptxas cannot fold if that would change the result.
  */
 Operand hide_constant(Ptx *p, OpCode code, Operand x);
+
+/* functions.c; NULL for an op that is one instruction. */
+typedef Operand Expansion(Ptx *p, const Operand *args);
+extern Expansion *const expansions[OP_COUNT];
 
 /* address.c */
 Operand access_inside(Lowering *l, const Op *op, const Slot *slot);

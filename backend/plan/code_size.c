@@ -2,7 +2,8 @@
  * to code that overflows the instruction caches, and that ptxas needs minutes for: it takes about a
  * second for 4,000 instructions, and far longer if they spill. This estimates the code from the
  * layouts, and asks for other layouts if there is too much: with more warps than a hint allows, and
- * then with loops. */
+ * then with loops. Where long functions still come to much, as on accumulators, which no loop can
+ * walk, each is written once and called. */
 #include "backend/plan/plan.h"
 
 enum {
@@ -10,13 +11,31 @@ enum {
     MAX_HINTED_CODE = 12000, /* instructions a thread */
     MAX_UNROLLED_CODE = 24000,
     LEAST_ROLLED_OP = 32, /* instructions, on average; loops round shorter ones save too little */
+    MAX_INLINED_CODE = 6000, /* of the functions that could be called */
+    LEAST_CALLED_OP = 20,
 };
+
+/* ptxas folds such a power to a few products. */
+static bool is_small_exponent(const Value *value)
+{
+    Bits bits;
+    float exponent = ir_constant(value, &bits) ? bits_to_f32(bits) : -1;
+    return exponent >= 0 && exponent < 16 && exponent == (float)(int)exponent;
+}
 
 int instructions_for(const Op *op)
 {
     switch (op->code) {
     case OP_POW:
-        return 80;
+        return is_small_exponent(op->args[1]) ? 4 : 80;
+    case OP_LGAMMA:
+        return 44;
+    case OP_ATAN2:
+    case OP_FMOD:
+        return 28;
+    case OP_ERFINV:
+    case OP_IPOW:
+        return 20;
     case OP_FLOORDIV:
     case OP_CEILDIV:
     case OP_MOD:
@@ -24,15 +43,21 @@ int instructions_for(const Op *op)
     case OP_DIV_RN:
     case OP_SQRT_RN:
     case OP_ERF:
+    case OP_TAN:
+    case OP_ASIN:
+    case OP_ACOS:
         return 16;
     case OP_SIN:
     case OP_COS:
     case OP_TANH:
     case OP_LOG1P:
+    case OP_EXPM1:
+    case OP_SINH:
     case OP_SCAN:
         return 10;
     case OP_LOG:
     case OP_SIGMOID:
+    case OP_COSH:
     case OP_MMA:
         return 4;
     default:
@@ -58,17 +83,32 @@ static int copies_of(const Plan *plan, const Op *op)
     return op->result_count ? registers_of(plan, op->results[0]) : 0;
 }
 
-/* Also counts the ops that make the code. */
-static int64_t estimate_code(const Plan *plan, int64_t *ops)
+static bool is_worth_calling(const Op *op)
 {
-    int64_t code = 0;
+    return op_info[op->code].elems == FLOATS && instructions_for(op) >= LEAST_CALLED_OP;
+}
+
+bool is_called(const Plan *plan, const Op *op)
+{
+    return plan->has_subroutines && is_worth_calling(op);
+}
+
+typedef struct {
+    int64_t instructions, ops;
+    int64_t callable; /* the instructions of long functions */
+} CodeSize;
+
+static CodeSize estimate_code(const Plan *plan)
+{
+    CodeSize code = {0};
     EACH_PLANNED(op, plan) {
         int64_t each = instructions_for(op);
         for (int i = 0; i < op->arg_count; i++)
             each += op->args[i] ? place(plan, op->args[i])->cost / 2 : 0;
         each *= copies_of(plan, op);
-        code += each;
-        *ops += each > 0;
+        code.instructions += each;
+        code.ops += each > 0;
+        code.callable += each && is_worth_calling(op) ? each : 0;
     }
     return code;
 }
@@ -91,7 +131,9 @@ static int held_registers(const Plan *plan)
 
 bool shrink_code(Plan *plan)
 {
-    int64_t ops = 0, code = estimate_code(plan, &ops);
+    CodeSize size = estimate_code(plan);
+    int64_t code = size.instructions;
+    plan->has_subroutines = size.callable > MAX_INLINED_CODE && is_enabled(plan, OPT_SUBROUTINES);
     if (plan->f->hints.warps && !plan->why_more_warps) {
         int held = held_registers(plan);
         if (held > THREAD_REGISTERS)
@@ -105,7 +147,7 @@ bool shrink_code(Plan *plan)
             return true;
     }
     /* Loops keep their tiles in shared memory, which a config may have none to spare for. */
-    if (code <= MAX(MAX_UNROLLED_CODE, ops * LEAST_ROLLED_OP) || plan->rolls_for_size ||
+    if (code <= MAX(MAX_UNROLLED_CODE, size.ops * LEAST_ROLLED_OP) || plan->rolls_for_size ||
         plan->config.minimal_shared)
         return false;
     return plan->rolls_for_size = true;

@@ -212,6 +212,7 @@ typedef struct {
     const Layout *everywhere;   /* a scalar's */
     const char *why_more_warps; /* a `warps` hint is then only the least that it may have */
     bool rolls_for_size;        /* tiles are walked in loops, since the code would be too long */
+    bool has_subroutines;       /* long functions are called, for the same reason */
     Buffer *epilogue;
     int shared_bytes, private_bytes;
     bool bad_peel, bad_cluster; /* the config does not suit the kernel */
@@ -427,6 +428,8 @@ const Layout *layout_backward(Context *c, const Op *op, int operand, const Layou
 bool shrink_code(Plan *plan);
 /* Roughly, the instructions for one element. */
 int instructions_for(const Op *op);
+/* Whether its code is a subroutine. */
+bool is_called(const Plan *plan, const Op *op);
 
 /* conversions.c */
 void route_rearrangements(Plan *plan);

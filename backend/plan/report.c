@@ -88,6 +88,8 @@ static void report_block(const Plan *plan, Text *out)
         text_put(out, "block: reproducible, so it sums as for aligned rows in a full grid\n");
     if (plan->rolls_for_size)
         text_put(out, "block: tiles are walked in loops, since unrolled code would be too long\n");
+    if (plan->has_subroutines)
+        text_put(out, "block: long functions are called, since inlined code would be too long\n");
     report_hints(plan, out);
 }
 

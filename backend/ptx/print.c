@@ -143,6 +143,15 @@ static void put_read(Printer *printer, const Instruction *read)
     text_put(out, ";\n");
 }
 
+static void put_call(Printer *printer, const Instruction *call)
+{
+    text_put(printer->out, "\tcall (");
+    put_register(printer, call->operands[0]);
+    text_printf(printer->out, "), %s, (", call->operands[1].name);
+    put_operands(printer, call->operands + 2, call->count - 2, false);
+    text_put(printer->out, ");\n");
+}
+
 static void put_instruction(Printer *printer, const Instruction *instruction)
 {
     Text *out = printer->out;
@@ -181,5 +190,5 @@ void ptx_print(Ptx *p, Text *out)
                         used[type] + 1);
 
     for (const Instruction *at = p->first; at; at = at->next)
-        (at->reads ? put_read : put_instruction)(&printer, at);
+        (at->reads ? put_read : at->calls ? put_call : put_instruction)(&printer, at);
 }

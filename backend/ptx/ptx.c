@@ -224,6 +224,18 @@ Operand ptx_read(Ptx *p, const char *suffix, Operand address, Operand fill, Oper
     return result;
 }
 
+Operand ptx_call(Ptx *p, const char *name, const Operand *args, int count)
+{
+    Operand *operands = NEW_ARRAY(p->c, Operand, count + 2);
+    operands[0] = named(name);
+    for (int i = 0; i < count; i++)
+        operands[1 + i] = ptx_in_reg(p, args[i]);
+    const Instruction *last = p->last;
+    Operand result = ptx_compute(p, B32, 1, "call", "", operands);
+    p->last->calls |= p->last != last;
+    return result;
+}
+
 Operand ptx_known(const Ptx *p, Operand predicate)
 {
     if (predicate.kind != OPERAND_REG || predicate.type != PRED)

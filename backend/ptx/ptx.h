@@ -53,6 +53,7 @@ struct Instruction {
     bool pure;    /* writes operands[0], and does nothing else */
     bool verbatim;
     bool reads; /* see ptx_read() */
+    bool calls; /* see ptx_call() */
     int scope, count;
     int branches; /* that it stands in, and that may be skipped */
     unsigned hash;
@@ -140,6 +141,8 @@ Operand ptx_compute(Ptx *p, PtxType type, int count, const char *mnemonic, const
 /* One element of global memory that nothing writes, or `fill` where the guard is false. It is a
  * pure instruction, whose operands are the result, the address, the fill and the guard. */
 Operand ptx_read(Ptx *p, const char *suffix, Operand address, Operand fill, Operand guard);
+/* A pure call of a .func, whose operands are the result, the name and the arguments. */
+Operand ptx_call(Ptx *p, const char *name, const Operand *args, int count);
 
 #define OPERANDS(...) ((const Operand[]){__VA_ARGS__, {0}})
 #define PTX(p, mnemonic, ...) ptx_append(p, truth(true), mnemonic, "", OPERANDS(__VA_ARGS__))

@@ -58,16 +58,17 @@ Shape expect_shape(Elaborator *e, const Item *list);
 Item reshaped(Elaborator *e, Item tile, Shape shape);
 Item take_from_tile(Elaborator *e, const Item *source, Value *index, int axis);
 
-BuiltinFunction builtin_abs, builtin_clamp, builtin_float_op, builtin_integer_op, builtin_isinf,
-    builtin_isnan, builtin_extreme, builtin_rounding, builtin_tanh, builtin_where, builtin_bitcast;
+BuiltinFunction builtin_abs, builtin_atan, builtin_count_bits, builtin_clamp, builtin_float_op,
+    builtin_integer_op, builtin_isinf, builtin_isnan, builtin_extreme, builtin_rounding,
+    builtin_tanh, builtin_where, builtin_bitcast;
 BuiltinFunction builtin_load, builtin_store, builtin_in_bounds, builtin_atomic;
-BuiltinFunction builtin_bid, builtin_num_blocks, builtin_num_sms, builtin_shape, builtin_typeof,
-    builtin_type_limit, builtin_next_pow2, builtin_static_assert, builtin_assert, builtin_print,
-    builtin_range;
+BuiltinFunction builtin_bid, builtin_num_blocks, builtin_num_sms, builtin_shape, builtin_len,
+    builtin_typeof, builtin_type_limit, builtin_next_pow2, builtin_static_assert, builtin_assert,
+    builtin_print, builtin_range;
 BuiltinFunction builtin_zeros, builtin_full, builtin_arange, builtin_reshape, builtin_transpose,
     builtin_permute, builtin_broadcast, builtin_cat, builtin_take;
-BuiltinFunction builtin_reduction, builtin_max_min, builtin_arg_extreme, builtin_cumulative,
-    builtin_user_combine;
+BuiltinFunction builtin_reduction, builtin_mean, builtin_max_min, builtin_arg_extreme,
+    builtin_cumulative, builtin_user_combine;
 BuiltinFunction builtin_merge, builtin_sort, builtin_mma;
 
 #endif

@@ -21,8 +21,14 @@ Item builtin_integer_op(Elaborator *e, const BuiltinCall *call)
     return apply(e, call, call->code, TAKES_INTEGERS, call->args);
 }
 
+/* Integers have no NaN for `fmax` and `fmin` to ignore. */
 Item builtin_extreme(Elaborator *e, const BuiltinCall *call)
 {
+    if (call->code == OP_FMAX || call->code == OP_FMIN)
+        return common_elem(e, call->args, 2, TAKES_NUMBERS, call->name) == ELEM_F32
+                   ? builtin_float_op(e, call)
+                   : apply(e, call, call->code == OP_FMAX ? OP_MAX : OP_MIN, TAKES_NUMBERS,
+                           call->args);
     return apply(e, call, call->code, TAKES_NUMBERS, call->args);
 }
 
@@ -35,6 +41,27 @@ Item builtin_tanh(Elaborator *e, const BuiltinCall *call)
 {
     OpCode code = expect_flag(e, &call->args[1]) ? OP_TANH_FAST : OP_TANH;
     return apply(e, call, code, TAKES_FLOATS, call->args);
+}
+
+Item builtin_atan(Elaborator *e, const BuiltinCall *call)
+{
+    return apply(e, call, OP_ATAN2, TAKES_FLOATS, (Item[]){call->args[0], float_item(1)});
+}
+
+/* The bits are those of the operand's own type, however narrow. */
+Item builtin_count_bits(Elaborator *e, const BuiltinCall *call)
+{
+    Builder *b = &e->b;
+    const Item *number = &call->args[0];
+    Elem wide = common_elem(e, number, 1, TAKES_INTEGERS, call->name);
+    Value *x = own_tile(e, number).value;
+    if (x->type.elem == ELEM_BOOL)
+        reject_kind(e, number, "an integer");
+    int spare = 8 * (elem_size(wide) - elem_size(x->type.elem));
+    if (spare)
+        x = ir_with(b, OP_AND, ir_convert(b, x, wide), UINT32_MAX >> spare);
+    Value *count = ir_convert(b, ir_unary(b, call->code, x), ELEM_I32);
+    return tile_item(ir_with(b, OP_SUB, count, call->code == OP_CLZ ? spare : 0));
 }
 
 /* An integer is already whole, and stays an integer. */
@@ -60,7 +87,7 @@ Item builtin_isnan(Elaborator *e, const BuiltinCall *call)
 Item builtin_isinf(Elaborator *e, const BuiltinCall *call)
 {
     Item size = apply(e, call, OP_ABS, TAKES_FLOATS, call->args);
-    return apply(e, call, OP_EQ, TAKES_NUMBERS, (Item[]){size, float_item(INFINITY)});
+    return apply(e, call, call->code, TAKES_NUMBERS, (Item[]){size, float_item(INFINITY)});
 }
 
 Item builtin_where(Elaborator *e, const BuiltinCall *call)

@@ -64,6 +64,19 @@ Item builtin_shape(Elaborator *e, const BuiltinCall *call)
     return make_list(e, call->node, items, rank);
 }
 
+Item builtin_len(Elaborator *e, const BuiltinCall *call)
+{
+    const Item *x = &call->args[0];
+    Item extents[2 * MAX_RANK];
+    if (x->kind == ITEM_LIST)
+        return integer_item(x->count);
+    if (x->kind == ITEM_VIEW && view_extents(x->view, extents) > 0)
+        return extents[0];
+    if (x->kind != ITEM_TILE || type_of(e, x).shape.rank == 0)
+        reject_kind(e, x, "a list, or a tile or view with an axis");
+    return integer_item(type_of(e, x).shape.dims[0]);
+}
+
 Item builtin_typeof(Elaborator *e, const BuiltinCall *call)
 {
     const Item *x = &call->args[0];

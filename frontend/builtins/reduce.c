@@ -69,6 +69,22 @@ Item builtin_reduction(Elaborator *e, const BuiltinCall *call)
     return tile_item(drop_axes(e, reduce_axes(&e->b, call->code, x, axes), axes, &args[KEEPDIMS]));
 }
 
+Item builtin_mean(Elaborator *e, const BuiltinCall *call)
+{
+    Builder *b = &e->b;
+    const Item *args = call->args;
+    Value *x = to_elem(e, &args[X], common_elem(e, &args[X], 1, TAKES_FLOATS, call->name));
+    Value *mask = to_mask(e, &args[MASK], x->type.shape);
+    unsigned axes = expect_axes(e, call, &args[AXIS], x->type.shape.rank);
+    Value *total = reduce_axes(b, OP_ADD, masked(b, OP_ADD, x, mask), axes);
+    Value *count =
+        mask ? reduce_axes(b, OP_ADD, ir_convert(b, mask, ELEM_I32), axes)
+             : ir_splat(b, (Type){ELEM_I32, total->type.shape},
+                        (Bits)(shape_size(x->type.shape) / shape_size(total->type.shape)));
+    Value *mean = ir_binary(b, OP_DIV, total, ir_convert(b, count, ELEM_F32));
+    return tile_item(drop_axes(e, mean, axes, &args[KEEPDIMS]));
+}
+
 Item builtin_max_min(Elaborator *e, const BuiltinCall *call)
 {
     if (call->rest_count == 0)

@@ -31,20 +31,25 @@ static int parameter_position(Elaborator *e, const Node *fn, const Node *keyword
 
 static void check_count(Elaborator *e, const Node *call, const Node *fn, int count)
 {
-    int wanted = count_nodes(fn->targets);
-    if (count == wanted)
+    int most = count_nodes(fn->targets), least = 0;
+    EACH_NODE(param, fn->targets)
+        least += param->kind != NODE_KEYWORD;
+    if (least <= count && count <= most)
         return;
-    complain(e, call, "`%s` takes %d argument%s, but is given %d", fn->name->text, wanted,
-             wanted == 1 ? "" : "s", count);
+    complain(e, call, "`%s` takes %s%d argument%s, but is given %d", fn->name->text,
+             least < most ? format_string(e->c, "%d to ", least) : "", most,
+             least == 1 && most == 1 ? "" : "s", count);
     note_at(e->c, fn->loc, "it is defined here");
     give_up(e);
 }
 
-/* Puts the operands from `base` up in the order of the parameters. */
+/* Puts the operands from `base` up in the order of the parameters, with ITEM_NOTHING for those that
+ * are left to their defaults. */
 static void order_arguments(Elaborator *e, const Node *call, const Node *fn, int base)
 {
-    int count = e->operands.count - base, index = 0;
-    for (int i = 0; i < count; i++)
+    int count = e->operands.count - base, wanted = count_nodes(fn->targets), index = 0;
+    spend(e, call, wanted);
+    for (int i = 0; i < MAX(count, wanted); i++)
         PUSH(e->c, e->operands, (Item){0});
     Item *written = e->operands.items + base, *ordered = written + count;
     EACH_NODE(argument, call->items) {
@@ -54,9 +59,14 @@ static void order_arguments(Elaborator *e, const Node *call, const Node *fn, int
             reject(e, argument, "the argument `%s` is given twice", argument->name->text);
         ordered[position] = written[index++];
     }
-    for (int i = 0; i < count; i++)
+    index = 0;
+    EACH_NODE(param, fn->targets)
+        if (!given(&ordered[index++]) && param->kind != NODE_KEYWORD)
+            reject(e, call, "the argument `%s` of `%s` is missing", param->name->text,
+                   fn->name->text);
+    for (int i = 0; i < wanted; i++)
         written[i] = ordered[i];
-    e->operands.count = base + count;
+    e->operands.count = base + wanted;
 }
 
 static void check_not_recursive(Elaborator *e, const Node *call, const Node *fn)
@@ -70,13 +80,17 @@ static void check_not_recursive(Elaborator *e, const Node *call, const Node *fn)
                    fn->name->text);
 }
 
+/* A default is evaluated in the `fn`'s frame, so it sees the parameters before it. */
 static void bind_parameters(Elaborator *e, const Node *fn, int base)
 {
     int index = base;
     EACH_NODE(param, fn->targets) {
         if (find_slot(e, param->name))
             reject(e, param, "the parameter `%s` is declared twice", param->name->text);
-        declare_slot(e, param, SLOT_LET, e->operands.items[index++]);
+        bool is_given = index < e->operands.count && given(&e->operands.items[index]);
+        declare_slot(e, param, SLOT_LET,
+                     is_given ? e->operands.items[index] : evaluate(e, param->left));
+        index++;
     }
     e->operands.count = base;
 }

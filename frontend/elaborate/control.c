@@ -54,7 +54,7 @@ static void carry_assigned(Elaborator *e, Op *loop, const Node *statements)
 }
 
 /* Runs a loop's body once, and returns whether it may go round again. */
-static Item run_iteration(Elaborator *e, const Node *node, Op *op, Loop *loop, Value *counter)
+static Item run_iteration(Elaborator *e, const Node *node, Op *op, Loop *loop, const Item *variable)
 {
     Frame *frame = e->frame;
     Loop *outer = frame->loop;
@@ -63,8 +63,8 @@ static Item run_iteration(Elaborator *e, const Node *node, Op *op, Loop *loop, V
     frame->loop = loop;
     frame->unrolling = false;
     carry_assigned(e, op, node->body);
-    if (counter)
-        declare_slot(e, node, SLOT_LET, tile_item(counter));
+    if (variable)
+        declare_slot(e, node, SLOT_LET, *variable);
     run_block(e, node->body);
     close_scope(e, top);
     frame->loop = outer;
@@ -123,7 +123,16 @@ static void turn_into_while(Elaborator *e, Op *op, Value *const *range)
     ir_add_result(e->b.f, op, range[START]->type);
 }
 
-static void run_range(Elaborator *e, const Node *node, const Item *parts)
+static Item view_at(Elaborator *e, const Node *at, const View *view, Item position)
+{
+    Node index = {.kind = NODE_NAME, .loc = at->loc};
+    Node subscript = {.kind = NODE_INDEX, .loc = at->loc, .items = &index};
+    position.at = at;
+    return view_item(subscript_view(e, &subscript, view, (Item[SUBSCRIPT_PARTS]){position}));
+}
+
+/* With a `view`, the loop's variable is view[counter]. */
+static void run_range(Elaborator *e, const Node *node, const Item *parts, const View *view)
 {
     Builder *b = &e->b;
     Value *range[RANGE_PARTS];
@@ -132,7 +141,10 @@ static void run_range(Elaborator *e, const Node *node, const Item *parts)
     Op *op = ir_op(b, OP_FOR, range, RANGE_PARTS, NULL, 0);
     Region body = open_region(e, node, op);
     Value *counter = ir_add_param(b->f, body.block, range[START]->type);
-    Item looping = run_iteration(e, node, op, &(Loop){0}, counter);
+    Item variable = tile_item(counter);
+    if (view)
+        variable = view_at(e, node->left, view, variable);
+    Item looping = run_iteration(e, node, op, &(Loop){0}, &variable);
 
     Value *leading[2] = {0};
     if (!is_static_bool(&looping, true)) {
@@ -148,45 +160,60 @@ static void run_range(Elaborator *e, const Node *node, const Item *parts)
 
 typedef struct {
     const Node *node;
-    Exact counter;
+    Item variable;
 } Unrolling;
 
 static void run_unrolled_iteration(Elaborator *e, void *data)
 {
     const Unrolling *unrolling = data;
     Slot *top = e->top;
-    declare_slot(e, unrolling->node, SLOT_LET, integer_item(unrolling->counter));
+    declare_slot(e, unrolling->node, SLOT_LET, unrolling->variable);
     run_block(e, unrolling->node->body);
     close_scope(e, top);
+}
+
+static void unroll(Elaborator *e, const Node *node, Item variable)
+{
+    Frame *frame = e->frame;
+    bool was_unrolling = frame->unrolling;
+    spend(e, node, 1);
+    frame->unrolling = true;
+    unless_jumped(e, node, run_unrolled_iteration, &(Unrolling){node, variable});
+    frame->unrolling = was_unrolling;
 }
 
 static void run_static_range(Elaborator *e, const Node *node, const Item *parts)
 {
     int64_t stop = expect_integer(e, &parts[STOP]), step = expect_integer(e, &parts[STEP]);
-    Unrolling unrolling = {node, expect_integer(e, &parts[START])};
-    Frame *frame = e->frame;
-    bool was_unrolling = frame->unrolling;
-    Exact trips = step ? (stop - unrolling.counter) / step : 0;
+    Exact counter = expect_integer(e, &parts[START]), trips = step ? (stop - counter) / step : 0;
     spend(e, node->left, trips > MAX_OPERATIONS ? 8 * MAX_OPERATIONS : 1);
-    frame->unrolling = true;
-    for (; step > 0 ? unrolling.counter < stop : step < 0 && unrolling.counter > stop;
-         unrolling.counter += step) {
-        spend(e, node, 1);
-        unless_jumped(e, node, run_unrolled_iteration, &unrolling);
-    }
-    frame->unrolling = was_unrolling;
+    for (; step > 0 ? counter < stop : step < 0 && counter > stop; counter += step)
+        unroll(e, node, integer_item(counter));
+}
+
+static void run_over_view(Elaborator *e, const Node *node, const Item *view)
+{
+    Item extents[2 * MAX_RANK];
+    if (view_extents(view->view, extents) == 0)
+        reject(e, node->left, "a view of rank 0 has no axis to loop along");
+    run_range(e, node, (Item[]){integer_item(0), extents[0], integer_item(1)}, view->view);
 }
 
 void run_for(Elaborator *e, const Node *node)
 {
-    Item range = evaluate(e, node->left);
-    if (range.kind != ITEM_RANGE)
-        reject_kind(e, &range, "`range(...)` or `static_range(...)`");
+    Item over = evaluate(e, node->left);
     e->b.loc = node->loc;
-    if (range.unrolled)
-        run_static_range(e, node, range.items);
+    if (over.kind == ITEM_LIST)
+        for (int i = 0; i < over.count; i++)
+            unroll(e, node, over.items[i]);
+    else if (over.kind == ITEM_VIEW)
+        run_over_view(e, node, &over);
+    else if (over.kind != ITEM_RANGE)
+        reject_kind(e, &over, "`range(...)`, `static_range(...)`, a list or a view");
+    else if (over.unrolled)
+        run_static_range(e, node, over.items);
     else
-        run_range(e, node, range.items);
+        run_range(e, node, over.items, NULL);
 }
 
 /* The condition may have effects, so it is not evaluated after a jump. */
@@ -271,7 +298,9 @@ void run_jump(Elaborator *e, const Node *node)
         last = FLAG_ACTIVE;
     } else if (frame->unrolling) {
         reject(e, node,
-               "`%s` is not for `static_range`, which is unrolled; use `range`, or an `if`", word);
+               "`%s` is not for `static_range` or a list, whose loop is unrolled; use `range`, or "
+               "an `if`",
+               word);
     } else if (!frame->loop) {
         reject(e, node, "`%s` is outside any loop", word);
     } else {

@@ -88,6 +88,10 @@ static double on_doubles(OpCode code, double x, double y)
         return x * y;
     case OP_DIV:
         return x / y;
+    case OP_MOD:
+        return floored_remainder(x, y);
+    case OP_POW:
+        return pow(x, y);
     default:
         return isnan(x) || isnan(y) ? NAN : below == (code == OP_MIN) ? x : y;
     }

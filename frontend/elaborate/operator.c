@@ -60,6 +60,8 @@ Item apply_op(Elaborator *e, const Node *at, OpCode code, Takes takes, const Ite
     if (exact)
         return count == 1 ? exact_unary(e, at, code, operands)
                           : exact_binary(e, at, code, &operands[0], &operands[1]);
+    if (code == OP_MOD && elem == ELEM_F32)
+        code = OP_FMOD;
     Type type = {elem, common_shape(e, at, operands, count)};
     Value *args[3] = {0};
     for (int i = 0; i < count; i++)
@@ -69,6 +71,36 @@ Item apply_op(Elaborator *e, const Node *at, OpCode code, Takes takes, const Ite
                        : count == 2       ? ir_binary(&e->b, code, args[0], args[1])
                                           : ir_ternary(&e->b, code, args[0], args[1], args[2]));
     return known ? settle(result) : result;
+}
+
+/* x ** n by squaring, which keeps an exact integer exact. */
+static Item multiply_out(Elaborator *e, const Node *at, Item x, uint64_t n)
+{
+    Item result = x;
+    for (int bit = 62 - __builtin_clzll(n); bit >= 0; bit--) {
+        result = apply_op(e, at, OP_MUL, TAKES_NUMBERS, (Item[]){result, result}, "**");
+        if (n >> bit & 1)
+            result = apply_op(e, at, OP_MUL, TAKES_NUMBERS, (Item[]){result, x}, "**");
+    }
+    return result;
+}
+
+static Item apply_power(Elaborator *e, const Node *at, const Item *operands)
+{
+    enum { MOST_FLOAT_FACTORS = 16 }; /* each adds a rounding */
+    const Item *x = &operands[0], *n = &operands[1];
+    bool floating = common_elem(e, operands, 2, TAKES_NUMBERS, "**") == ELEM_F32;
+    if (floating && is_exact(x) && is_exact(n))
+        return exact_binary(e, at, OP_POW, x, n);
+    if (n->kind == ITEM_INTEGER && !floating && n->integer < 0)
+        reject(e, n->at, "an integer has no negative power; make the base a float");
+    if (n->kind == ITEM_INTEGER && n->integer == 0 && is_exact(x))
+        return integer_item(1);
+    if (n->kind == ITEM_INTEGER && n->integer > 0 &&
+        (!floating || n->integer <= MOST_FLOAT_FACTORS))
+        return multiply_out(e, at, apply_op(e, at, OP_CONVERT, TAKES_NUMBERS, x, "**"),
+                            (uint64_t)n->integer);
+    return apply_op(e, at, floating ? OP_POW : OP_IPOW, TAKES_NUMBERS, operands, "**");
 }
 
 /* Whether two items, not both numbers, are equal. */
@@ -96,6 +128,8 @@ Item apply_operator(Elaborator *e, const Node *at, Operator op, const Item *oper
     const Item *x = &operands[0], *y = &operands[1];
     if ((op == OPERATOR_EQUAL || op == OPERATOR_UNEQUAL) && !(is_number(x) && is_number(y)))
         return bool_item(same_static(e, at, x, y) == (op == OPERATOR_EQUAL));
+    if (op == OPERATOR_POWER)
+        return apply_power(e, at, operands);
     Item swapped[2];
     if (operators[op].swapped) {
         common_shape(e, at, operands, 2); /* so that an error gives them in order */

@@ -56,6 +56,7 @@ STRING   \"([^"\\\n]|\\.)*
 "+:"        return WINDOW;
 "..."       return DOTS;
 "//"        return FLOORDIV;
+"**"        return POWER;
 "<<"        return OPERATOR_TOKEN(SHIFT, SHIFT_LEFT);
 ">>"        return OPERATOR_TOKEN(SHIFT, SHIFT_RIGHT);
 "=="        return OPERATOR_TOKEN(COMPARE, EQUAL);
@@ -68,6 +69,7 @@ STRING   \"([^"\\\n]|\\.)*
 "-="        return OPERATOR_TOKEN(UPDATE, SUBTRACT);
 "*="        return OPERATOR_TOKEN(UPDATE, MULTIPLY);
 "/="        return OPERATOR_TOKEN(UPDATE, DIVIDE);
+"**="       return OPERATOR_TOKEN(UPDATE, POWER);
 "//="       return OPERATOR_TOKEN(UPDATE, FLOORDIV);
 "%="        return OPERATOR_TOKEN(UPDATE, MOD);
 "<<="       return OPERATOR_TOKEN(UPDATE, SHIFT_LEFT);
@@ -99,7 +101,7 @@ STRING   \"([^"\\\n]|\\.)*
 }
 
 {NAME}("."{NAME})+|"@"{NAME}("."{NAME})*|"."{NAME} |
-"**"|"&&"|"||"|"->"|"/*"|"\"\"\""|[\xC0-\xFF][\x80-\xBF]*|. {
+"&&"|"||"|"->"|"/*"|"\"\"\""|[\xC0-\xFF][\x80-\xBF]*|. {
     report_stray_token(yyextra);
     return TILE_YYerror;
 }

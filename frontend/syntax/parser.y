@@ -58,11 +58,12 @@ static void yyerror(Loc *loc, void *scanner, Parser *p, const char *message)
 %token FOR "'for'" IN "'in'" WHILE "'while'" IF "'if'" ELSE "'else'" RETURN "'return'"
 %token BREAK "'break'" CONTINUE "'continue'" AS "'as'" AND "'and'" OR "'or'" NOT "'not'"
 %token TRUE "'true'" FALSE "'false'" NONE "'none'" WINDOW "'+:'" FLOORDIV "'//'"
+%token POWER "'**'"
 %token DOTS "'...'"
 
 %type <node> name call expr expr.opt index argument statement if block
-%type <node> names.opt exprs.opt arguments.opt
-%type <nodes> names exprs indices arguments statements clauses
+%type <node> keyword formal formals.opt exprs.opt arguments.opt
+%type <nodes> names formals exprs indices arguments statements clauses
 %type <kind> binder
 %type <param> typed array extents
 
@@ -78,6 +79,7 @@ static void yyerror(Loc *loc, void *scanner, Parser *p, const char *message)
 %left '*' '/' FLOORDIV '%'
 %precedence AS
 %precedence '~'
+%right POWER
 %precedence '['
 
 %initial-action { @$ = (Loc){p->source, 0, 0}; }
@@ -95,8 +97,8 @@ definition
         { p->imports = append_node(p->imports, $2); }
     | CONST NAME '=' expr ';'
         { DEFINE(named_node(p, NODE_CONST, @2, $2, NULL, $4)); }
-    | FN NAME '(' names.opt ')' block
-        { DEFINE(named_node(p, NODE_FN, @2, $2, $4, $6)); }
+    | FN NAME '(' formals.opt ')' block
+        { DEFINE(function_node(p, @2, $2, $4, $6)); }
     | FN error block
     | kernel name statics.opt '(' params comma.opt ')' clauses block
         {
@@ -219,6 +221,7 @@ expr
     | '~' expr                          { $$ = UNARY(INVERT, @$, $2); }
     | expr AS name                      { $$ = new_node(p, NODE_CAST, @$, $1, $3); }
     | expr AS call                      { $$ = new_node(p, NODE_CAST, @$, $1, $3); }
+    | expr POWER expr                   { $$ = BINARY(POWER, @$, $1, $3); }
     | expr '*' expr                     { $$ = BINARY(MULTIPLY, @$, $1, $3); }
     | expr '/' expr                     { $$ = BINARY(DIVIDE, @$, $1, $3); }
     | expr FLOORDIV expr                { $$ = BINARY(FLOORDIV, @$, $1, $3); }
@@ -243,10 +246,12 @@ call
     : NAME '(' arguments.opt ')'        { $$ = named_node(p, NODE_CALL, @$, $1, NULL, $3); }
     ;
 
-argument
-    : expr
-    | NAME '=' expr                     { $$ = named_node(p, NODE_KEYWORD, @1, $1, $3, NULL); }
+keyword
+    : NAME '=' expr                     { $$ = named_node(p, NODE_KEYWORD, @1, $1, $3, NULL); }
     ;
+
+argument : expr | keyword ;
+formal   : name | keyword ;
 
 index
     : expr
@@ -259,11 +264,12 @@ index
     ;
 
 names     : name     { $$ = NODES($1); } | names ',' name         { $$ = append_node($1, $3); } ;
+formals   : formal   { $$ = NODES($1); } | formals ',' formal     { $$ = append_node($1, $3); } ;
 exprs     : expr     { $$ = NODES($1); } | exprs ',' expr         { $$ = append_node($1, $3); } ;
 indices   : index    { $$ = NODES($1); } | indices ',' index      { $$ = append_node($1, $3); } ;
 arguments : argument { $$ = NODES($1); } | arguments ',' argument { $$ = append_node($1, $3); } ;
 
-names.opt     : %empty { $$ = NULL; } | names comma.opt     { $$ = $1.first; } ;
+formals.opt   : %empty { $$ = NULL; } | formals comma.opt   { $$ = $1.first; } ;
 exprs.opt     : %empty { $$ = NULL; } | exprs comma.opt     { $$ = $1.first; } ;
 arguments.opt : %empty { $$ = NULL; } | arguments comma.opt { $$ = $1.first; } ;
 expr.opt      : %empty { $$ = NULL; } | expr ;

@@ -30,6 +30,7 @@ void parse_file(Parser *p);
 /* tree.c. All fail if the result is nested too deeply. */
 Node *new_node(Parser *p, NodeKind kind, Loc loc, Node *left, Node *right);
 Node *named_node(Parser *p, NodeKind kind, Loc loc, Name *name, Node *left, Node *right);
+Node *function_node(Parser *p, Loc loc, Name *name, Node *params, Node *body);
 Node *operator_node(Parser *p, Operator op, Loc loc, Node *left, Node *right);
 Node *slice_node(Parser *p, Loc loc, Node *low, Node *high, Node *step);
 Node *if_node(Parser *p, Loc loc, Node *condition, Node *body, Node *otherwise);

@@ -41,7 +41,7 @@ typedef enum {
     NODE_BINARY,   /* op, left, right */
     NODE_CAST,     /* left as right */
     NODE_CALL,     /* name, items */
-    NODE_KEYWORD,  /* name = left, among a call's items */
+    NODE_KEYWORD,  /* name = left, among a call's items or a `fn`'s targets */
     NODE_INDEX,    /* left[items] */
     NODE_SLICE,    /* left:right:step, any of them NULL */
     NODE_WINDOW,   /* left +: right, or left +: right : step */

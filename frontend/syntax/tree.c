@@ -148,6 +148,15 @@ Node *named_node(Parser *p, NodeKind kind, Loc loc, Name *name, Node *left, Node
     return node;
 }
 
+Node *function_node(Parser *p, Loc loc, Name *name, Node *params, Node *body)
+{
+    EACH_NODE(param, params)
+        if (param->kind == NODE_KEYWORD && param->next && param->next->kind != NODE_KEYWORD)
+            syntax_error(p, param->next->loc, "`%s` needs a default, since it follows one that has",
+                         param->next->name->text);
+    return named_node(p, NODE_FN, loc, name, params, body);
+}
+
 static bool is_bare(const Node *node, NodeKind kind)
 {
     return node->kind == kind && !node->parenthesized;

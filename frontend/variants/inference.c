@@ -1,5 +1,6 @@
 /* Takes open static parameters from the arguments of a launch. This only proposes values: the
  * signature made from them is then checked against the arguments like any other. */
+#include "frontend/builtins/builtins.h"
 #include "frontend/variants/header.h"
 
 typedef struct {
@@ -12,7 +13,7 @@ static bool is_other_unknown(const Node *node, void *data)
     const Unknowns *unknowns = data;
     const Name *name = node->name;
     return name != unknowns->wanted && !find_slot(unknowns->e, name) && !name->definition &&
-           !name->builtin;
+           !(name->builtin && name->builtin->flags & NOT_CALLED);
 }
 
 /* Solves `extent` = `size` for `name`, if it is linear in that and has no other unknown. */

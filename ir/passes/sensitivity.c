@@ -47,12 +47,17 @@ static bool is_approximation(const Op *op)
 {
     switch (op->code) {
     case OP_FMA:
+    case OP_FMAX:
+    case OP_FMIN:
+    case OP_COPYSIGN:
     case OP_DIV:
     case OP_DIV_RN:
     case OP_SQRT_RN:
     case OP_FLOOR:
     case OP_CEIL:
     case OP_ROUND:
+    case OP_TRUNC:
+    case OP_FMOD:
         return false;
     default:
         return op_info[op->code].elems == FLOATS;
@@ -96,10 +101,17 @@ static unsigned fate_in(const Op *op, int i)
     switch (op->code) {
     case OP_FLOOR:
     case OP_CEIL:
+    case OP_FMOD:
     case OP_BITCAST:
         return TO_TEST;
     case OP_ROUND:
+    case OP_TRUNC:
+    case OP_ASIN: /* these are NaN just past 1 */
+    case OP_ACOS:
+    case OP_ERFINV:
         return TO_THRESHOLD;
+    case OP_COPYSIGN:
+        return i ? TO_ZERO_TEST : 0;
     case OP_CONVERT:
         return fate_in_conversion(op->results[0]->type.elem);
     case OP_STORE:
@@ -110,6 +122,10 @@ static unsigned fate_in(const Op *op, int i)
         return is_modest_constant(op->args[!i]) ? 0 : TO_SUM;
     case OP_FMA:
         return TO_SUM;
+    case OP_EXPM1:
+    case OP_SINH:
+    case OP_COSH:
+        return TO_EXPONENT;
     case OP_POW:
         return i ? TO_EXPONENT : TO_ROOT;
     case OP_SQRT:

@@ -5,13 +5,16 @@
 #include "support/format.h"
 
 static const int ops[] = {
-    OP_CONST,   OP_SCALAR, OP_SYMBOL,  OP_NUM_SMS,  OP_ADD,     OP_SUB,       OP_MUL,    OP_MAX,
-    OP_MIN,     OP_NEG,    OP_ABS,     OP_FLOORDIV, OP_CEILDIV, OP_MOD,       OP_MULHI,  OP_SHL,
-    OP_SHR,     OP_AND,    OP_OR,      OP_XOR,      OP_NOT,     OP_EQ,        OP_NE,     OP_LT,
-    OP_LE,      OP_SELECT, OP_CONVERT, OP_BITCAST,  OP_FMA,     OP_DIV,       OP_DIV_RN, OP_SQRT,
-    OP_SQRT_RN, OP_RSQRT,  OP_FLOOR,   OP_CEIL,     OP_ROUND,   OP_EXP,       OP_EXP2,   OP_LOG,
-    OP_LOG2,    OP_LOG1P,  OP_SIN,     OP_COS,      OP_TANH,    OP_TANH_FAST, OP_ERF,    OP_SIGMOID,
-    OP_POW,     OP_BID,
+    OP_CONST, OP_SCALAR, OP_SYMBOL,   OP_NUM_SMS,   OP_ADD,      OP_SUB,     OP_MUL,
+    OP_MAX,   OP_MIN,    OP_NEG,      OP_ABS,       OP_FLOORDIV, OP_CEILDIV, OP_MOD,
+    OP_MULHI, OP_SHL,    OP_SHR,      OP_AND,       OP_OR,       OP_XOR,     OP_NOT,
+    OP_EQ,    OP_NE,     OP_LT,       OP_LE,        OP_SELECT,   OP_CONVERT, OP_BITCAST,
+    OP_FMA,   OP_DIV,    OP_DIV_RN,   OP_SQRT,      OP_SQRT_RN,  OP_RSQRT,   OP_FLOOR,
+    OP_CEIL,  OP_ROUND,  OP_EXP,      OP_EXP2,      OP_LOG,      OP_LOG2,    OP_LOG1P,
+    OP_SIN,   OP_COS,    OP_TANH,     OP_TANH_FAST, OP_ERF,      OP_SIGMOID, OP_POW,
+    OP_BID,   OP_IPOW,   OP_POPCOUNT, OP_CLZ,       OP_FMAX,     OP_FMIN,    OP_COPYSIGN,
+    OP_TRUNC, OP_FMOD,   OP_EXPM1,    OP_SINH,      OP_COSH,     OP_TAN,     OP_ASIN,
+    OP_ACOS,  OP_ATAN2,  OP_ERFINV,   OP_LGAMMA,
 };
 static const int param_kinds[] = {PARAM_SCALAR, PARAM_IN, PARAM_OUT, PARAM_INOUT};
 static const int static_kinds[] = {STATIC_TYPE, STATIC_INT, STATIC_FLOAT, STATIC_BOOL};

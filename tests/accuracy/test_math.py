@@ -4,6 +4,7 @@ With -s, it prints the largest errors that it saw.
 """
 
 import math
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -14,8 +15,25 @@ SPECIAL = [0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 2.5, np.inf, -np.inf, np.nan
 QUOTIENT = "x / (y * exp(0.0 * (y > 0)))"  # a plain x / y that is stored is rounded correctly
 
 
-def erf(x):
-    return np.frompyfunc(math.erf, 1, 1)(x).astype(float)
+def by_element(function):
+    return lambda x, y: np.frompyfunc(function, 1, 1)(x).astype(float)
+
+
+def erfinv(x):
+    if abs(x) < 1e-4:
+        return x * math.sqrt(math.pi) / 2 * (1 + math.pi / 12 * x * x)
+    if abs(x) < 1:
+        return NormalDist().inv_cdf((1 + x) / 2) / math.sqrt(2)
+    return x * math.inf if abs(x) == 1 else math.nan
+
+
+def lgamma(x):
+    return math.inf if x <= 0 and x.is_integer() else math.lgamma(x)
+
+
+def ordered(extreme, sign):
+    """NumPy takes either of two zeros."""
+    return lambda x, y: np.where((x == 0) & (y == 0), sign * (sign * x + sign * y), extreme(x, y))
 
 
 # The expression: its meaning, the interval that is sampled densely, and the absolute allowance.
@@ -31,9 +49,21 @@ APPROXIMATE = {
     "sin(x)": (lambda x, y: np.sin(x), (-1e6, 1e6), 1e-6),
     "cos(x)": (lambda x, y: np.cos(x), (-1e6, 1e6), 1e-6),
     "tanh(x)": (lambda x, y: np.tanh(x), (-10, 10), 1e-6),
-    "erf(x)": (lambda x, y: erf(x), (-5, 5), 1e-6),
+    "erf(x)": (by_element(math.erf), (-5, 5), 1e-6),
     "sigmoid(x)": (lambda x, y: 1 / (1 + np.exp(-x)), (-100, 20), 1e-6),
     "pow(x, y)": (np.power, (0, 30), 1e-6),
+    "x ** 15": (lambda x, y: x**15, (-400, 400), 0),
+    "expm1(x)": (lambda x, y: np.expm1(x), (-20, 90), 0),
+    "sinh(x)": (lambda x, y: np.sinh(x), (-90, 90), 0),
+    "cosh(x)": (lambda x, y: np.cosh(x), (-90, 90), 0),
+    "tan(x)": (lambda x, y: np.tan(x), (-1e6, 1e6), 0),
+    "asin(x)": (lambda x, y: np.arcsin(x), (-1, 1), 0),
+    "acos(x)": (lambda x, y: np.arccos(x), (-1, 1), 0),
+    "atan(x)": (lambda x, y: np.arctan(x), (-10, 10), 0),
+    "atan2(x, y)": (np.arctan2, (-10, 10), 0),
+    "erfinv(x)": (by_element(erfinv), (-1, 1), 0),
+    "lgamma(abs(x))": (by_element(lambda x: lgamma(abs(x))), (0, 12), 0),
+    "lgamma(x)": (by_element(lgamma), (-12, 0), 1e-5),
 }
 EXACT = {
     "x + y": np.add,
@@ -45,8 +75,14 @@ EXACT = {
     "floor(x)": lambda x, y: np.floor(x),
     "ceil(x)": lambda x, y: np.ceil(x),
     "round(x)": lambda x, y: np.rint(x),
-    "maximum(x, y)": lambda x, y: np.where((x == 0) & (y == 0), x + y, np.maximum(x, y)),
-    "minimum(x, y)": lambda x, y: np.where((x == 0) & (y == 0), -(-x - y), np.minimum(x, y)),
+    "trunc(x)": lambda x, y: np.trunc(x),
+    "x % y": np.remainder,
+    "copysign(x, fmax(y, neg_inf))": lambda x, y: np.copysign(x, np.fmax(y, -np.inf)),
+    "isfinite(x)": lambda x, y: np.isfinite(x) * 1.0,
+    "maximum(x, y)": ordered(np.maximum, 1),
+    "minimum(x, y)": ordered(np.minimum, -1),
+    "fmax(x, y)": ordered(np.fmax, 1),
+    "fmin(x, y)": ordered(np.fmin, -1),
     "fma(x, y, -(x * y))": lambda x, y: x * y - wide(narrow(x * y, "f32")),
 }
 
@@ -81,7 +117,7 @@ def within_domain(expression, x, y):
     if expression == QUOTIENT:
         extreme = np.isfinite(y) & (y != 0) & ((abs(y) < TINY) | (abs(y) > 1 / TINY))
         return x, np.where(extreme, np.clip(abs(y), TINY, 1 / TINY), y)
-    if expression in ("sin(x)", "cos(x)"):
+    if expression in ("sin(x)", "cos(x)", "tan(x)"):
         zeros = wide(narrow(np.arange(0, 636_000, 157) * np.pi / 2, "f32"))
         x = np.concatenate([x[~(np.isfinite(x) & (abs(x) > 1e6))], zeros])
         return x, x

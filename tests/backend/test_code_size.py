@@ -80,3 +80,23 @@ def test_a_chain_that_became_loops(device):
     for _ in range(48):
         want = (want * 7 + 100) % (want + 20) + want.max() % 3
     assert_same_bits(device.kernel(source)(x, n=2), want.astype(np.float32))
+
+
+@pytest.mark.parametrize("function", ["pow(v, w)", "v % w", "atan2(v, w) + lgamma(w) + erfinv(v)"])
+def test_called_functions_give_the_bits_of_inlined_ones(device, function, tmp_path):
+    def source(rows):
+        return f"""
+            kernel k(a: bf16[128, 16], b: bf16[16, 256], y: out f32[128, 256]) grid(128 // {rows})
+                hint(warps = 8)
+            {{
+                let part = bid(0) * {rows};
+                var v = mma(load(a[part +: {rows}]), load(b)) / 256;
+                let w = abs(v) + 0.25;
+                for i in static_range(2) {{ v = {function} / 8; }}
+                store(y[part +: {rows}], v);
+            }}"""
+
+    assert "call" in aligned_entry(source(128), tmp_path)
+    assert "call" not in aligned_entry(source(16), tmp_path)
+    a, b = small((128, 16), "bf16"), small((16, 256), "bf16", seed=1)
+    assert_same_bits(device.kernel(source(128))(a, b), device.kernel(source(16))(a, b))

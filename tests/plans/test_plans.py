@@ -71,7 +71,9 @@ def compiled(file, arch, as_ir, flags):
         flags = (*flags, *found[1].split())
     result = command(file, "--arch", arch, "-v", "-o", "-", *flags, *["--emit", "ir"] * as_ir)
     assert result.returncode == 0, result.stderr
-    texts = re.findall(r"^// tilec entry (\w+):(.*?)^}$", result.stdout, re.M | re.S)
+    texts = re.findall(
+        r"^// tilec entry (\w+):(.*?)^}$(?!\n\.(?:func|visible))", result.stdout, re.M | re.S
+    )
     reports = dict(re.findall(r"^\S.*: (\w+)\n((?:  .*\n)*)", result.stderr, re.M))
     return {name: (text, reports.get(name)) for name, text in texts}
 

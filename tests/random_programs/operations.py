@@ -34,6 +34,10 @@ FUNCTIONS = {
     "compose": "fn compose(a, b, c, d) { return a * c, b * c + d; }",
     "extremes": "fn extremes(a, b, c, d) { return minimum(a, c), maximum(b, d); }",
 }
+MIX = (
+    "fn mix(tiles, by = len(tiles) + 1) "
+    "{ var total = +tiles[0]; for t in tiles { total = total * by + t; } return total; }"
+)
 
 
 def keep(p, x):
@@ -62,7 +66,7 @@ def arithmetic(p, x):
     elif not promoted(x.type, y.type):
         y = cast(y, x.type)
     type = promoted(x.type, y.type)
-    form = p.one_of(*"++--**&|^%", "//", "<<", ">>", "maximum", "minimum", "cdiv", "mulhi")
+    form = p.one_of(*"++--**&|^%", "//", "<<", ">>", "**", "maximum", "minimum", "cdiv", "mulhi")
     if form in ("<<", ">>"):
         type = widened(x.type)
     elif form in "&|^" and x.type == y.type == "bool":
@@ -72,11 +76,14 @@ def arithmetic(p, x):
 
 
 def float_arithmetic(p, x, y):
-    form = p.one_of(*"++--***/", "maximum", "minimum", "fma", "div_rn")
+    form = p.one_of(*"++--***/%", "maximum", "minimum", "fmax", "fmin", "fma", "div_rn")
     x, y = (tile if tile.is_float else small(tile) for tile in (x, y))
     shape = joint_shape(x, y)
     if form == "div_rn":
         return p.let(f"div_rn({x}, {one_zero(p, y)})", "f32", shape)
+    if form == "%":  # a zero's sign passes to the result, and a NaN's differs among devices
+        y = one_zero(p, y)
+        return p.let(p.one_of(f"{x} % {y}", f"copysign({x}, fmax({y}, -1))"), "f32", shape)
     if form == "fma":
         return p.let(f"fma({x}, {y}, {p.one_of(x, y, 0.1)})", "f32", shape)
     if form == "/":  # by a power of two, which a reciprocal does not round
@@ -89,19 +96,39 @@ def float_arithmetic(p, x, y):
     return p.let(text, "f32", shape, bound.get(form, max(x.bound, y.bound)), x.finite and y.finite)
 
 
+def approximation(p, x):
+    """At each whole number from -4 to 4, none of these is near a tie."""
+    x = f"clamp({one_zero(p, small(x, EXACT, False))}, -4, 4)"
+    plain = [f"{name}({x})" for name in ("tan", "sinh", "cosh", "expm1", "atan", "lgamma")]
+    inverse = [f"{name}({x} * 0.25)" for name in ("asin", "acos", "erfinv")]
+    return f"round({p.one_of(*plain, *inverse, f'atan2({x}, -3)', f'{x} ** 3')} * 3)"
+
+
 def unary(p, x):
     if x.type == "bool":
         return p.let(f"not {x}", "bool", x.shape)
+    if not x.is_float and p.chance(0.25):
+        return p.let(f"{p.one_of('popcount', 'clz')}({x})", "i32", x.shape)
+    if x.is_float and p.chance(0.25):
+        return p.let(approximation(p, x), "f32", x.shape, 192)
     if not x.is_float:
         return p.let(p.one_of(f"-{x}", f"~{x}", f"abs({x})"), widened(x.type), x.shape)
-    form = p.one_of("-", "abs", "floor", "ceil", "round", "sqrt_rn", "isnan", "isinf", "exp")
+    tests = "isnan", "isinf", "isfinite"
+    form = p.one_of("-", "abs", "floor", "ceil", "round", "trunc", "sqrt_rn", "exp", *tests)
     if form == "exp":  # no power of e here is near a tie
         return p.let(f"round(exp(minimum({small(x, EXACT, False)}, 4)))", "f32", x.shape, 55)
-    if form in ("isnan", "isinf"):
+    if form in tests:
         return p.let(f"{form}({x})", "bool", x.shape)
     if form == "sqrt_rn":
         return p.let(f"sqrt_rn(abs({x}))", "f32", x.shape)
     return p.let(f"{form}({x})", "f32", x.shape, x.bound, x.finite)
+
+
+def list_loop(p, x):
+    x = integer(x)
+    y = spread(cast(partner(p, x.shape), x.type), x.shape)
+    p.functions["mix"] = MIX
+    return p.let(f"mix([{x}, {y}]{p.one_of('', ', 5', ', by = 7')})", widened(x.type), x.shape)
 
 
 def compare(p, x):
@@ -219,7 +246,10 @@ def reduction(p, x, axis=None, keepdims=None):
     keepdims = p.chance(0.6) if keepdims is None else keepdims
     form = p.one_of(*["sum"] * 4, "max", "max", "min", "prod", "argmax", "argmin", "any", "all")
     type, bound, finite = widened(x.type), x.bound, False
-    if form in ("sum", "prod"):
+    if form == "sum" and p.chance(0.15):
+        form, type, bound = "mean", "f32", math.inf
+        x, _ = accumulable(p, cast(x, "f32"), form, x.size if whole else x.shape[axis])
+    elif form in ("sum", "prod"):
         x, bound = accumulable(p, x, form, x.size if whole else x.shape[axis])
         type, finite = widened(x.type), x.finite
     elif form in ("any", "all"):
@@ -229,6 +259,7 @@ def reduction(p, x, axis=None, keepdims=None):
     shape = x.shape[:axis] + (1,) * keepdims + x.shape[axis + 1 :]
     where = "" if whole else f", axis = {axis}" + ", keepdims = true" * keepdims
     text = f"{form}({x}{where}{mask(p, x.shape)})"
+    text = f"floor({text} * 8)" if form == "mean" else text  # which makes the quotient exact
     return p.let(text, type, () if whole else shape, bound, finite)
 
 
@@ -333,6 +364,7 @@ ELEMENTWISE = [
     convert,
     convert,
     bitcast,
+    list_loop,
     formula,
 ]
 FOR_SCALARS = [*ELEMENTWISE, broadcast, fresh_load]

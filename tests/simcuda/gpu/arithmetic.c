@@ -126,6 +126,8 @@ ON_INTEGERS(bit_and, (a & b))
 ON_INTEGERS(bit_or, a | b)
 ON_INTEGERS(bit_xor, a ^ b)
 ON_INTEGERS(bit_not, ~a)
+ON_INTEGERS(count_ones, (uint64_t)__builtin_popcountll(a))
+ON_INTEGERS(count_leading_zeros, a ? (uint64_t)__builtin_clzll(a) - (64 - bits) : bits)
 ON_INTEGERS(shift_left, n < 64 ? a << n : 0)
 ON_INTEGERS(shift_right, shifted_right(a, n, sign))
 ON_INTEGERS(extract_field, bit_field(a, n, c, sign))
@@ -297,6 +299,8 @@ const Row arithmetic_rows[] = {
     {"or " BITS, "Aaa", bit_or, 0},
     {"xor " BITS, "Aaa", bit_xor, 0},
     {"not " BITS, "Aa", bit_not, 0},
+    {"popc b32|b64", "Ua", count_ones, 0},
+    {"clz b32|b64", "Ua", count_leading_zeros, 0},
     {"shl " BITS, "Aau", shift_left, 0},
     {"shr " BITS "|" INTEGER, "Aau", shift_right, 0},
     {"bfe u32|s32|u64|s64", "Aauu", extract_field, 0},

@@ -1,4 +1,5 @@
-/* vprintf, the one function that a kernel can call. It writes to standard output. */
+/* vprintf, the one function outside its module that a kernel can call. It writes to standard
+ * output. */
 #include "tests/simcuda/gpu/machine.h"
 
 #include <inttypes.h>

@@ -173,7 +173,7 @@ Name *label_named(Parser *p, Word word)
 {
     Name *name = find_name(p, word);
     if (!name) {
-        name = add_name(p, word, p->kernel);
+        name = add_name(p, word, p->scope);
         name->position = UNPLACED;
         name->operand = (Operand){.kind = LABEL, .target = &name->position};
     }
@@ -214,7 +214,7 @@ static uint16_t scan_list(Parser *p, Operand *items, uint16_t count, char closer
     return count;
 }
 
-static Operand scan_operand(Parser *p)
+Operand scan_operand(Parser *p)
 {
     Operand items[MAX_ITEMS], operand = {.kind = VECTOR};
     if (accept(p, '{')) {

@@ -74,7 +74,7 @@ static Declaration scan_declaration(Parser *p)
 
 static void name_address(Parser *p, Word word, Space space, uint64_t address)
 {
-    add_name(p, word, p->kernel)->operand =
+    add_name(p, word, p->scope)->operand =
         (Operand){.kind = CONSTANT, .space = space, .value = address};
 }
 
@@ -139,7 +139,7 @@ static void parse_registers(Parser *p)
     Type type = scan_type(p);
     uint32_t *used = type == PRED ? &p->kernel->predicates : &p->registers;
     do {
-        Name *name = add_name(p, scan_word(p), p->kernel);
+        Name *name = add_name(p, scan_word(p), p->scope);
         name->operand = (Operand){.kind = type == PRED ? PREDICATE : REGISTER,
                                   .bits = (uint8_t)type_info[type].bits,
                                   .slot = *used};
@@ -164,6 +164,61 @@ static Instruction *next_instruction(Parser *p)
     return &k->code[k->length];
 }
 
+/* A function takes and gives registers, and has one `ret`, at its end. So it is read again at each
+ * call, with its parameters standing for the call's operands. */
+static void parse_function(Parser *p)
+{
+    const char *definition = p->at;
+    p->at += strcspn(p->at, ")");
+    expect(p, ')');
+    add_name(p, scan_word(p), NULL)->definition = definition;
+    while (peek(p) && *p->at != '}')
+        p->at++;
+    expect(p, '}');
+}
+
+static void bind_parameters(Parser *p, Operand list)
+{
+    for (int i = 0; i < list.count; i++) {
+        expect(p, i ? ',' : '(');
+        if (!accept_word(p, ".reg") || type_info[scan_type(p)].bits != list.items[i].bits)
+            reject(p, "a call does not match its function");
+        add_name(p, scan_word(p), p->scope)->operand = list.items[i];
+    }
+    expect(p, ')');
+}
+
+static void parse_block(Parser *p);
+
+/* False, with nothing read, unless the function is one of the module's own. */
+static bool expand_call(Parser *p)
+{
+    const char *start = p->at;
+    Operand results = peek(p) == '(' ? scan_operand(p) : (Operand){0};
+    const Name *function = accept(p, ',') ? find_name(p, scan_word(p)) : NULL;
+    if (!function || !function->definition) {
+        p->at = start;
+        return false;
+    }
+    expect(p, ',');
+    Operand arguments = scan_operand(p);
+    expect(p, ';');
+    if (p->scope != p->kernel)
+        reject(p, "calls within functions are not simulated");
+    const char *rest = p->at;
+    int line = p->line;
+    p->at = function->definition;
+    p->scope = rest;
+    bind_parameters(p, results);
+    scan_word(p);
+    bind_parameters(p, arguments);
+    parse_block(p);
+    p->at = rest;
+    p->line = line;
+    p->scope = p->kernel;
+    return true;
+}
+
 static void parse_label_or_instruction(Parser *p)
 {
     Instruction *in = next_instruction(p);
@@ -179,11 +234,18 @@ static void parse_label_or_instruction(Parser *p)
         in->starts_block = true;
         return;
     }
+    if (*in->text != '@' && word_is(word, "call") && expand_call(p))
+        return;
+    if (p->scope != p->kernel && word_is(word, "ret")) {
+        if (*in->text == '@' || !accept(p, ';') || peek(p) != '}')
+            reject(p, "only a function that returns at its end is simulated");
+        return;
+    }
     decode_instruction(p, word, in);
     p->kernel->length++;
 }
 
-static void parse_body(Parser *p)
+static void parse_block(Parser *p)
 {
     expect(p, '{');
     for (int depth = 1; depth > 0;) {
@@ -205,6 +267,11 @@ static void parse_body(Parser *p)
         } else
             reject(p, "unknown directive '%.*s'", (int)strcspn(p->at, " \n"), p->at);
     }
+}
+
+static void parse_body(Parser *p)
+{
+    parse_block(p);
     static const Row end = {"", "", NULL, EXIT};
     *next_instruction(p) =
         (Instruction){.row = &end, .guard = PREDICATE_TRUE, .line = p->line, .text = "}"};
@@ -247,7 +314,7 @@ static void parse_kernel(Parser *p)
     for (const Kernel *other = k->next; other; other = other->next)
         if (strcmp(other->name, k->name) == 0)
             reject(p, "'%s' is defined twice", k->name);
-    p->kernel = p->program->kernels = k;
+    p->scope = p->kernel = p->program->kernels = k;
     p->capacity = 0;
     p->registers = FIXED_SLOTS;
 
@@ -263,7 +330,7 @@ static void parse_kernel(Parser *p)
     parse_tuning(p, k);
     parse_body(p);
     assign_slots(p);
-    p->kernel = NULL;
+    p->scope = p->kernel = NULL;
 }
 
 static void parse_version(Parser *p)
@@ -339,6 +406,8 @@ static void parse_module(Parser *p)
             parse_kernel(p);
         else if (accept_word(p, ".global") || accept_word(p, ".const"))
             parse_variable(p);
+        else if (accept_word(p, ".func"))
+            parse_function(p);
         else if (accept_word(p, ".extern"))
             parse_extern(p);
         else if (accept_word(p, ".file"))

@@ -15,11 +15,12 @@ typedef struct Name Name;
 struct Name {
     Name *next;
     Word word;
-    const Kernel *scope;    /* NULL for the whole module */
+    const void *scope;      /* a kernel, one call of a function, or NULL for the whole module */
     Operand operand;        /* what it stands for; the first of a family such as %r<9> */
     uint32_t family;        /* how many registers */
     uint32_t position;      /* of a label; UNPLACED until it is seen */
     Instruction *prototype; /* of a mnemonic */
+    const char *definition; /* of a function: its text, from after `.func` */
 };
 
 enum { NAME_BUCKETS = 1024, UNPLACED = INT32_MAX };
@@ -30,6 +31,7 @@ typedef struct {
     const char *at;
     int line;
     Kernel *kernel;
+    const void *scope;
     uint32_t capacity, registers; /* of the kernel's code; declared so far */
     Pool scratch;
     Name *names[NAME_BUCKETS];
@@ -50,10 +52,11 @@ uint64_t scan_number(Parser *p);
 /* TYPE_COUNT if it is none. */
 Type type_named(Word word);
 Name *find_name(Parser *p, Word word);
-Name *add_name(Parser *p, Word word, const Kernel *scope);
+Name *add_name(Parser *p, Word word, const void *scope);
 
 /* decode.c */
 Name *label_named(Parser *p, Word word);
+Operand scan_operand(Parser *p);
 void decode_guard(Parser *p, Instruction *in);
 void decode_instruction(Parser *p, Word mnemonic, Instruction *in);
 

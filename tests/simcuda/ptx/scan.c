@@ -107,13 +107,13 @@ static Name **bucket(Parser *p, Word word)
 Name *find_name(Parser *p, Word word)
 {
     for (Name *name = *bucket(p, word); name; name = name->next)
-        if ((!name->scope || name->scope == p->kernel) && name->word.length == word.length &&
+        if ((!name->scope || name->scope == p->scope) && name->word.length == word.length &&
             memcmp(name->word.start, word.start, word.length) == 0)
             return name;
     return NULL;
 }
 
-Name *add_name(Parser *p, Word word, const Kernel *scope)
+Name *add_name(Parser *p, Word word, const void *scope)
 {
     Name *name = pool_take(&p->scratch, sizeof *name), **head = bucket(p, word);
     *name = (Name){.next = *head, .word = word, .scope = scope};
