@@ -48,6 +48,9 @@ typedef struct {
     /* So many blocks along this axis of the grid could be one, and leave a block for each SM. These
      * too only guide. The limit is a power of two, or 0 if it is not known. */
     uint16_t pack_axis, pack_limit;
+    /* Each integer term of the signature but a constant is from 0 to below I32_EXTENT_LIMIT. No
+     * compiled module relies on it. */
+    uint16_t small_terms;
     ArrayFacts arrays[MAX_PARAMS];
     SymbolFacts symbols[MAX_SYMBOLS];
 } Facts;

@@ -16,6 +16,12 @@ typedef struct {
     Bits bits; /* the constant, or the index of the parameter or symbol */
 } Term;
 
+static inline bool terms_equal(const Term *a, const Term *b)
+{
+    return a->code == b->code && a->elem == b->elem && a->bits == b->bits &&
+           a->args[0] == b->args[0] && a->args[1] == b->args[1] && a->args[2] == b->args[2];
+}
+
 /* An array's declared extent. With a symbol, it is scale * symbol + offset, and can be solved. */
 typedef struct {
     int term;   /* i64 */
@@ -92,6 +98,7 @@ typedef struct {
     int64_t symbols[MAX_SYMBOLS];
     int64_t grid[3];
     int64_t num_sms;
+    bool small_terms; /* as in Facts */
 } Call;
 
 #endif

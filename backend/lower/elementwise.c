@@ -46,6 +46,34 @@ static Operand shift(Ptx *p, OpCode code, Elem elem, Operand x, Operand count)
     return integer_op(p, x.type, "shr", elem, x, count);
 }
 
+/* A product with the reciprocal falls short of the quotient by 1 at most. */
+static Operand divide_by_reciprocal(Ptx *p, Operand a, Operand b)
+{
+    Operand reciprocal = ptx_div(p, imm(UINT32_MAX), b);
+    ptx_hoist(p, reciprocal);
+    Operand guess = PURE_PTX(p, B32, "mul.hi.u32", a, reciprocal);
+    Operand is_right = ptx_within(p, ptx_sub(p, a, ptx_mul(p, guess, b)), b);
+    return ptx_select(p, is_right, guess, ptx_add(p, guess, imm(1)));
+}
+
+/* For a dividend from 0 to below INT32_MAX, and a divisor that is not negative. All divisors above
+ * the dividend give the same, so 32 bits are enough for both. */
+static Operand divide_small(Ptx *p, const Op *op, Operand a, Operand b, Range divisor)
+{
+    if (divisor.max > INT32_MAX)
+        b = integer_op(p, b.type, "min", ELEM_U32, b, imm(INT32_MAX));
+    a = ptx_resize(p, a, B32);
+    b = ptx_resize(p, b, B32);
+    Operand by_zero = divisor.min > 0 ? truth(false) : ptx_equal(p, b, imm(0));
+    b = ptx_select(p, by_zero, imm(1), b);
+    if (op->code == OP_CEILDIV)
+        a = ptx_add(p, a, ptx_sub(p, b, imm(1)));
+    bool is_reused = !is_imm(b) && (in_loop(op) || defined_by(op->args[1], OP_BROADCAST));
+    Operand quotient = is_reused ? divide_by_reciprocal(p, a, b) : ptx_div(p, a, b);
+    return op->code == OP_MOD ? ptx_sub(p, a, ptx_mul(p, quotient, b))
+                              : ptx_select(p, by_zero, imm(0), quotient);
+}
+
 /* The hardware truncates, and says nothing of a divisor of 0 or of the least integer over -1. */
 static Operand divide(Lowering *l, const Op *op, Operand a, Operand b)
 {
@@ -53,6 +81,8 @@ static Operand divide(Lowering *l, const Op *op, Operand a, Operand b)
     Elem elem = op->results[0]->type.elem;
     Range dividend = place(l->plan, op->args[0])->range,
           divisor = place(l->plan, op->args[1])->range;
+    if (dividend.min >= 0 && dividend.max < INT32_MAX && divisor.min >= 0)
+        return divide_small(p, op, a, b, divisor);
     bool is_signed = elem_is_signed(elem) && (dividend.min < 0 || divisor.min < 0);
     bool is_power = is_imm(b) && is_power_of_two(b.value);
     Operand zero = ptx_resize(p, imm(0), a.type), one = ptx_resize(p, imm(1), a.type);

@@ -1,16 +1,11 @@
 /* Reads the scalar IR of a kernel's header as terms that the host can evaluate at launch. */
 #include "frontend/variants/header.h"
 
-#include <string.h>
-
 static int intern_term(Terms *terms, Term term, Loc loc)
 {
-    for (int i = 0; i < terms->terms.count; i++) {
-        const Term *other = &terms->terms.items[i];
-        if (other->code == term.code && other->elem == term.elem && other->bits == term.bits &&
-            memcmp(other->args, term.args, sizeof term.args) == 0)
+    for (int i = 0; i < terms->terms.count; i++)
+        if (terms_equal(&terms->terms.items[i], &term))
             return i;
-    }
     terms->e->b.loc = loc;
     spend(terms->e, NULL, terms->terms.count / 16);
     if (terms->terms.count == MAX_TERMS)

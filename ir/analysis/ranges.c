@@ -9,6 +9,7 @@ typedef struct {
     const Function *f;
     Range *ranges;
     Range symbols[MAX_SYMBOLS], scalars[MAX_PARAMS];
+    int *terms;       /* by id: 1 + the signature's term that it is; NULL unless they are small */
     int64_t ops_left; /* to visit before the guessing stops */
 } Analysis;
 
@@ -79,6 +80,33 @@ static void assume_positive(const Analysis *a, const Value *value, int depth)
         ((divides || (op->code == OP_MUL && first.min >= 0)) && range_at(a, op->args[1])->min >= 0))
         for (int i = 0; i < op->arg_count; i++)
             assume_positive(a, op->args[i], depth - 1);
+}
+
+/* 1 + the term of the signature that works out the same scalar as `op`, or 0. */
+static int find_term(const Analysis *a, const Op *op)
+{
+    const Signature *signature = a->f->signature;
+    Type type = op->results[0]->type;
+    if (type.shape.rank || (op->arg_count && !op_is(op, ELEMENTWISE)))
+        return 0;
+    Term wanted = {.code = op->code, .elem = type.elem};
+    if (!op->arg_count)
+        wanted.bits = op->code == OP_CONST ? op->bits : (Bits)op->index;
+    for (int i = 0; i < op->arg_count; i++)
+        if ((wanted.args[i] = a->terms[op->args[i]->id] - 1) < 0)
+            return 0;
+    for (int i = 0; i < signature->term_count; i++)
+        if (terms_equal(&signature->terms[i], &wanted))
+            return 1 + i;
+    return 0;
+}
+
+static void assume_small(const Analysis *a, const Op *op)
+{
+    const Value *value = op->results[0];
+    a->terms[value->id] = find_term(a, op);
+    if (a->terms[value->id] && op->code != OP_CONST && elem_is_integer(value->type.elem))
+        narrow(range_at(a, value), 0, I32_EXTENT_LIMIT - 1, 0);
 }
 
 static Range block_index(const Analysis *a, int axis)
@@ -260,6 +288,8 @@ static void walk(Analysis *a, const Block *block)
             walk_combiner(a, op, false);
         else if (!op->block_count && op->result_count)
             *range_at(a, op->results[0]) = result_range(a, op);
+        if (a->terms && op->result_count && !op->block_count)
+            assume_small(a, op);
         for (int axis = 0; op->result_count && axis < COUNT_OF(a->f->grid); axis++)
             if (op->results[0] == a->f->grid[axis]) {
                 assume_positive(a, op->results[0], MAX_GRID_DEPTH);
@@ -273,6 +303,7 @@ Range *analyze_ranges(const Function *f, const Facts *facts)
     const Signature *signature = f->signature;
     Analysis a = {.f = f,
                   .ranges = NEW_ARRAY(f->c, Range, f->value_count),
+                  .terms = facts->small_terms ? NEW_ARRAY(f->c, int, f->value_count) : NULL,
                   .ops_left = (int64_t)MAX_WALKS * f->value_count};
     for (int i = 0; i < signature->symbol_count; i++) {
         SymbolFacts known = facts->symbols[i];

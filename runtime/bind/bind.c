@@ -278,6 +278,15 @@ static Mismatch check_extents(const Signature *signature, Argument *args, const 
     return fits;
 }
 
+static bool are_small(const Signature *signature, const Results *results)
+{
+    for (int i = 0; i < signature->term_count; i++)
+        if (signature->terms[i].code != OP_CONST && elem_is_integer(signature->terms[i].elem) &&
+            results->values[i] >= I32_EXTENT_LIMIT)
+            return false;
+    return true;
+}
+
 Mismatch bind_arguments(const Signature *signature, Arguments *arguments, Call *call)
 {
     Results results;
@@ -306,6 +315,7 @@ Mismatch bind_arguments(const Signature *signature, Arguments *arguments, Call *
         int term = signature->grid[axis];
         call->grid[axis] = results.doubtful[term] ? INT64_MAX : (int64_t)results.values[term];
     }
+    call->small_terms = are_small(signature, &results);
     return fits;
 }
 

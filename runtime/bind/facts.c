@@ -180,6 +180,7 @@ void facts_of_call(const Signature *signature, const ArrayUses *uses, const Argu
     facts->grid = blocks * SPARSE_SMS <= call->num_sms ? GRID_SPARSE
                   : blocks <= call->num_sms            ? GRID_FEW
                                                        : GRID_ANY;
+    facts->small_terms = call->small_terms;
     facts->pack_axis = (uint16_t)find_pack_axis(call);
     facts->pack_limit = find_pack_limit(call, facts->pack_axis);
     for (int i = 0; i < signature->param_count; i++) {
@@ -247,6 +248,8 @@ bool facts_hold(const Facts *facts, const Signature *signature, const Arguments 
         if (symbol.fits_i32 && value >= I32_EXTENT_LIMIT)
             return UNMET(why, "`%s` is too large for 32-bit indices", signature->symbols[i]);
     }
+    if (facts->small_terms && !call->small_terms)
+        return UNMET(why, "its clauses or extents are too large for 32-bit arithmetic");
     if (facts->pack_limit > 1 && !can_pack(call, facts->pack_axis, facts->pack_limit))
         return UNMET(why, "the grid is too small to pack %d blocks into one", facts->pack_limit);
     return true;

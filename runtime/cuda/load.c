@@ -285,7 +285,7 @@ static bool was_compiled_for(const void *item, const void *key)
     return loaded->signature == l->variant->signature &&
            (!loaded->entry->heeds_grid || has->grid == wants->grid) &&
            packs_alike(loaded->entry, wants) && has->is_brief == wants->is_brief &&
-           MAX(has->split, 1) == MAX(wants->split, 1) &&
+           MAX(has->split, 1) == MAX(wants->split, 1) && has->small_terms == wants->small_terms &&
            memcmp(has->arrays, wants->arrays, sizeof has->arrays) == 0 &&
            memcmp(has->symbols, wants->symbols, sizeof has->symbols) == 0;
 }

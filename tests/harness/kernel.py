@@ -5,6 +5,7 @@ host. Every call also checks that no byte changed outside the arrays that the ke
 """
 
 import contextlib
+import ctypes
 import itertools
 
 import numpy as np
@@ -99,6 +100,12 @@ class Kernel:
         for buffer in shared.values():
             buffer.check()
         return arrays[written[0]] if len(written) == 1 else tuple(arrays[i] for i in written)
+
+    def explain(self, *args, **named):
+        """The plan and the PTX that these arguments would get on an H100."""
+        values = self.bind(args, named)
+        address = self.library.kernel_explain(self.handle, describe_all(values), len(values), -1)
+        return [text.decode() for text in (ctypes.c_char_p * 2).from_address(address)]
 
     def bind(self, args, named):
         values = [*args, *(named.pop(p.name.decode(), None) for p in self.params[len(args) :])]

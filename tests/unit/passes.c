@@ -180,7 +180,7 @@ static void run(Context *c, const Function *f, int32_t s, float *y)
         {true, ELEM_F32, 2, (uintptr_t)y, {ROWS, COLUMNS}, .strides = {COLUMNS, 1}},
         {.given = true, .elem = ELEM_I32, .bits = (Bits)s},
     };
-    interpret(c, f, &(Call){args, {ROWS, COLUMNS}, {1, 1, 1}, 1}, &(Observer){0});
+    interpret(c, f, &(Call){args, {ROWS, COLUMNS}, {1, 1, 1}, .num_sms = 1}, &(Observer){0});
 }
 
 typedef struct {
