@@ -38,7 +38,12 @@ class Checker:
             self._compare(index, result)
 
     def _compare(self, index: int, result: torch.Tensor) -> None:
-        expected, limits = self.expected[index], torch.finfo(result.dtype)
+        expected = self.expected[index]
+        if not result.is_floating_point():
+            if wrong_count := int((result != expected).sum()):
+                raise WrongResult(f"output {index}: {wrong_count} of {result.numel()} wrong")
+            return
+        limits = torch.finfo(result.dtype)
         unit = max(limits.eps, 1e-4)
         floor = self.floors[index] + 0.51 * limits.smallest_normal * limits.eps
         error = result.to(torch.float32, copy=True).sub_(expected).abs_()

@@ -2,6 +2,7 @@
 
 from bench.cases import (
     attention,
+    decoding,
     lora,
     matmul,
     ports,
@@ -19,7 +20,7 @@ from bench.model import Case
 
 def all_cases(tiny: bool) -> list[Case]:
     groups = [softmax, rows, matmul, attention]
-    groups += [windows, lora, serving, recurrent]
+    groups += [windows, lora, serving, decoding, recurrent]
     groups += [ports, spellings, reproducible]
     named = [case for group in groups for case in group.cases(tiny)]
     return named + [*softmax.random_cases(tiny), *sweep.cases(tiny)]

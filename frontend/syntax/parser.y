@@ -130,6 +130,8 @@ static
         { PUSH(p->c, p->kernel->statics, (StaticSyntax){.name = $1}); }
     | name '=' expr
         { PUSH(p->c, p->kernel->statics, (StaticSyntax){.name = $1, .values = $3}); }
+    | name ELSE expr
+        { PUSH(p->c, p->kernel->statics, (StaticSyntax){.name = $1, .fallback = $3}); }
     | name IN '{' exprs comma.opt '}'
         { PUSH(p->c, p->kernel->statics, (StaticSyntax){.name = $1, .values = $4.first}); }
     ;

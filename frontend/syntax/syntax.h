@@ -89,8 +89,9 @@ static inline const Node *assigned_name(const Node *target)
 
 typedef struct {
     const Node *name;
-    const Node *values; /* NULL for a bare name */
-    bool from_extents;  /* as in TS = next_pow2(s) */
+    const Node *values;   /* NULL for a bare name */
+    const Node *fallback; /* as in W else T, or NULL */
+    bool from_extents;    /* as in TS = next_pow2(s) */
 } StaticSyntax;
 
 typedef struct {

@@ -50,7 +50,8 @@ Elaborator *new_header_elaborator(Context *c, const KernelOutline *kernel, const
 Ladder ladder_of(Elaborator *e, const StaticSyntax *item);
 
 /* inference.c */
-/* The value of an open static parameter, from the arguments. */
+/* The value of an open static parameter, from the arguments, which may be NULL if it has an `else`.
+ */
 Item infer_static(Elaborator *e, const StaticSyntax *open, const Argument *args);
 
 #endif

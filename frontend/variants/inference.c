@@ -35,6 +35,17 @@ static bool solve_extent(Elaborator *e, const Node *name, const Node *extent, in
     return true;
 }
 
+static bool solve_array(Elaborator *e, const Node *name, const ParamSyntax *param,
+                        const Argument *array, int64_t *value)
+{
+    bool usable = array->given && array->rank == count_nodes(param->extents);
+    int axis = 0;
+    EACH_NODE(extent, usable ? param->extents : NULL)
+        if (solve_extent(e, name, extent, array->extents[axis++], value))
+            return true;
+    return false;
+}
+
 /* Returns false if no array that could be given decides `name`. One that only absent optional
  * arrays have is 0. */
 static bool solve(Elaborator *e, const Node *name, const Argument *args, int64_t *value)
@@ -42,15 +53,11 @@ static bool solve(Elaborator *e, const Node *name, const Argument *args, int64_t
     bool only_optional = false;
     for (int i = 0; i < e->kernel->params.count; i++) {
         const ParamSyntax *param = &e->kernel->params.items[i];
-        bool usable = args[i].given && args[i].rank == count_nodes(param->extents);
-        int axis = 0;
-        EACH_NODE(extent, param->extents) {
-            if (usable && solve_extent(e, name, extent, args[i].extents[axis], value))
-                return true;
+        if (solve_array(e, name, param, &args[i], value))
+            return true;
+        EACH_NODE(extent, param->extents)
             only_optional |=
                 param->fallback && extent->kind == NODE_NAME && extent->name == name->name;
-            axis++;
-        }
     }
     *value = 0;
     return only_optional;
@@ -99,8 +106,27 @@ static Item from_extents(Elaborator *e, const StaticSyntax *open, const Argument
     return item;
 }
 
+/* An `out` array has no say, so the variant is the same whether that is given or is to be made. */
+static Item infer_or_fall_back(Elaborator *e, const StaticSyntax *open, const Argument *args)
+{
+    Item fallback = evaluate(e, open->fallback);
+    for (int i = 0; args && i < e->kernel->params.count; i++) {
+        const ParamSyntax *param = &e->kernel->params.items[i];
+        int64_t value;
+        if (!args[i].given || param->kind == PARAM_SCALAR || param->kind == PARAM_OUT)
+            continue;
+        if (param->type->name == open->name->name)
+            return type_item(args[i].elem);
+        if (solve_array(e, open->name, param, &args[i], &value))
+            return integer_item(value);
+    }
+    return fallback;
+}
+
 Item infer_static(Elaborator *e, const StaticSyntax *open, const Argument *args)
 {
+    if (open->fallback)
+        return infer_or_fall_back(e, open, args);
     if (open->from_extents)
         return from_extents(e, open, args);
     Elem elem;

@@ -127,7 +127,7 @@ static void choose_statics(Listing *listing, int index)
     } else if (syntax->values && !syntax->from_extents) {
         EACH_NODE(value, syntax->values)
             try_static(listing, index, evaluate(e, value));
-    } else if (listing->args) {
+    } else if (listing->args || syntax->fallback) {
         try_static(listing, index, infer_static(e, syntax, listing->args));
     } else {
         e->signature = NULL;

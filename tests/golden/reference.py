@@ -7,6 +7,7 @@ is rounded to the output's type. The bounds are built from the constants below.
 import math
 
 import numpy as np
+from harness import narrow, wide
 
 ROUNDING = 2.0**-24  # of one f32 operation, relative
 APPROXIMATE = 1e-5  # of /, exp, rsqrt and their like, relative
@@ -176,6 +177,23 @@ def linear(x, weight, bias, activation):
     activations = [lambda z: (z, 0), lambda z: (np.maximum(z, 0), 0), gelu_tanh, silu]
     y, own_error = activations[activation](z + bias)
     return y, STEEPEST * (error + ROUNDING * abs(z + bias)) + own_error
+
+
+def normed_product(x, weight, norm, type):
+    """x * norm is rounded to f32 and to `type` before the product, unless `norm` is False."""
+    if norm is False:
+        return matmul(x, weight.T)
+    z, error = matmul(wide(narrow(narrow(x * norm, "f32"), type)), weight.T)
+    rms = np.sqrt(mean(x * x) + 1e-6)
+    return z / rms, (error + abs(z) * (2 * APPROXIMATE + summing(x.shape[-1]))) / rms
+
+
+def swiglu(z, error):
+    """Of the two halves of a product."""
+    (gate, up), (gate_error, up_error) = np.split(z, 2, -1), np.split(error, 2, -1)
+    y, own_error = silu(gate)
+    error = own_error + STEEPEST * gate_error
+    return y * up, error * (abs(up) + up_error) + abs(y) * (up_error + ROUNDING * abs(up))
 
 
 def linear_cross_entropy(x, weight, labels):

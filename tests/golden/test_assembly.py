@@ -21,12 +21,18 @@ CHOSEN = {
     "attention_decode": r"T=bf16 .* D=128 PAGE=16 ",
 }
 
+# Whole, this file takes seconds for each target. tests/repeats compiles it so for one.
+NARROWED = {"linear_fused": ["-DT=bf16"]}
+
 # The bytes that a fast entry may spill, where that is not 0. Only sm_90a can move registers from
 # the producer to the other warps; elsewhere each of nine warps has 168, and these kernels need a
-# few more. On sm_90, ptxas also emulates the 8-bit product, in registers of its own.
+# few more. On sm_90, ptxas also emulates the 8-bit product, in registers of its own. A fused norm
+# holds its operand in f32, which is a little too much for two blocks of 64 x 128 on an SM.
 SPILL_BUDGETS = {
     ("attention", "sm_90"): 64,
     ("attention", "sm_120"): 64,
+    ("norm_linear", "sm_90a"): 64,
+    ("linear_swiglu", "sm_90"): 64,
     ("matmul_fp8", "sm_90"): 896,
     ("matmul_fp8_blocks", "sm_90"): 128,
 }
@@ -46,7 +52,7 @@ def chosen_entries(file, ptx):
 @pytest.mark.parametrize("arch", ARCHES)
 @pytest.mark.parametrize("file", FILES)
 def test_assembly(file, arch, tmp_path):
-    ptx = tilec(KERNELS / f"{file}.tile", "--arch", arch, "-o", "-")
+    ptx = tilec(KERNELS / f"{file}.tile", *NARROWED.get(file, ()), "--arch", arch, "-o", "-")
     if not shutil.which("ptxas"):
         pytest.skip("ptxas is not installed")
     entries, faults = list(chosen_entries(file, ptx)), []

@@ -50,6 +50,25 @@ def test_layer_norm(device, type, n, layout):
     assert_all_close(results, reference.layer_norm(wide(x), wide(weight), wide(bias), 1e-5))
 
 
+@pytest.mark.parametrize("type, other", [("bf16", "f32"), ("f32", "bf16")])
+def test_norms_with_mixed_types(device, type, other):
+    def mixed(file, name, *names):
+        statics = dict.fromkeys(names, other) | {"T": type, "TS": 512}
+        return device.kernel(
+            KERNELS / f"{file}.tile", name, **statics if device.ahead_of_time else {}
+        )
+
+    x, residual = normal((3, 300), type), normal((3, 300), other, seed=1)
+    weight, bias = normal((2, 300), other, seed=2)
+    y = mixed("rms_norm", "rms_norm", "W")(x, weight)
+    assert_close(y, *reference.rms_norm(wide(x), wide(weight), 1e-6))
+    y, total = mixed("rms_norm", "add_rms_norm", "W", "R")(x, residual, weight)
+    assert_close(y, *reference.rms_norm(wide(x) + wide(residual), wide(weight), 1e-6))
+    assert (y.dtype, total.dtype) == (x.dtype, residual.dtype)
+    results = mixed("layer_norm", "layer_norm", "W")(x, weight, bias)
+    assert_all_close(results, reference.layer_norm(wide(x), wide(weight), wide(bias), 1e-5))
+
+
 @pytest.mark.parametrize("type, m, n", [("bf16", 3, 1024), ("f32", 131, 45), ("f32", 2, 40001)])
 def test_layer_norm_backward(device, type, m, n):
     dy, x, weight = normal((m, n), type), normal((m, n), type, seed=1), normal(n, type, seed=2)
@@ -84,7 +103,8 @@ def test_gelu(device, type, n):
 
 
 @pytest.mark.parametrize(
-    "type, heads, d", [("bf16", 33, 128), ("f32", 3, 96), ("f16", 5, 80), ("bf16", 2, 250)]
+    "type, heads, d",
+    [("bf16", 33, 128), ("f32", 3, 96), ("f16", 5, 80), ("bf16", 2, 250), ("bf16", 2, 600)],
 )
 def test_rope_in_place(device, type, heads, d):
     x, positions = normal((4, heads, d), type), np.array([0, 1, 777, 131071])

@@ -116,7 +116,9 @@ def test_rows_can_be_given(device):
     check(device.kernel(SOFTMAX, TS=256, ROWS=3), normal((100, 201), "bf16", scale=2))
 
 
-@pytest.mark.parametrize("type, rows, width", [("bf16", 300, 200), ("e4m3", 131, 1000)])
+@pytest.mark.parametrize(
+    "type, rows, width", [("bf16", 300, 200), ("e4m3", 131, 1000), ("f16", 2, 16385)]
+)
 def test_persistent(device, type, rows, width):
     x = normal((rows, width), type, scale=2)
     x[-1] = -448

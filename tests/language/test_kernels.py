@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import TileError, narrow
+from harness import TileError, assert_same_bits, narrow
 
 
 def floats(*shape):
@@ -50,6 +50,21 @@ def test_open_statics_come_from_the_arguments(device):
     assert kernel(floats(1, 9)).tolist() == [0, 1, 4]
     with pytest.raises(TileError):
         kernel(floats(1, 8))
+
+
+def test_an_open_static_with_an_else_needs_no_define(device):
+    source = """kernel k[T in {f16, f32}, W else T, N else 3](x: T[2], y: out W[N], w: W[N] = none)
+        grid(1) { store(y, N); }"""
+    kernel, x, w = device.kernel(source), narrow(floats(2), "f16"), floats(5)
+    if device.ahead_of_time:
+        with pytest.raises(TileError, match="`w`"):
+            kernel(x, w=w)
+    mixed = device.kernel(source, W="f32", N=5) if device.ahead_of_time else kernel
+    assert_same_bits(mixed(x, w=w), np.full(5, 5, np.float32))
+    if not device.ahead_of_time:
+        with pytest.raises(TileError, match="`y`"):
+            device.kernel(source)(x, w)
+    assert_same_bits(device.kernel(source)(x), np.full(3, 3, np.float16))
 
 
 SIZED = """kernel k[TS = next_pow2(s), H = TS // 2](x: f32[s], y: out i32[]) {} grid(1) {{

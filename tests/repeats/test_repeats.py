@@ -68,6 +68,27 @@ def few_rows(size):
     return noise((m, k)), noise((n, k), seed=1)
 
 
+def normed(size):
+    x, weight = few_rows(size)
+    return x, noise(x.shape[1], seed=2), weight
+
+
+def with_residual(size):
+    x, weight = operands(size)
+    return x, weight, noise((len(x), len(weight)), seed=2)
+
+
+def gated(size):
+    x, weight = operands(size)
+    return x, *np.split(weight, 2)
+
+
+def projections(size):
+    m, heads, k = size((4096, 12, 1024), (16, 3, 640))
+    slots, caches = np.arange(m), [noise((m // 16, 16, 1, 64)) for _ in "kv"]
+    return noise((m, k)), noise((heads * 64, k), seed=1), slots, noise(32, "f32"), slots, *caches
+
+
 def split_k(size):
     """Whole numbers, so that the order of the atomic sums does not count."""
     m, n, k = size((16, 4096, 4608), (16, 16, 4608))
@@ -243,6 +264,11 @@ CASES = [
     case("matmul_fp8", fp8, FAST=True, BM=64, BN=64, BK=64),
     case("matmul_fp8_blocks", fp8_blocks, "matmul_fp8"),
     case("linear", operands, BN=256),
+    case("norm_linear", normed, "linear_fused"),
+    case("linear_residual", with_residual, "linear_fused"),
+    case("linear_swiglu", gated, "linear_fused"),
+    case("linear_qkv", projections, "linear_fused", D=64),
+    case("argmax", few_long_rows),
     case("attention", attention, D=128),
     case("attention", causal, D=64),
     case("attention", attention_64, D=64, BM=64, BN=32),
