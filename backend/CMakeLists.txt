@@ -19,6 +19,7 @@ add_library(
   gpu/verify.c
   layout/index_map.c
   layout/layout.c
+  layout/network.c
   layout/route.c
   layout/spread.c
   lower/address.c
@@ -31,6 +32,7 @@ add_library(
   lower/emit.c
   lower/epilogue.c
   lower/grid.c
+  lower/histogram.c
   lower/lower.c
   lower/functions.c lower/math.c
   lower/memory.c
@@ -47,6 +49,7 @@ add_library(
   lower/shared.c
   lower/shuffles.c
   lower/slots.c
+  lower/sort.c
   lower/sync.c
   lower/variables.c
   lower/vectors.c

@@ -15,6 +15,7 @@ add_library(
   interpreter/effects.c
   interpreter/lifetimes.c
   interpreter/run.c
+  interpreter/sort.c
   interpreter/tiles.c
   ir.c
   passes/bases.c
@@ -33,6 +34,7 @@ add_library(
   passes/sensitivity.c
   passes/simplify.c
   passes/sums.c
+  passes/takes.c
   passes/unswitch.c
   passes/windows.c
   print.c

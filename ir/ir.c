@@ -13,6 +13,14 @@ int shape_size(Shape shape)
     return size;
 }
 
+Shape shape_with_axis(Shape shape, int axis, int extent)
+{
+    for (int a = shape.rank++; a > axis; a--)
+        shape.dims[a] = shape.dims[a - 1];
+    shape.dims[axis] = extent;
+    return shape;
+}
+
 bool shape_equal(Shape a, Shape b)
 {
     if (a.rank != b.rank)
@@ -92,6 +100,14 @@ bool access_is_clipped_along(const Op *op, int axis)
     Bits low;
     return !ir_constant(AXIS_ARG(op, axis, AXIS_LOW), &low) || low != 0 ||
            AXIS_ARG(op, axis, AXIS_HIGH) != AXIS_ARG(op, axis, AXIS_EXTENT);
+}
+
+bool access_is_gather(const Op *op)
+{
+    for (int axis = 0; axis < op->access.rank; axis++)
+        if (AXIS_ARG(op, axis, AXIS_INDEX))
+            return true;
+    return false;
 }
 
 bool access_is_clipped(const Op *op)

@@ -13,6 +13,7 @@
 #include "support/element.h"
 
 enum { MAX_RANK = 6, MAX_TILE_ELEMENTS = 1 << 20 };
+enum { HELD_ELEMENTS = 16384 }; /* the largest tile that a block does well to hold in registers */
 
 /* Rank 0 is a scalar. Extents past the rank are 0. */
 typedef struct {
@@ -192,6 +193,8 @@ static inline Op *defined_by(const Value *value, OpCode code)
 }
 
 int shape_size(Shape shape);
+/* With a new axis at that place. */
+Shape shape_with_axis(Shape shape, int axis, int extent);
 bool shape_equal(Shape a, Shape b);
 bool type_equal(Type a, Type b);
 /* "bf16[64, 96]" */
@@ -208,6 +211,8 @@ int access_axis_along(const Access *access, int tile_axis);
 /* Whether the bounds are other than 0 and the array's extent, on one of its axes or on any. */
 bool access_is_clipped_along(const Op *op, int axis);
 bool access_is_clipped(const Op *op);
+/* Whether some axis has an index tile. */
+bool access_is_gather(const Op *op);
 /* One element of an elementwise op. */
 Bits ir_evaluate(OpCode code, Elem operand, Elem result, const Bits *args);
 /* x % y, which has the sign of y. */

@@ -124,9 +124,12 @@ static void put_attributes(Printer *p, const Op *op)
         break;
     case OP_REDUCE:
     case OP_SCAN:
+    case OP_SORT:
+    case OP_HISTOGRAM:
     case OP_CAT:
     case OP_TAKE:
-        if (op_info[op->code].arity == VARIES && !op->block_count)
+    case OP_TAKE_TO_SHARED:
+        if ((op->code == OP_REDUCE || op->code == OP_SCAN) && !op->block_count)
             text_printf(&p->text, " %s,", op_info[op->combine].name);
         text_printf(&p->text, " axis %d,", op->axis);
         break;

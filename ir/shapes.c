@@ -129,3 +129,15 @@ Value *ir_combine(Builder *b, OpCode code, OpCode combine, Value *x, int axis)
     op->combine = combine;
     return op->results[0];
 }
+
+Value *ir_sort(Builder *b, Value *keys, Value *ties, int axis, int count)
+{
+    Value *last = ties ? ties : keys;
+    Type type = last->type;
+    if (type.shape.dims[axis] == 1)
+        return last;
+    type.shape.dims[axis] = count;
+    Op *op = ir_op(b, OP_SORT, (Value *[]){keys, ties}, ties ? 2 : 1, &type, 1);
+    op->axis = axis;
+    return op->results[0];
+}

@@ -133,6 +133,27 @@ static void check_move(const Verifier *v, const Op *op, Type type)
         REQUIRE(has_type(op->args[1], ELEM_I64, to));
 }
 
+static void check_along(const Verifier *v, const Op *op, Type type)
+{
+    Shape from = op->args[0]->type.shape, to = type.shape;
+    const Value *last = op->args[op->arg_count - 1];
+    REQUIRE(from.rank == to.rank && op->axis >= 0 && op->axis < to.rank);
+    for (int axis = 0; axis < to.rank; axis++)
+        REQUIRE(axis == op->axis || to.dims[axis] == from.dims[axis] ||
+                (to.dims[axis] == 1 && op->code == OP_HISTOGRAM));
+    if (op->code == OP_HISTOGRAM) {
+        REQUIRE(type.elem == ELEM_I32 && belongs(last->type.elem, INTEGERS));
+    } else if (op->code == OP_TAKE_TO_SHARED) {
+        REQUIRE(type.elem == op->args[0]->type.elem && to.dims[op->axis] == 1);
+        REQUIRE(last->type.elem == ELEM_I64 && shape_size(last->type.shape) == 1);
+    } else {
+        REQUIRE(op->arg_count <= 2 && has_type(last, type.elem, from));
+        REQUIRE(to.dims[op->axis] <= from.dims[op->axis]);
+        for (int i = 0; i < op->arg_count; i++)
+            REQUIRE(op->args[i]->type.elem == ELEM_U32 || op->args[i]->type.elem == ELEM_U64);
+    }
+}
+
 static void check_combine(const Verifier *v, const Op *op)
 {
     int count = op->arg_count;
@@ -295,6 +316,8 @@ static void check_types(const Verifier *v, const Op *op)
             check_elementwise(v, op, type);
         else if (op->code == OP_MMA || op->code == OP_MMA_ASYNC)
             check_mma(v, op, type);
+        else if (op->code == OP_SORT || op->code == OP_HISTOGRAM || op->code == OP_TAKE_TO_SHARED)
+            check_along(v, op, type);
         else if (op->arg_count)
             check_move(v, op, type);
         else

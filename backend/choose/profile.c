@@ -218,7 +218,11 @@ static void add_op(Profiler *p, const Op *op)
         add_reduction(p, op);
     } else if (op->code == OP_BARRIER || op->code == OP_AWAIT) {
         add_work(p, WAIT_THREADS, 1);
-    } else if (op->code == OP_TO_SHARED) {
+    } else if (op->code == OP_SORT) {
+        NetworkSteps steps = count_steps(network_of(op, place(plan, op->args[0])->layout));
+        add_instructions(p, slots_of(plan, op->args[0]) * network_cost(steps));
+        add_work(p, WAIT_THREADS, steps.in_warps + 3 * steps.in_block);
+    } else if (fills_shared(op)) {
         add_instructions(p, slots_of(plan, op->args[0]));
     } else if (op_is(op, ELEMENTWISE)) {
         int64_t slots = slots_of(plan, op->results[0]);

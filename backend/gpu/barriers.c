@@ -115,7 +115,7 @@ static void after_op(State *s, const Op *op)
     const Placement *result = op->result_count ? place(plan, op->results[0]) : NULL;
     note_accesses(s, op);
     s->copying |= op->code == OP_LOAD && is_copied(plan, op);
-    if (op->code == OP_TO_SHARED) {
+    if (fills_shared(op)) {
         if (result->buffer->asynchronous)
             insert_op(plan, next, OP_PROXY_FENCE, NULL, 0);
         role_barrier(s, next);

@@ -280,7 +280,7 @@ static void check_op(Verifier *v, const Op *op)
         add(v, op->results[0], true)->uncovered = !place(v->plan, op->results[0])->pipeline->by_tma;
     } else if (op->code == OP_RELEASE) {
         check_release(v, op);
-    } else if (op->code == OP_TO_SHARED) {
+    } else if (fills_shared(op)) {
         Fact *fact = add(v, op->results[0], false);
         fact->unfenced = place(v->plan, op->results[0])->buffer->asynchronous;
         fact->unmet = true;

@@ -2,6 +2,7 @@
  * some lanes and warps along the contiguous axis and the others across it. */
 #include "backend/layout/spread.h"
 
+#include "backend/layout/network.h"
 #include "backend/ptx/arith.h"
 
 typedef struct {
@@ -48,9 +49,23 @@ static int64_t moving_cost(const Spread *spread, const Shares *s, int axis)
                               : (int64_t)s->slots * t->shuffle_cost;
 }
 
+/* A network needs a power of two of warps, and fills out its registers to one. */
+static int64_t sorting_cost(const Spread *spread, const Shares *s)
+{
+    int axis = spread->sort->axis;
+    int held = s->repeats[axis] * (axis == spread->axis ? spread->width : 1);
+    Network network = make_network(held, s->lanes[axis], s->warps[axis],
+                                   spread->sort->results[0]->type.shape.dims[axis]);
+    if (!is_power_of_two(network.warps))
+        return INT32_MAX;
+    return (int64_t)s->slots / held * network.registers * network_cost(count_steps(network));
+}
+
 static int used_extent(const Spread *spread, int axis)
 {
-    return axis == spread->axis && spread->used ? spread->used : spread->shape.dims[axis];
+    return axis == spread->axis && spread->used >= spread->width
+               ? round_down(spread->used, spread->width)
+               : spread->shape.dims[axis];
 }
 
 /* With `within_periods`, the threads across the contiguous axis reach no further than those. */
@@ -80,6 +95,7 @@ static Shares share_out(const Spread *spread, int lanes, int warps, bool within_
     int enough = spread->adjoins && spread->width == 1 ? t->adjoining_bytes : t->coalesced_bytes;
     if (bytes < enough && s.repeats[spread->axis] * warps > 1)
         s.cost += s.cost * t->coalesced_bytes / bytes;
+    s.cost += spread->sort ? sorting_cost(spread, &s) : 0;
     for (int a = 0; a < spread->shape.rank; a++) {
         int64_t results = slots / s.repeats[a] / (a == spread->axis ? spread->width : 1);
         s.cost += moving_cost(spread, &s, a);

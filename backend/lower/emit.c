@@ -116,6 +116,8 @@ static Operand compute(Lowering *l, const Op *op, const Slot *slot)
         return lower_elementwise(l, op, slot);
     if (op->code == OP_LOAD)
         return load_element(l, op, slot);
+    if (op->code == OP_REDUCE)
+        return reduced_element(l, op, slot);
     if (op->code == OP_SCAN)
         return scan_element(l, op, slot);
     if (op->code == OP_INSIDE)

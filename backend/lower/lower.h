@@ -286,8 +286,13 @@ void lower_to_shared(Lowering *l, const Op *op);
 void lower_cluster_init(Lowering *l, const Op *init);
 void lower_reduce(Lowering *l, const Op *op);
 void lower_scan(Lowering *l, const Op *op);
-/* Of a rematerialised scan. Works out the whole iteration that holds `slot`. */
+/* Of a rematerialised reduction or scan. Each works out the whole iteration that holds `slot`. */
+Operand reduced_element(Lowering *l, const Op *op, const Slot *slot);
 Operand scan_element(Lowering *l, const Op *op, const Slot *slot);
+
+/* sort.c, histogram.c */
+void lower_sort(Lowering *l, const Op *op);
+void lower_histogram(Lowering *l, const Op *op);
 
 /* pipeline.c */
 void lower_pipeline_init(Lowering *l, const Op *op);

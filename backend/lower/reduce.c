@@ -11,14 +11,23 @@ typedef struct {
     Partial *partials; /* one a line */
 } Reduction;
 
+/* Whether a conversion's operand can still be had where its result is used. */
+static bool is_at_hand(const Plan *plan, const Op *conversion)
+{
+    Storage storage = place(plan, conversion->results[0])->storage;
+    return storage == STORAGE_REMAT ||
+           (storage == STORAGE_REGISTERS && is_distributed(plan, conversion->args[0]) &&
+            !plan->has_products);
+}
+
 /* Widening keeps order, so the extreme of a vector of narrow floats can be found two at a time
- * before it. That pays where the wide values would be worked out for this alone. */
+ * before it. */
 static bool fold_packed(Lowering *l, const Op *op, const Chunk *chunk, int reg, int count,
                         Partial *result)
 {
     const Op *widening = defined_by(op->args[0], OP_CONVERT);
     if (op->block_count || (op->combine != OP_MAX && op->combine != OP_MIN) || !widening ||
-        place(l->plan, op->args[0])->storage != STORAGE_REMAT || chunk->edge || count < 4 ||
+        !is_at_hand(l->plan, widening) || chunk->edge || count < 4 ||
         count != power_dividing(chunk->shape.dims[op->axis], layout_run(chunk->layout, op->axis)))
         return false;
     Elem from = widening->args[0]->type.elem, half = from == ELEM_BF16 ? ELEM_BF16 : ELEM_F16;
@@ -235,28 +244,45 @@ static void define_results(Lowering *l, const Reduction *r, const Chunk *chunk)
     }
 }
 
-void lower_reduce(Lowering *l, const Op *op)
+/* Folds the lines of one iteration of the other axes' loops. */
+static void reduce_chunk(Lowering *l, const Op *op, const Chunk *chunk)
 {
     const Placement *result = place(l->plan, op->results[0]);
-    Reduction r = {.op = op, .layout = layout_of(l, op->args[0])};
+    Reduction r = {.op = op, .layout = chunk->layout};
     r.order = registers_by_line(l, r.layout, op->axis);
     r.lines = layout_size(result->layout, LEVEL_REG);
     r.partials = NEW_ARRAY(l->c, Partial, r.lines);
-    bool repeats = layout_is_rolled(result->layout);
+    fold_thread(l, &r, chunk);
+    int mask = 1;
+    EACH_DIGIT(digit, r.layout)
+        for (int size = 1; digit->level == LEVEL_LANE && size < digit->size; size *= 2, mask *= 2)
+            if (digit->axis == op->axis)
+                fold_lanes(l, &r, mask);
+    if (result->scratch)
+        fold_warps(l, &r, result->scratch, layout_is_rolled(result->layout));
+    if (result->cluster_buffer)
+        fold_blocks(l, &r, result->cluster_buffer);
+    define_results(l, &r, chunk);
+}
 
-    Chunk whole = chunk_of(l, r.layout, op->args[0]->type.shape);
-    for (Walk w = walk_axes(l, &whole, ~(1U << op->axis), NULL); walk_next(l, &w);) {
-        fold_thread(l, &r, &w.chunk);
-        int mask = 1;
-        EACH_DIGIT(digit, r.layout)
-            for (int size = 1; digit->level == LEVEL_LANE && size < digit->size;
-                 size *= 2, mask *= 2)
-                if (digit->axis == op->axis)
-                    fold_lanes(l, &r, mask);
-        if (result->scratch)
-            fold_warps(l, &r, result->scratch, repeats);
-        if (result->cluster_buffer)
-            fold_blocks(l, &r, result->cluster_buffer);
-        define_results(l, &r, &w.chunk);
-    }
+void lower_reduce(Lowering *l, const Op *op)
+{
+    if (runs_at_uses(l->plan, op))
+        return;
+    Chunk whole = chunk_of(l, layout_of(l, op->args[0]), op->args[0]->type.shape);
+    for (Walk w = walk_axes(l, &whole, ~(1U << op->axis), NULL); walk_next(l, &w);)
+        reduce_chunk(l, op, &w.chunk);
+}
+
+Operand reduced_element(Lowering *l, const Op *op, const Slot *slot)
+{
+    const Value *value = op->results[0];
+    Chunk chunk = chunk_of(l, layout_of(l, op->args[0]), op->args[0]->type.shape);
+    for (int axis = 0; axis < chunk.shape.rank; axis++)
+        if (value->type.shape.dims[axis] > 1) {
+            chunk.origin.at[axis].base = slot->at[axis].base;
+            chunk.origin.at[axis].iteration = slot->at[axis].iteration;
+        }
+    reduce_chunk(l, op, &chunk);
+    return registers(l, value)[register_of(layout_of(l, value), slot, chunk.shape.rank)];
 }

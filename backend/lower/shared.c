@@ -90,12 +90,27 @@ Operand read_shared(Lowering *l, const Value *tile, const Slot *slot)
     return vector_element(l->p, tile->type.elem, size, vector, part);
 }
 
+/* Whether the slot is the one along its axis that a `take_to_shared` wants. For an index outside
+ * the tile that is the first, and `inside` is false. */
+static Operand is_taken(Lowering *l, const Op *op, const Slot *slot, Operand *inside)
+{
+    Ptx *p = l->p;
+    Range range = place(l->plan, op->args[1])->range;
+    int extent = op->args[0]->type.shape.dims[op->axis];
+    Operand index = scalar(l, op->args[1]);
+    if (range.min < 0 || range.max >= extent)
+        *inside = ptx_within(p, index, imm(extent));
+    index = ptx_select(p, *inside, ptx_resize(p, index, B32), imm(0));
+    return ptx_equal(p, ptx_sub(p, index, slot->at[op->axis].base), imm(slot->at[op->axis].offset));
+}
+
 void lower_to_shared(Lowering *l, const Op *op)
 {
     const Value *tile = op->args[0], *shared = op->results[0];
     const Buffer *buffer = place(l->plan, shared)->buffer;
     int size = stored_size(l->plan, shared), inner = buffer->tiling.inner;
-    Operand first = is_first_copy(l, layout_of(l, tile));
+    Operand first = is_first_copy(l, layout_of(l, tile)), inside = truth(true);
+    Operand zero = fit(l, shared, constant_element(tile->type.elem, 0));
     for (Walk w = walk(l, tile); walk_next(l, &w);)
         for (int reg = 0; reg < w.chunk.count; reg++) {
             Slot slot = chunk_slot(l, &w.chunk, reg);
@@ -104,7 +119,11 @@ void lower_to_shared(Lowering *l, const Op *op)
                 continue;
             Operand elements[VECTOR_BYTES];
             Operand live = ptx_and(l->p, first, slot_live(l, &slot, w.chunk.shape.rank));
+            if (op->code == OP_TAKE_TO_SHARED)
+                live = ptx_and(l->p, live, is_taken(l, op, &slot, &inside));
             emit_run(l, tile, slot, inner, width, elements);
+            for (int i = 0; i < width; i++)
+                elements[i] = select_element(l->p, tile->type.elem, inside, elements[i], zero);
             for (int axis = 0; axis < MAX_RANK; axis++)
                 slot.at[axis].live = truth(true);
             ptx_append(l->p, live, "st.shared", vector_suffix(size, width),

@@ -77,7 +77,7 @@ static void join_values(Assigner *a, const Op *op)
     Group *results = join(a, NULL, op->results, op->result_count);
     if (op->code == OP_MMA || op->code == OP_TAKE)
         join(a, results, op->args + op->arg_count - 1, 1);
-    else if (op->code == OP_REDUCE)
+    else if (op->code == OP_REDUCE || op->code == OP_SORT)
         join(a, NULL, op->args, op->arg_count);
     else if (op_is(op, ELEMENTWISE | ACCESSES | REPORTS) || op->code == OP_SCAN)
         join(a, results, op->args, op->arg_count);
@@ -171,6 +171,8 @@ static void note_constraints(Assigner *a, Op *op)
         from->constraints.scanned |= op->code == OP_SCAN;
         a->plan->by_rows |= from->product && op->axis == from->constraints.shape.rank - 1;
     }
+    if (op->code == OP_SORT)
+        from->constraints.sort = op;
     if (op->code == OP_MMA) {
         a->plan->by_rows |= from && from->product;
         if (to && !to->product)
@@ -182,6 +184,14 @@ static void note_constraints(Assigner *a, Op *op)
     for (int i = 0; carries(op) && i < op->result_count; i++)
         if (is_distributed(a->plan, op->results[i]))
             group_of(a, op->results[i])->constraints.carried++;
+}
+
+/* A sort does much with each element, so it is worth a conversion that no thread repeats another's
+ * work. */
+static bool suits_sort(Context *c, const Op *sort, const Layout *layout)
+{
+    return layout_sorted(c, sort, layout) &&
+           (!layout_has_copies(layout) || layout_size(layout, LEVEL_REG) == 1);
 }
 
 static void spread_choice(Assigner *a, Group *chooser)
@@ -200,6 +210,9 @@ static void spread_choice(Assigner *a, Group *chooser)
                 continue;
             other->layout = from == group ? layout_forward(c, op, group->layout)
                                           : layout_backward(c, op, operand, group->layout);
+            const Op *sort = other->constraints.sort;
+            if (other->layout && sort && !suits_sort(c, sort, other->layout))
+                other->layout = NULL;
             if (other->layout)
                 PUSH(c, reached, other);
         }

@@ -51,7 +51,7 @@ static bool is_wide(const Plan *plan, const Constraints *constraints)
         !constraints->scanned && !plan->has_products && !plan->packing.is_thin)
         held = size_of(plan, dominant) == 1 ? tuning(plan)->held_reduced_8_bit
                                             : tuning(plan)->held_reduced;
-    return shape_size(constraints->shape) > held && !plan->config.unrolled;
+    return shape_size(constraints->shape) > held && !plan->config.unrolled && !constraints->sort;
 }
 
 /* If all the slices start at once, each is done soonest in registers, with no rematerialising. */
@@ -88,7 +88,7 @@ static int used_extent(const Plan *plan, const Constraints *constraints, int axi
 {
     int whole = constraints->shape.dims[axis], used = 0;
     if (constraints->carried || constraints->reshaped || constraints->scanned ||
-        is_wide(plan, constraints))
+        constraints->sort || is_wide(plan, constraints))
         return whole;
     for (int i = 0; i < constraints->accesses.count; i++) {
         const Op *op = constraints->accesses.items[i];
@@ -103,7 +103,8 @@ static int used_size(const Plan *plan, const Constraints *constraints)
     const Op *dominant = find_dominant(plan, constraints);
     Shape shape = constraints->shape;
     int axis = dominant ? access_contiguous_axis(plan, dominant) : last_long_axis(shape);
-    shape.dims[axis] = used_extent(plan, constraints, axis);
+    int used = used_extent(plan, constraints, axis);
+    shape.dims[axis] = used < shape.dims[axis] ? MAX(round_down(used, VECTOR_BYTES), 1) : used;
     return shape_size(shape);
 }
 
@@ -119,12 +120,15 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
         .elem_size = dominant ? size_of(plan, dominant) : 4,
         .reduced = constraints->reduced,
         .gathered = constraints->gathered,
+        .sort = constraints->sort,
         .max_registers = MOST_REGISTERS,
     };
     memcpy(spread.periods, constraints->periods, sizeof spread.periods);
     spread.used = used_extent(plan, constraints, spread.axis);
     spread.adjoins = plan->packing.count > 1 && spread.used * spread.elem_size <= LINE_BYTES;
-    int widest = !dominant && constraints->accesses.count ? 1 : VECTOR_BYTES / spread.elem_size;
+    int widest = !dominant && (constraints->accesses.count || constraints->sort)
+                     ? 1
+                     : VECTOR_BYTES / spread.elem_size;
     spread.width = power_dividing(constraints->shape.dims[spread.axis], widest);
     spread.narrowest = spread.elem_size;
     for (int i = 0; i < constraints->accesses.count; i++) {
@@ -140,7 +144,8 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
 
     /* A reduced tile lies in private shared memory, and a vector an iteration lets one branch skip
      * its padding. Any other streams through, and wants several loads in flight. */
-    bool is_private = constraints->reduced && !constraints->scanned && !plan->config.reread;
+    bool is_private = constraints->reduced && !constraints->scanned && !plan->config.reread &&
+                      !(dominant && access_is_gather(dominant));
     spread.unrolled = MAX(widest * (is_private ? 1 : 4), COMPACT_REGISTERS);
     if (is_wide(plan, constraints) && !constraints->carried && !is_latency_bound(plan, constraints))
         spread.max_registers = spread.unrolled;
@@ -148,6 +153,8 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
         spread.max_registers = spread.unrolled = COMPACT_REGISTERS;
     if (plan->rolls_for_size)
         spread.max_registers = spread.unrolled = MAX(spread.width, COMPACT_REGISTERS);
+    if (constraints->sort)
+        spread.max_registers = MAX_TILE_ELEMENTS;
     return spread;
 }
 
@@ -183,7 +190,7 @@ static Spread spread_for(const Plan *plan, const Constraints *constraints, bool 
     Spread spread = plain_spread(plan, constraints, dominant);
     int enough = is_wide(plan, constraints) ? VECTOR_BYTES : VECTOR_BYTES / 2;
     if (may_peel && dominant && spread.width * spread.elem_size < enough && !constraints->carried &&
-        !plan->config.no_peeling && is_enabled(plan, OPT_PEELING)) {
+        !constraints->sort && !plan->config.no_peeling && is_enabled(plan, OPT_PEELING)) {
         int length = constraints->shape.dims[spread.axis];
         Peel peel = {.dominant = dominant, .width = VECTOR_BYTES / spread.elem_size};
         if (peel.width > 8 && length < 16 * peel.width)
@@ -225,6 +232,16 @@ const Layout *choose_layout(Plan *plan, const Constraints *constraints)
     if (layout)
         return layout;
     spread = spread.one_row ? spread_for(plan, constraints, false) : spread;
+    return spread_vectors(plan->c, &spread);
+}
+
+/* Lanes and warps go first along the axis, so one warp or a power of two can always be had. */
+const Layout *layout_for_sort(Plan *plan, const Op *sort)
+{
+    Constraints constraints = {.shape = sort->args[0]->type.shape, .sort = sort};
+    Spread spread = plain_spread(plan, &constraints, NULL);
+    spread.axis = sort->axis;
+    spread.used = 0;
     return spread_vectors(plan->c, &spread);
 }
 
@@ -275,7 +292,11 @@ static int warps_for_held(Plan *plan, const Constraints *constraints)
     int tiles = constraints->accesses.count + constraints->carried + plan->loads.count;
     bool crowded = tiles > 4 || plan->few_blocks;
     bool is_light = constraints->reduced && !constraints->carried && !plan->few_blocks;
-    int easy = is_light ? tuning(plan)->easy_registers : tuning(plan)->easy_registers / 2;
+    const Op *dominant = find_dominant(plan, constraints);
+    int easy = !is_light ? tuning(plan)->easy_registers / 2
+               : dominant && size_of(plan, dominant) == 1 && !crowded
+                   ? tuning(plan)->easy_8_bit_registers
+                   : tuning(plan)->easy_registers;
     int size = used_size(plan, constraints), wanted = ceil_div(size, WARP_SIZE * easy);
     int most = MIN(2 * wanted, crowded ? 16 : 8), best = 1;
     int64_t least = INT64_MAX;
@@ -310,6 +331,20 @@ static bool takes_whole_vectors(const Plan *plan, const Constraints *constraints
     return spread.width * spread.elem_size == VECTOR_BYTES;
 }
 
+/* A power of two of warps can each take whole rows, which may be worth a few more registers. */
+static int warps_for_packed(Plan *plan, const Constraints *constraints)
+{
+    int wanted = ceil_div(used_size(plan, constraints), WARP_SIZE * plan->packing.registers);
+    int choices[] = {wanted, next_power_of_two(wanted + 1) / 2}, slots = 0;
+    int64_t costs[2];
+    for (int i = 0; i < 2; i++) {
+        plan->warps = choices[i];
+        Spread spread = spread_for(plan, constraints, true);
+        costs[i] = spread_cost(&spread, &slots) * plan->warps;
+    }
+    return choices[constraints->reduced && costs[1] < costs[0]];
+}
+
 /* The bytes that are loaded for each element, or the dominant access's if that is more. */
 static int loaded_size(const Plan *plan, const Constraints *constraints)
 {
@@ -326,13 +361,11 @@ static int warps_for(Plan *plan, const Constraints *constraints)
     if (plan->packing.is_thin)
         return warps_for_thin(plan, constraints);
     if (plan->packing.count > 1 && takes_whole_vectors(plan, constraints))
-        return ceil_div(used_size(plan, constraints), WARP_SIZE * plan->packing.registers);
+        return warps_for_packed(plan, constraints);
     if (shape_size(constraints->shape) <= HELD_ELEMENTS && !is_wide(plan, constraints))
         return warps_for_held(plan, constraints);
     if (is_latency_bound(plan, constraints)) {
-        bool is_thin =
-            shape_size(constraints->shape) <= tuning(plan)->held_reduced * plan->config.cluster;
-        return is_thin && plan->facts->grid == GRID_FEW ? 8 : 16;
+        return plan->facts->grid == GRID_FEW ? 8 : 16;
     }
     if (plan->config.unrolled || constraints->carried ||
         (plan->few_blocks && plan->config.cluster == 1))
@@ -346,6 +379,21 @@ static int warps_for(Plan *plan, const Constraints *constraints)
     return warps;
 }
 
+/* Raises `warps` to what the sorts need, which is also a power of two. */
+static int warps_with_sorts(const Plan *plan, int warps)
+{
+    bool is_thin = plan->packing.is_thin || plan->few_blocks;
+    EACH_PLANNED(op, plan) {
+        if (op->code != OP_SORT)
+            continue;
+        int elements = ceil_div(shape_size(op->args[0]->type.shape), WARP_SIZE);
+        int thin = MIN(ceil_div(elements, tuning(plan)->thin_sorted_registers), MAX_WARPS / 2);
+        int least = MAX(ceil_div(elements, tuning(plan)->sorted_registers), is_thin ? thin : 1);
+        warps = next_power_of_two(MAX(warps, least));
+    }
+    return warps;
+}
+
 void choose_warps(Plan *plan, const Constraints *largest)
 {
     int most = plan->loads.count ? MAX_WARPS - WARPGROUP : MAX_WARPS;
@@ -354,7 +402,7 @@ void choose_warps(Plan *plan, const Constraints *largest)
     int asked = forced ? forced : plan->why_more_warps ? 0 : hinted;
     int warps = asked                ? asked
                 : plan->has_products ? MAX(product_warps(plan), hinted)
-                : largest            ? MAX(warps_for(plan, largest), hinted)
+                : largest            ? MAX(warps_with_sorts(plan, warps_for(plan, largest)), hinted)
                                      : MAX(1, hinted);
     plan->warps = MIN(warps, most);
     Layout *everywhere = NEW(plan->c, Layout);

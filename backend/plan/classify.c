@@ -36,6 +36,12 @@ static void prepare_operands(Plan *plan, Op *op)
     case OP_STORE:
         make_distributed(plan, op, &op->args[ARG_VALUE]);
         break;
+    case OP_HISTOGRAM:
+        place_in_shared(plan, op->results[0], op->axis);
+        make_distributed(plan, op, &op->args[0]);
+        break;
+    case OP_TAKE_TO_SHARED:
+    case OP_SORT:
     case OP_REDUCE:
     case OP_SCAN:
     case OP_ASSERT:

@@ -26,6 +26,7 @@ static bool is_small_exponent(const Value *value)
 int instructions_for(const Op *op)
 {
     switch (op->code) {
+    case OP_SORT:
     case OP_POW:
         return is_small_exponent(op->args[1]) ? 4 : 80;
     case OP_LGAMMA:
@@ -78,7 +79,8 @@ static int copies_of(const Plan *plan, const Op *op)
         return registers_of(plan, owner->args[0]);
     if (op->code == OP_STORE)
         return registers_of(plan, op->args[ARG_VALUE]);
-    if (op->code == OP_REDUCE || op_is(op, REPORTS))
+    if (op->code == OP_REDUCE || op->code == OP_SORT || op->code == OP_HISTOGRAM ||
+        op_is(op, REPORTS))
         return op->arg_count ? registers_of(plan, op->args[0]) : 0;
     return op->result_count ? registers_of(plan, op->results[0]) : 0;
 }

@@ -107,6 +107,28 @@ static void trim_operand(Plan *plan, Op *slice)
         slice->first[axis] -= first[axis];
 }
 
+/* Likewise at a run-time position: only the threads that hold it write, and the `take` becomes a
+ * view of what they wrote. Tells whether the op is such a one. */
+static bool take_to_shared(Plan *plan, Op *take)
+{
+    const Op *spread = take->code == OP_TAKE ? defined_by(take->args[1], OP_BROADCAST) : NULL;
+    Value *result = take->results[0],
+          *index = spread ? spread->args[0] : take->args[take->arg_count - 1];
+    if (take->code != OP_TAKE || !is_uniform(index) || result->type.shape.dims[take->axis] > 1 ||
+        place(plan, take->args[0])->shared || repeats_on(take, take->args[0]))
+        return false;
+    Builder b = ir_builder_before(plan->f, take);
+    b.loc = take->loc;
+    Op *op = ir_op(&b, OP_TAKE_TO_SHARED, (Value *[]){take->args[0], index}, 2, &result->type, 1);
+    op->axis = take->axis;
+    new_place(plan, op->results[0])->range = place(plan, result)->range;
+    place_in_shared(plan, op->results[0], -1);
+    take->code = OP_RESHAPE;
+    take->args[0] = op->results[0];
+    take->arg_count = 1;
+    return true;
+}
+
 /* Returns whether an operand had no route. */
 static bool share_unrouted(Plan *plan, Op *op, const int *misses)
 {
@@ -117,7 +139,8 @@ static bool share_unrouted(Plan *plan, Op *op, const int *misses)
             continue;
         if (op->code == OP_SLICE && misses[tile->id] == 1 && !place(plan, tile)->shared)
             trim_operand(plan, op);
-        make_layout_free(plan, op, &op->args[i]);
+        if (!take_to_shared(plan, op))
+            make_layout_free(plan, op, &op->args[i]);
         shares = true;
     }
     return shares;
@@ -135,7 +158,8 @@ void route_rearrangements(Plan *plan)
                 find_routes(plan, op, misses);
         EACH_PLANNED(op, plan)
             if (moves_elements(op))
-                frees_layouts |= share_unrouted(plan, op, misses) && op->code != OP_RESHAPE;
+                frees_layouts |=
+                    share_unrouted(plan, op, misses) && (op->code != OP_RESHAPE || is_view(op));
         number_ops(plan);
         if (!frees_layouts || retries == MAX_RETRIES)
             break;

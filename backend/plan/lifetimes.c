@@ -77,8 +77,8 @@ static bool has_barrier(const Plan *plan, const Block *block, const Buffer *buff
 {
     EACH_OP(op, block) {
         const Placement *result = op->result_count ? place(plan, op->results[0]) : NULL;
-        bool waits = op->code == OP_TO_SHARED ||
-                     (result && result->scratch && result->storage != STORAGE_REMAT);
+        bool waits =
+            fills_shared(op) || (result && result->scratch && result->storage != STORAGE_REMAT);
         if (waits && op->position >= first && op->position < end && op->position != buffer->first)
             return true;
     }

@@ -98,15 +98,20 @@ int last_long_axis(Shape shape)
     return axis;
 }
 
+void place_in_shared(Plan *plan, const Value *tile, int inner)
+{
+    Placement *at = place(plan, tile);
+    at->storage = STORAGE_SHARED;
+    at->reads_shared = true;
+    at->buffer = tile_buffer(plan, tile, inner < 0 ? last_long_axis(tile->type.shape) : inner);
+}
+
 /* It goes straight after the tile's definition, and so outside any loop that only uses it. */
 Value *insert_to_shared(Plan *plan, Value *tile, int inner)
 {
     Op *before = tile->op ? tile->op->next : tile->block->first;
     Value *shared = insert_copy(plan, before, OP_TO_SHARED, tile);
-    Placement *to = place(plan, shared);
-    to->storage = STORAGE_SHARED;
-    to->reads_shared = true;
-    to->buffer = tile_buffer(plan, shared, inner < 0 ? last_long_axis(tile->type.shape) : inner);
+    place_in_shared(plan, shared, inner);
     return shared;
 }
 

@@ -10,6 +10,7 @@
 #define BACKEND_PLAN_H
 
 #include "backend/backend.h"
+#include "backend/layout/network.h"
 #include "backend/layout/route.h"
 #include "backend/layout/spread.h"
 #include "ir/analysis/ranges.h"
@@ -22,7 +23,6 @@ enum {
     MBARRIER_BYTES = 8,
     PORTABLE_CLUSTER = 8,
     FEW_BUFFERS = 24,       /* with more, all reuse bytes, and every write to one gets a barrier */
-    HELD_ELEMENTS = 16384,  /* the largest tile that is faster in registers than private */
     PROMOTED_COLUMNS = 128, /* of the scratch registers through which fp8 sums are promoted */
     WARPGROUP = 4,          /* warps */
     EPILOGUE_BYTES = 16 * 128, /* a warp, of the buffer through which it stores fragments */
@@ -172,6 +172,7 @@ typedef struct {
     bool is_thin;        /* the whole grid runs at once, so a thread should hold little */
     bool is_brief;       /* that, or its tiles are so small that registers are no concern */
     int registers;       /* the elements that it should hold, if blocks are packed and not thin */
+    bool heeds_grid;     /* as Entry.heeds_grid */
     int limits;          /* as Entry.pack_limits */
     const char *why_not; /* if they are small and many, but are not packed */
 } Packing;
@@ -281,7 +282,8 @@ void number_ops(Plan *plan);
 void count_uses(Plan *plan);
 /* Makes the op read its operands' replacements. */
 void replace_operands(const Plan *plan, Op *op);
-/* With `inner` -1, rows lie along the last axis that is longer than 1. */
+/* Gives the value a buffer. With `inner` -1, rows lie along the last axis that is longer than 1. */
+void place_in_shared(Plan *plan, const Value *tile, int inner);
 Value *insert_to_shared(Plan *plan, Value *tile, int inner);
 /* The same with `inner` -1, made once for all who ask. */
 Value *shared_copy(Plan *plan, Value *tile);
@@ -339,6 +341,12 @@ static inline bool runs_at_uses(const Plan *plan, const Op *op)
 static inline Value *tied_root(const Plan *plan, Value *value)
 {
     return place(plan, value)->tied ? place(plan, value)->tied : value;
+}
+
+/* Whether the threads write the op's result to a buffer, from which any of them may read it. */
+static inline bool fills_shared(const Op *op)
+{
+    return op->code == OP_TO_SHARED || op->code == OP_TAKE_TO_SHARED || op->code == OP_HISTOGRAM;
 }
 
 static inline bool is_product(const Op *op)
@@ -458,6 +466,7 @@ typedef struct {
     unsigned gathered;      /* likewise */
     int periods[MAX_RANK];  /* likewise */
     bool reshaped, scanned; /* so it wants to be in registers */
+    const Op *sort;         /* of which it is an operand, or NULL */
     int carried;            /* tiles, round loops and out of branches */
 } Constraints;
 
@@ -465,6 +474,8 @@ void choose_warps(Plan *plan, const Constraints *largest);
 const Layout *choose_layout(Plan *plan, const Constraints *constraints);
 /* With runs no longer than the access can take at once. */
 const Layout *layout_for_access(Plan *plan, const Op *op);
+/* For the operands of a sort, if nothing else bears on them. */
+const Layout *layout_for_sort(Plan *plan, const Op *sort);
 /* For a tile that goes to or from shared memory along `axis`. */
 const Layout *layout_along(Plan *plan, const Value *tile, int axis, int warps);
 /* The same for one that comes from there along another axis. Neither side has bank conflicts. */

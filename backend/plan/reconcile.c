@@ -34,17 +34,34 @@ static void reconcile_reduction(Plan *plan, Op *op)
             grade_conversion(plan, convert_result(plan, op->results[i], made), -1);
 }
 
+static void convert_operands(Plan *plan, Op *op, const Layout *layout)
+{
+    for (int i = 0; i < op->arg_count; i++)
+        if (is_distributed(plan, op->args[i])) {
+            op->args[i] = insert_conversion(plan, op, op->args[i], layout);
+            grade_conversion(plan, op->args[i]->op, -1);
+        }
+}
+
+/* A sort's code is as long as its registers are many, which the shared memory of a block limits as
+ * well as anything. */
+static void reconcile_sort(Plan *plan, Op *op)
+{
+    int64_t bytes = 4L * shape_size(op->args[0]->type.shape);
+    if (bytes > plan->target->shared_per_block)
+        fail_to_fit(plan, op->args[0], bytes, plan->target->shared_per_block, "shared memory");
+    if (!layout_sorted(plan->c, op, place(plan, op->args[0])->layout))
+        convert_operands(plan, op, layout_for_sort(plan, op));
+    reconcile_reduction(plan, op);
+}
+
 /* A group has one layout, and may have met two pins, or a pin and a product. */
 static void reconcile_pin(Plan *plan, Op *op)
 {
     const Layout *pinned = pinned_layout(plan, op);
     if (!pinned || layout_equal(pinned, place(plan, op->args[0])->layout))
         return;
-    for (int i = 0; i < op->arg_count; i++)
-        if (is_distributed(plan, op->args[i])) {
-            op->args[i] = insert_conversion(plan, op, op->args[i], pinned);
-            grade_conversion(plan, op->args[i]->op, -1);
-        }
+    convert_operands(plan, op, pinned);
     for (int i = 0; op->code == OP_SCAN && i < op->result_count; i++)
         grade_conversion(plan, convert_result(plan, op->results[i], pinned), -1);
 }
@@ -158,7 +175,7 @@ static void check_config(Plan *plan, const Op *op, Value *const *values, int cou
         const Layout *layout = place(plan, values[i])->layout;
         if (layout->peel && !suits_peel(plan, op, values[i]))
             plan->bad_peel = true;
-        if (layout_is_split(layout) && (op->code == OP_TO_SHARED || op->code == OP_SCAN))
+        if (layout_is_split(layout) && (fills_shared(op) || op->code == OP_SCAN))
             plan->bad_cluster = true;
     }
     /* The blocks of a cluster would each need the one result. */
@@ -173,8 +190,10 @@ void reconcile_layouts(Plan *plan)
     EACH_PLANNED(op, plan) {
         replace_operands(plan, op);
         reconcile_pin(plan, op);
-        if ((op->code == OP_REDUCE || is_view(op)) && is_distributed(plan, op->args[0]) &&
-            !is_uniform(op->results[0]))
+        if (op->code == OP_SORT)
+            reconcile_sort(plan, op);
+        else if ((op->code == OP_REDUCE || is_view(op)) && is_distributed(plan, op->args[0]) &&
+                 !is_uniform(op->results[0]))
             (op->code == OP_REDUCE ? reconcile_reduction : reconcile_view)(plan, op);
         else if (op_is(op, READS | WRITES) && op->code != OP_ASYNC_COPY &&
                  (op->code == OP_ATOMIC || !exchange_of(plan, op)))

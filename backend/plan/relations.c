@@ -14,7 +14,9 @@ enum {
 
 int related_operands(const Op *op)
 {
-    return op->code == OP_CAT ? 2 : op->code == OP_REDUCE || is_view(op) || moves_elements(op);
+    return op->code == OP_CAT
+               ? 2
+               : op->code == OP_REDUCE || op->code == OP_SORT || is_view(op) || moves_elements(op);
 }
 
 /* Whether a layout that was made for another extent is a fair one for this shape too. */
@@ -49,6 +51,8 @@ const Layout *layout_forward(Context *c, const Op *op, const Layout *layout)
     switch (op->code) {
     case OP_REDUCE:
         return layout_drop(c, layout, op->axis);
+    case OP_SORT:
+        return layout_sorted(c, op, layout);
     case OP_BROADCAST:
         return NULL;
     case OP_RESHAPE:
@@ -67,6 +71,7 @@ const Layout *layout_backward(Context *c, const Op *op, int operand, const Layou
     Shape from = op->args[operand]->type.shape, to = op->results[0]->type.shape;
     switch (op->code) {
     case OP_REDUCE:
+    case OP_SORT:
         return NULL;
     case OP_BROADCAST:
         return layout_drop_units(c, layout, from);

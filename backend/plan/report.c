@@ -180,6 +180,14 @@ static void report_conversion(const Conversion *conversion, Text *out)
     put_loss(out, conversion->why);
 }
 
+static void report_sort(const Plan *plan, const Op *op, Text *out)
+{
+    NetworkSteps steps = count_steps(network_of(op, place(plan, op->args[0])->layout));
+    text_printf(out, "sort %s: %d steps in registers, %d by shuffles, %d through shared memory",
+                type_string(plan->c, op->args[0]->type), steps.first + steps.in_threads,
+                steps.in_warps, steps.in_block);
+}
+
 static void report_split(const Plan *plan, Text *out)
 {
     const Split *split = &plan->split;
@@ -219,7 +227,9 @@ static const char *report_op(const Plan *plan, const Op *op)
         text_printf(&out, "%s %s: ", op_info[op->code].name,
                     type_string(plan->c, op->results[0]->type));
         report_conversion(&place(plan, op->results[0])->conversion, &out);
-    } else if (op->code == OP_TO_SHARED) {
+    } else if (op->code == OP_SORT) {
+        report_sort(plan, op, &out);
+    } else if (fills_shared(op)) {
         text_printf(&out, "%s is put in %d bytes of shared memory",
                     type_string(plan->c, op->results[0]->type),
                     place(plan, op->results[0])->buffer->size);

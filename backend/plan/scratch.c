@@ -35,6 +35,17 @@ static void add_scratch(Plan *plan, const Op *op)
             new_buffer(plan, op->args[0], 2 * (MBARRIER_BYTES + cells * blocks), VECTOR_BYTES);
 }
 
+/* Warps swap as many of a sort's records at once as fit in a modest buffer, and at least one. */
+static void add_sort_scratch(Plan *plan, const Op *op)
+{
+    Placement *result = place(plan, op->results[0]);
+    int bytes = plan->warps * WARP_SIZE * cell_size(op) * op->arg_count;
+    int most = plan->config.minimal_shared ? 1 : MAX(tuning(plan)->sort_scratch_bytes / bytes, 1);
+    int records = MIN(layout_size(result->layout, LEVEL_REG), most);
+    if (layout_span(place(plan, op->args[0])->layout, LEVEL_WARP, op->axis) > 1)
+        result->scratch = new_buffer(plan, op->args[0], (int64_t)records * bytes, VECTOR_BYTES);
+}
+
 static bool uses_epilogue_buffer(const Plan *plan, const Op *store)
 {
     const Value *tile = store->args[ARG_VALUE];
@@ -79,6 +90,8 @@ void plan_scratch(Plan *plan)
     EACH_PLANNED(op, plan) {
         if (op->code == OP_REDUCE || op->code == OP_SCAN)
             add_scratch(plan, op);
+        else if (op->code == OP_SORT)
+            add_sort_scratch(plan, op);
         else if (op->code == OP_TO_SHARED)
             slow_swizzle(plan, op);
         else if (op->code == OP_STORE)

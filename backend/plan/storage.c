@@ -17,7 +17,7 @@ typedef struct {
     const Op *sink; /* where it is worked out, if it is rematerialised */
     bool many_sinks;
     bool routed;    /* a route starts from its registers */
-    bool reordered; /* on the way to the sink, by anything but elementwise ops */
+    bool reordered; /* on the way to the sink, by anything that moves or repeats elements */
     int chain;
 } Demand;
 
@@ -120,15 +120,26 @@ static bool can_stream_scan(const Plan *plan, const Op *scan, const Demand *dema
            layout_size(layout, LEVEL_LOOP) == layout_span(layout, LEVEL_LOOP, scan->axis);
 }
 
+/* Likewise for a reduction of many lines, each of which is then folded when the sink gets to it. */
+static bool can_stream_reduction(const Plan *plan, const Op *op, const Demand *demand)
+{
+    const Op *sink = demand->sink;
+    return op->result_count == 1 && !demand->many_sinks && !demand->reordered &&
+           sink->parent == op->parent &&
+           (sink->code == OP_STORE || sink->code == OP_REDUCE || sink->code == OP_TO_SHARED) &&
+           layout_span(place(plan, op->args[0])->layout, LEVEL_BLOCK, op->axis) == 1;
+}
+
 static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *demand)
 {
     const Value *value = op->results[0];
     if (demand->chain >= MAX_CHAIN)
         return false;
     if (is_rolled(plan, value))
-        return op->code == OP_LOAD   ? can_stream_load(plan, op, demand)
-               : op->code == OP_SCAN ? can_stream_scan(plan, op, demand)
-                                     : is_pointwise(op);
+        return op->code == OP_LOAD     ? can_stream_load(plan, op, demand)
+               : op->code == OP_REDUCE ? can_stream_reduction(plan, op, demand)
+               : op->code == OP_SCAN   ? can_stream_scan(plan, op, demand)
+                                       : is_pointwise(op);
     if (!is_pointwise(op) || demand->routed || (plan->config.unrolled && reads_shared(plan, op)))
         return false;
     /* A sink may ask for an element in a branch that only some lanes take. */
@@ -138,7 +149,8 @@ static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *dema
                            !is_view(demand->user));
 }
 
-/* A scan has barriers, so its sink's threads may not part ways in the loop. */
+/* A scan or a reduction has shuffles and barriers, so its sink's threads may not part ways in the
+ * loop. */
 static void take_in_step(Plan *plan, const Op *sink)
 {
     place(plan, sink->args[sink->code == OP_STORE ? ARG_VALUE : 0])->in_step = true;
@@ -155,9 +167,9 @@ static void choose_storage_of(Plan *plan, const Op *op, Demand *demands)
         if (demand->user && is_rematerialized(plan, op, demand)) {
             place(plan, value)->storage = STORAGE_REMAT;
             passed = *demand;
-            passed.reordered |= !op_is(op, ELEMENTWISE);
+            passed.reordered |= !op_is(op, ELEMENTWISE) && !(op->code == OP_RESHAPE && is_view(op));
             passed.chain++;
-            if (op->code == OP_SCAN)
+            if (op->code == OP_SCAN || op->code == OP_REDUCE)
                 take_in_step(plan, demand->sink);
         } else if (is_rolled(plan, value) && (demand->user || op->code != OP_ATOMIC)) {
             make_private(plan, value);

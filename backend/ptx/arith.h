@@ -25,6 +25,12 @@ static inline bool is_power_of_two(int64_t a)
     return a > 0 && (a & (a - 1)) == 0;
 }
 
+/* The least that is at least `a`. */
+static inline int next_power_of_two(int a)
+{
+    return a > 1 ? 2 << (31 - __builtin_clz(a - 1)) : 1;
+}
+
 /* The largest power of two that divides `a`, up to `most`, which is one. */
 static inline int power_dividing(int a, int most)
 {

@@ -69,6 +69,6 @@ BuiltinFunction builtin_zeros, builtin_full, builtin_arange, builtin_reshape, bu
     builtin_permute, builtin_broadcast, builtin_cat, builtin_take;
 BuiltinFunction builtin_reduction, builtin_mean, builtin_max_min, builtin_arg_extreme,
     builtin_cumulative, builtin_user_combine;
-BuiltinFunction builtin_merge, builtin_sort, builtin_mma;
+BuiltinFunction builtin_merge, builtin_sort, builtin_topk, builtin_histogram, builtin_mma;
 
 #endif

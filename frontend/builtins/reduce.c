@@ -152,6 +152,33 @@ Item builtin_arg_extreme(Elaborator *e, const BuiltinCall *call)
     return tile_item(drop_axes(e, first, axes, &args[KEEPDIMS]));
 }
 
+Item builtin_histogram(Elaborator *e, const BuiltinCall *call)
+{
+    Builder *b = &e->b;
+    const Item *args = call->args, *axis_item = &args[2];
+    Value *x = to_elem(e, args, common_elem(e, args, 1, TAKES_INTEGERS, call->name));
+    x = x->type.shape.rank ? x : ir_reshape(b, x, (Shape){1, {1}});
+    Shape shape = x->type.shape;
+    int axis = given(axis_item) ? expect_axis(e, call, axis_item, shape.rank) : shape.rank - 1;
+    int64_t bins = expect_integer(e, &args[1]), extents[MAX_RANK];
+    if (bins < 1)
+        reject(e, args[1].at, "a histogram needs at least one bin");
+    for (int a = 0; a < shape.rank; a++)
+        extents[a] = a == axis ? bins : given(axis_item) ? shape.dims[a] : 1;
+    Type type = {ELEM_I32, make_shape(e, call->node, extents, shape.rank)};
+    Value *mask = to_mask(e, &args[MASK], shape), *counts;
+    if (mask)
+        x = ir_ternary(b, OP_SELECT, mask, x, ir_splat(b, x->type, (Bits)bins));
+    if (bins == 1) {
+        counts = reduce_axes(b, OP_ADD, ir_convert(b, ir_with(b, OP_EQ, x, 0), ELEM_I32),
+                             given(axis_item) ? 1U << axis : (1U << shape.rank) - 1);
+    } else {
+        counts = ir_op(b, OP_HISTOGRAM, &x, 1, &type, 1)->results[0];
+        counts->op->axis = axis;
+    }
+    return tile_item(given(axis_item) ? counts : ir_reshape(b, counts, (Shape){1, {(int)bins}}));
+}
+
 static Value *flipped_if(Builder *b, bool reverse, Value *x, int axis)
 {
     Shape shape = x->type.shape;

@@ -1,162 +1,194 @@
-/* `sort` and `argsort`, as a bitonic network.
+/* `sort`, `argsort` and `topk`. Each element becomes an unsigned key that orders as it does, and
+ * its position breaks ties, which makes the order stable. The IR sorts those.
  *
- * Each element becomes an unsigned key that orders as it does, and its position breaks ties, which
- * makes the sort stable. A stage merges runs into ones twice as long: its first step pairs each
- * element with its mirror image in the new run, and its other steps pair at half the distance each.
- * Every comparison ascends, so partners past the end act as infinities, and any length works.
+ * `topk` does not sort a long row. Cut the row into groups of neighbours, and rank each by its best
+ * element: the k best elements then lie in the k best groups. So it keeps k groups, cuts each into
+ * smaller ones, and goes on until a group is one element. For the best 64 of 262,144,
  *
- * The stages are a run-time loop, and so are the steps at long distances. Those at short distances
- * are written out, each under a test of the stage: with constant partners, the back end can keep
- * them within a thread or a warp, and the code still grows only with the length's logarithm. */
+ *     1,024 groups of 256  ->  64 x 16 groups of 16  ->  64 x 16 elements
+ *
+ * takes one maximum over the row and three sorts of 1,024, whatever the data. */
 #include "frontend/builtins/builtins.h"
 
-/* Steps within runs of up to 2^NEAR_STEPS elements are written out. A warp holds about so many. */
-enum { NEAR_STEPS = 8 };
+#include <inttypes.h>
 
-/* What is sorted: keys and positions, packed in the key if that has room. */
 typedef struct {
-    int count;
-    Value *parts[2];
-} Records;
+    Elaborator *e;
+    Item tile;
+    Elem wide;
+    int axis;
+    bool descending;
+    int key_bits;
+} Ranking;
 
-static Value *ordered_key(Builder *b, Value *x, bool descending)
+static int bits_to_count(int count)
 {
-    Elem elem = elem_size(x->type.elem) == 8 ? ELEM_U64 : ELEM_U32;
-    Bits sign = (Bits)1 << (8 * elem_size(elem) - 1);
+    return count > 1 ? 32 - __builtin_clz(count - 1) : 0;
+}
+
+/* Of a widened element, those that can tell it from another. A bf16 holds every 8-bit float. */
+static int significant_bits(Elem elem)
+{
+    enum { F16_IN_F32 = 19 };
+    return elem == ELEM_F16 ? F16_IN_F32 : 8 * MAX(elem_size(elem), elem_is_float(elem) ? 2 : 1);
+}
+
+static Ranking new_ranking(Elaborator *e, const BuiltinCall *call, const Item *axis,
+                           bool descending)
+{
+    Ranking r = {.e = e, .tile = own_tile(e, &call->args[0]), .descending = descending};
+    Type type = r.tile.value->type;
+    r.wide = common_elem(e, &r.tile, 1, TAKES_NUMBERS, call->name);
+    r.axis = expect_axis(e, call, axis, type.shape.rank);
+    r.key_bits = significant_bits(type.elem);
+    return r;
+}
+
+static Bits worst_key(const Ranking *r)
+{
+    return UINT64_MAX >> (64 - r->key_bits);
+}
+
+/* The better an element, the lower its key. */
+static Value *key_of(const Ranking *r, Value *x)
+{
+    Builder *b = &r->e->b;
+    Elem elem = r->key_bits > 32 ? ELEM_U64 : ELEM_U32;
     Value *key;
-    if (x->type.elem == ELEM_F32) {
+    if (r->wide == ELEM_F32) {
         Value *bits = ir_bitcast(b, x, ELEM_I32);
-        Value *flips = ir_with(b, OP_OR, ir_convert(b, ir_with(b, OP_SHR, bits, 31), elem), sign);
-        key = ir_binary(b, OP_XOR, ir_convert(b, bits, elem), flips);
+        Value *flips = ir_convert(b, ir_with(b, OP_SHR, bits, 31), elem);
+        key = ir_binary(b, OP_XOR, ir_convert(b, bits, elem), ir_with(b, OP_OR, flips, 1U << 31));
         key = ir_ternary(b, OP_SELECT, ir_binary(b, OP_NE, x, x),
                          ir_splat(b, key->type, UINT32_MAX), key);
+        key = ir_with(b, OP_SHR, key, 32 - r->key_bits);
     } else {
-        key = ir_with(b, OP_XOR, ir_convert(b, x, elem), elem_is_signed(x->type.elem) ? sign : 0);
+        Bits bias = elem_is_signed(r->tile.value->type.elem) ? worst_key(r) / 2 + 1 : 0;
+        key = ir_with(b, OP_ADD, ir_convert(b, x, elem), bias);
     }
-    return descending ? ir_unary(b, OP_NOT, key) : key;
+    return r->descending ? ir_with(b, OP_XOR, key, worst_key(r)) : key;
 }
 
-/* Compares each record with the one at its position xor `pattern`, whose highest bit is `top`, and
- * keeps the right one. */
-static Records exchange(Builder *b, Records own, Value *positions, Value *pattern, Value *top,
-                        int axis)
+/* The names of the `count` lowest keys, in order. A name is an i64 below `limit`. It shares a word
+ * with its key if there is room. */
+static Value *lowest_names(const Ranking *r, Value *keys, Value *names, int limit, int count)
 {
-    Shape shape = positions->type.shape;
-    Value *partner = ir_binary(b, OP_XOR, positions, ir_broadcast(b, pattern, shape));
-    Value *is_later = ir_binary(b, OP_AND, positions, ir_broadcast(b, top, shape));
-    /* A record with no partner is compared with itself, and stays. */
-    if (shape.dims[axis] & (shape.dims[axis] - 1))
-        partner = ir_ternary(b, OP_SELECT, ir_with(b, OP_LT, partner, shape.dims[axis]), partner,
-                             positions);
-    Records other = own;
-    for (int i = 0; i < own.count; i++)
-        other.parts[i] = ir_take(b, own.parts[i], partner, axis);
-    Value *less = ir_binary(b, OP_LT, other.parts[0], own.parts[0]);
-    if (own.count == 2) {
-        Value *tied = ir_binary(b, OP_EQ, other.parts[0], own.parts[0]);
-        Value *earlier = ir_binary(b, OP_LT, other.parts[1], own.parts[1]);
-        less = ir_binary(b, OP_OR, less, ir_binary(b, OP_AND, tied, earlier));
+    Builder *b = &r->e->b;
+    int name_bits = bits_to_count(limit);
+    if (r->key_bits + name_bits > 64)
+        return ir_convert(b, ir_sort(b, keys, ir_convert(b, names, ELEM_U32), r->axis, count),
+                          ELEM_I64);
+    Elem word = r->key_bits + name_bits > 32 ? ELEM_U64 : ELEM_U32;
+    name_bits = word == ELEM_U64 ? 32 : name_bits;
+    Value *high = ir_with(b, OP_SHL, ir_convert(b, keys, word), name_bits);
+    Value *words = ir_binary(b, OP_OR, high, ir_convert(b, names, word));
+    names = ir_convert(b, ir_sort(b, words, NULL, r->axis, count), ELEM_U32);
+    names = ir_with(b, OP_AND, names, (1U << bits_to_count(limit)) - 1);
+    /* The minimum changes nothing, but shows the range. */
+    return ir_with(b, OP_MIN, ir_convert(b, names, ELEM_I64), limit - 1);
+}
+
+/* The names of the `size` parts of each group, side by side along the axis. */
+static Value *parts_of(const Ranking *r, Value *groups, int size)
+{
+    Builder *b = &r->e->b;
+    Shape flat = groups->type.shape, split = shape_with_axis(flat, r->axis + 1, size);
+    Value *firsts =
+        ir_reshape(b, ir_with(b, OP_MUL, groups, size), shape_with_axis(flat, r->axis + 1, 1));
+    Value *parts =
+        ir_binary(b, OP_ADD, ir_broadcast(b, firsts, split), ir_positions(b, split, r->axis + 1));
+    flat.dims[r->axis] *= size;
+    return ir_reshape(b, parts, flat);
+}
+
+/* The key of each group's best element. A group's name times `size` is its first position, and it
+ * may pass the row's end. With `are_all`, the names are 0, 1, 2 and so on. */
+static Value *best_keys(const Ranking *r, Value *groups, int size, int widest, bool are_all)
+{
+    Builder *b = &r->e->b;
+    int extent = r->tile.value->type.shape.dims[r->axis];
+    bool overhangs = extent % widest;
+    Value *positions = size > 1 ? parts_of(r, groups, size) : groups;
+    Item members =
+        are_all && !overhangs ? r->tile : take_from_tile(r->e, &r->tile, positions, r->axis);
+    Shape shape = groups->type.shape;
+    Shape split = size > 1 ? shape_with_axis(shape, r->axis + 1, size) : shape;
+    members = reshaped(r->e, members, split);
+
+    /* Floats have a maximum that ranks them as their keys do, and saves making a key of each. */
+    bool by_value = r->wide == ELEM_F32 && r->descending;
+    Value *x = to_elem(r->e, &members, r->wide);
+    x = by_value ? x : key_of(r, x);
+    if (overhangs) {
+        Bits worst = by_value ? ir_identity(OP_MAX, ELEM_F32) : worst_key(r);
+        x = ir_ternary(b, OP_SELECT, ir_with(b, OP_LT, ir_reshape(b, positions, split), extent), x,
+                       ir_splat(b, x->type, worst));
     }
-    Value *swap = ir_binary(b, OP_XOR, less, ir_with(b, OP_NE, is_later, 0));
-    for (int i = 0; i < own.count; i++)
-        own.parts[i] = ir_ternary(b, OP_SELECT, swap, other.parts[i], own.parts[i]);
-    return own;
+    if (size > 1)
+        x = ir_combine(b, OP_REDUCE, by_value ? OP_MAX : OP_MIN, x, r->axis + 1);
+    x = ir_reshape(b, x, shape);
+    return by_value ? key_of(r, x) : x;
 }
 
-static Records exchange_if(Builder *b, Value *condition, Records records, Value *positions,
-                           int pattern, int axis)
+/* Each round sorts `count` times some power of two of groups, and those powers multiply to
+ * 2^`halvings`. More rounds sort less, but each has to gather its groups. */
+static int count_rounds(Shape shape, int axis, int count, int halvings)
 {
-    Op *branch = ir_op(b, OP_IF, &condition, 1, NULL, 0);
-    b->block = ir_add_block(b->f, branch, NULL, 0);
-    Value *top = ir_i64(b, 1 << (31 - __builtin_clz(pattern)));
-    Records exchanged = exchange(b, records, positions, ir_i64(b, pattern), top, axis);
-    ir_yield(b, exchanged.parts, records.count);
-    b->block = ir_add_block(b->f, branch, NULL, 0);
-    ir_yield(b, records.parts, records.count);
-    b->block = branch->parent;
-    for (int i = 0; i < records.count; i++)
-        records.parts[i] = ir_add_result(b->f, branch, records.parts[i]->type);
-    return records;
-}
-
-/* Opens a loop that carries `records`, which become its parameters. Returns its counter. */
-static Value *open_loop(Builder *b, Value *start, Value *stop, int step, Records *records)
-{
-    Op *loop = ir_op(b, OP_FOR, (Value *[]){start, stop, ir_i64(b, step)}, 3, NULL, 0);
-    b->block = ir_add_block(b->f, loop, &start->type, 1);
-    for (int i = 0; i < records->count; i++) {
-        ir_add_arg(b->f, loop, records->parts[i]);
-        records->parts[i] = ir_add_param(b->f, b->block, records->parts[i]->type);
+    enum { LEAST_GATHER_COST = 160, ROW_SHARE = 128 };
+    int64_t gather = MAX(LEAST_GATHER_COST, shape.dims[axis] / ROW_SHARE), least = INT64_MAX;
+    int best = 1;
+    int64_t padded = (int64_t)shape_size(shape) / shape.dims[axis] * count << halvings;
+    if (shape.rank == MAX_RANK || padded > MAX_TILE_ELEMENTS)
+        return 1;
+    for (int rounds = 1; rounds <= halvings; rounds++) {
+        int64_t sorted = (int64_t)count << halvings / rounds;
+        int64_t cost = rounds * gather + (rounds + halvings % rounds) * sorted;
+        best = cost < least ? rounds : best;
+        least = MIN(least, cost);
     }
-    return b->block->params[0];
+    return best;
 }
 
-static void close_loop(Builder *b, Records *records)
+/* The positions of the `count` best elements, in order. */
+static Value *best_positions(const Ranking *r, int count)
 {
-    Op *loop = b->block->owner;
-    ir_yield(b, records->parts, records->count);
-    b->block = loop->parent;
-    for (int i = 0; i < records->count; i++)
-        records->parts[i] = ir_add_result(b->f, loop, records->parts[i]->type);
-}
-
-static Records run_far_steps(Builder *b, Records records, Value *positions, Value *stage,
-                             int stages, int axis)
-{
-    Value *one = ir_i64(b, 1);
-    Value *step = open_loop(b, stage, ir_i64(b, NEAR_STEPS - 1), -1, &records);
-    /* The mask changes nothing, but shows that the positions stay small. */
-    Value *top = ir_with(b, OP_AND, ir_binary(b, OP_SHL, one, step), (1U << stages) - 1);
-    Value *mirror = ir_binary(b, OP_SUB, ir_with(b, OP_MUL, top, 2), one);
-    Value *pattern = ir_ternary(b, OP_SELECT, ir_binary(b, OP_EQ, step, stage), mirror, top);
-    records =
-        exchange(b, records, positions, ir_with(b, OP_AND, pattern, (1U << stages) - 1), top, axis);
-    close_loop(b, &records);
-    return records;
-}
-
-static Records run_network(Builder *b, Records records, Value *positions, int axis)
-{
-    int stages = 0;
-    while (1 << stages < positions->type.shape.dims[axis])
-        stages++;
-    Value *zero = ir_i64(b, 0), *stage = open_loop(b, zero, ir_i64(b, stages), 1, &records);
-    if (stages > NEAR_STEPS)
-        records = run_far_steps(b, records, positions, stage, stages, axis);
-    for (int step = MIN(stages, NEAR_STEPS) - 1; step > 0; step--) {
-        Value *mirrors = ir_with(b, OP_EQ, stage, step);
-        records = exchange_if(b, mirrors, records, positions, (2 << step) - 1, axis);
-        Value *follows = ir_binary(b, OP_LT, ir_i64(b, step), stage);
-        if (step + 1 < stages)
-            records = exchange_if(b, follows, records, positions, 1 << step, axis);
+    Shape shape = r->tile.value->type.shape;
+    int extent = shape.dims[r->axis], halvings = bits_to_count(extent) - bits_to_count(count);
+    int rounds = count_rounds(shape, r->axis, 1 << bits_to_count(count), halvings);
+    int widest = 1 << (halvings - (halvings + rounds - 1) / rounds);
+    shape.dims[r->axis] = (extent + widest - 1) / widest;
+    Value *groups = ir_positions(&r->e->b, shape, r->axis);
+    for (int size = widest;;) {
+        Value *keys = best_keys(r, groups, size, widest, size == widest);
+        int limit = size > 1 ? shape.dims[r->axis] * (widest / size) : extent;
+        groups = lowest_names(r, keys, groups, limit, count);
+        if (--rounds == 0)
+            return groups;
+        int parts = 1 << (bits_to_count(size) + rounds - 1) / rounds;
+        groups = parts_of(r, groups, parts);
+        size /= parts;
     }
-    Value *one = ir_i64(b, 1);
-    records = exchange(b, records, positions, one, one, axis);
-    close_loop(b, &records);
-    return records;
-}
-
-static Value *sorted_positions(Builder *b, Value *key, Value *positions, int axis)
-{
-    /* Packed records of a large tile would outgrow shared memory, which the parts pass one by one.
-     */
-    enum { MOST_PACKED = 8192 };
-    if (key->type.elem == ELEM_U64 || shape_size(key->type.shape) > MOST_PACKED) {
-        Records apart = {2, {key, ir_convert(b, positions, ELEM_I32)}};
-        return ir_convert(b, run_network(b, apart, positions, axis).parts[1], ELEM_I64);
-    }
-    Value *high = ir_with(b, OP_SHL, ir_convert(b, key, ELEM_U64), 32);
-    Records packed = {1, {ir_binary(b, OP_OR, high, ir_convert(b, positions, ELEM_U64))}};
-    packed = run_network(b, packed, positions, axis);
-    return ir_with(b, OP_AND, ir_convert(b, packed.parts[0], ELEM_I64), MAX_TILE_ELEMENTS - 1);
 }
 
 Item builtin_sort(Elaborator *e, const BuiltinCall *call)
 {
-    Item tile = own_tile(e, &call->args[0]);
-    Value *x = to_elem(e, &tile, common_elem(e, &tile, 1, TAKES_NUMBERS, call->name));
-    int axis = expect_axis(e, call, &call->args[1], x->type.shape.rank);
-    Value *key = ordered_key(&e->b, x, expect_flag(e, &call->args[2]));
-    Value *order = sorted_positions(&e->b, key, ir_positions(&e->b, x->type.shape, axis), axis);
-    return call->code ? tile_item(order) : take_from_tile(e, &tile, order, axis);
+    Ranking r = new_ranking(e, call, &call->args[1], expect_flag(e, &call->args[2]));
+    Value *order = best_positions(&r, r.tile.value->type.shape.dims[r.axis]);
+    return call->code ? tile_item(order) : take_from_tile(e, &r.tile, order, r.axis);
+}
+
+Item builtin_topk(Elaborator *e, const BuiltinCall *call)
+{
+    const Item *largest = &call->args[3];
+    Ranking r = new_ranking(e, call, &call->args[2], !given(largest) || expect_flag(e, largest));
+    int64_t count = expect_integer(e, &call->args[1]);
+    int extent = r.tile.value->type.shape.dims[r.axis];
+    if (count < 1 || count > extent)
+        reject(e, call->args[1].at,
+               "`k` is %" PRId64 ", but must be from 1 to the axis's extent, %d", count, extent);
+    Item *results = NEW_ARRAY(e->c, Item, 2);
+    results[1] = tile_item(best_positions(&r, (int)count));
+    results[0] = take_from_tile(e, &r.tile, results[1].value, r.axis);
+    results[0].at = results[1].at = call->node;
+    return make_list(e, call->node, results, 2);
 }

@@ -71,7 +71,7 @@ static void demand_operand(Demand *d, const Op *op, int i, const Conditions *wan
         demand_along(d, operand, wanted, operand->type.shape.rank - 1 - i);
         return;
     }
-    if (op->code == OP_REDUCE || op->code == OP_SCAN) {
+    if (op->code == OP_REDUCE || op->code == OP_SCAN || op->code == OP_SORT) {
         demand_along(d, operand, wanted, op->axis);
         return;
     }

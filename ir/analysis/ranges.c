@@ -192,6 +192,10 @@ static Range result_range(const Analysis *a, const Op *op)
         return range_union(*range_at(a, op->args[0]), *range_at(a, op->args[1]));
     case OP_TAKE:
         return range_union(*range_at(a, op->args[0]), range_of_constant(type.elem, 0));
+    case OP_SORT:
+        return *range_at(a, op->args[op->arg_count - 1]);
+    case OP_HISTOGRAM:
+        return range_make(ELEM_I32, 0, shape_size(op->args[0]->type.shape), 0);
     case OP_REDUCE:
     case OP_SCAN:
         return combined(a, op);

@@ -31,7 +31,7 @@ struct Plan {
     Buffer **yielded; /* by the last run; whoever ran it owns them */
 };
 
-enum { SIZE_CLASSES = 21 };
+enum { SIZE_CLASSES = 22 };
 
 typedef struct {
     Context *c;
@@ -85,6 +85,10 @@ void run_mma(Machine *m, const Op *op);
 
 /* combine.c */
 void run_combine(Machine *m, const Step *step);
+
+/* sort.c */
+void run_sort(Machine *m, const Op *op);
+void run_histogram(Machine *m, const Op *op);
 
 /* effects.c */
 void run_access(Machine *m, const Op *op);

@@ -143,6 +143,12 @@ static void run_step(Machine *m, const Plan *plan, const Step *step)
     case OP_SCAN:
         run_combine(m, step);
         break;
+    case OP_SORT:
+        run_sort(m, op);
+        break;
+    case OP_HISTOGRAM:
+        run_histogram(m, op);
+        break;
     case OP_MMA:
         run_mma(m, op);
         break;

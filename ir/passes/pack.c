@@ -118,9 +118,7 @@ static bool varies(const Packer *p, const Value *value)
 
 static Shape packed_shape(const Packer *p, Shape shape)
 {
-    Shape packed = {.rank = shape.rank + 1, .dims = {p->count}};
-    memcpy(packed.dims + 1, shape.dims, shape.rank * sizeof *shape.dims);
-    return packed;
+    return shape_with_axis(shape, 0, p->count);
 }
 
 /* Lays a tile of rank 1 along one axis of a shape. */

@@ -16,6 +16,7 @@ bool count_loops(Function *f, Indices *x);
 bool close_inductions(Function *f, Indices *x);
 bool scale_loops(Function *f, Indices *x);
 bool fold_ranges(Function *f, Indices *x);
+bool simplify_takes(Function *f, Indices *x);
 bool mask_clamps(Function *f, Indices *x);
 bool find_windows(Function *f, Indices *x);
 bool find_padding(Function *f, Indices *x);

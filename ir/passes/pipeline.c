@@ -70,6 +70,7 @@ void specialize(Function *f, const Facts *facts)
     run_analyzed(f, &x, "counting loops", count_loops);
     run_analyzed(f, &x, "closing inductions", close_inductions);
     run_analyzed(f, &x, "scaling loops", scale_loops);
+    run_analyzed(f, &x, "simplifying takes", simplify_takes);
     run_analyzed(f, &x, "folding ranges", fold_ranges);
     run_analyzed(f, &x, "masking clamps", mask_clamps);
     bool found = run_analyzed(f, &x, "finding windows", find_windows);

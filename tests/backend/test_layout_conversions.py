@@ -189,11 +189,6 @@ def test_a_sort_of_short_rows_needs_no_shared_memory(tmp_path):
     assert grade_of(aligned_entry(sorter(4, 256), tmp_path)) == SHUFFLES
 
 
-def test_only_the_far_steps_of_a_long_sort_go_through_shared_memory(tmp_path):
-    entry = aligned_entry(sorter(1, 2048), tmp_path)
-    assert "shfl" in entry and entry.count("bar.sync") == 2
-
-
 @pytest.mark.parametrize("type", ["f32", "i64"])
 @pytest.mark.parametrize(
     "shape", [(40, 2), (8, 3), (4, 100), (4, 256), (2, 257), (1, 2048)], ids=str

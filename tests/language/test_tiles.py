@@ -235,6 +235,52 @@ def test_sorting_ranks_nan_greatest_and_minus_zero_below_zero(check):
     )
 
 
+@pytest.mark.parametrize("length, k", [(1, 1), (7, 7), (100, 1), (300, 5), (1000, 8), (4096, 70)])
+def test_topk_is_the_start_of_a_stable_sort(check, length, k):
+    x = np.random.default_rng(length).integers(-40, 41, (2, length))
+    up, down = np.argsort(x, kind="stable")[:, :k], np.argsort(-x, kind="stable")[:, :k]
+    check(
+        {
+            f"topk(x, {k}, axis = 1)[1]": down,
+            f"topk(x as f32, {k}, axis = 1)[1]": down,
+            f"topk(x as bf16, {k}, axis = 1, largest = false)[1]": up,
+            f"topk(transpose(x as i8), {k}, axis = 0)[0]": np.int8(-np.sort(-x)[:, :k].T),
+        },
+        x=x,
+    )
+
+
+@pytest.mark.parametrize("type", FLOATS)
+def test_topk_ranks_as_sort_does(check, type):
+    x = np.full(700, -2.0)
+    x[[5, 650, 90, 300, 301, 699]] = -nan, nan, -0.0, 0, 0.001953125, -3
+    cases = {
+        "topk(x, 6)[1]": [5, 650, 301, 300, 90, 0],
+        "topk(x, 3, largest = false)[1]": [699, 0, 1],
+        "topk(load(X[695 +: 999], pad = neg_inf), 7)[1]": np.arange(7),
+    }
+    check(cases, x=narrow(x, type))
+
+
+def test_histogram(check):
+    def counts(values, bins):
+        return int32((values[..., None] == np.arange(bins)).sum(-2))
+
+    check(
+        {
+            "histogram(x, 12)": counts(X.ravel(), 12),
+            "histogram(x as i8 % 4, 3, axis = 2)": counts(X % 4, 3),
+            "histogram(x % 4, 5, axis = 1)": counts(X.swapaxes(1, 2) % 4, 5).swapaxes(1, 2),
+            "histogram(x % 4, 4, mask = x > 0)": counts(X[X > 0] % 4, 4),
+            "histogram(x % 2, 1, axis = 2)": counts(X % 2, 1),
+            "histogram(x << 32, 2)": int32([1, 0]),
+            "histogram(x > 0, 2)": int32([10, 20]),
+            "histogram(2, 3)": int32([0, 0, 1]),
+        },
+        x=X,
+    )
+
+
 PAIRS = [(t, t) for t in [*FLOATS, "i8", "u8"]] + [("e4m3", "e5m2"), ("u8", "i8")]
 
 

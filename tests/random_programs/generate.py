@@ -10,7 +10,7 @@ from .indices import indices
 from .memory import load, padding, storable
 from .moves import moves
 from .operands import any_type, widened
-from .operations import ELEMENTWISE, reduction, scan, softmax
+from .operations import ELEMENTWISE, best, histogram, order, reduction, scan, softmax
 from .pipelines import pipelines
 from .products import products
 from .program import INTEGERS, Array, Program, Tile
@@ -73,7 +73,15 @@ def wide_rows(p):
     )
 
 
-def row_wise(p, type, shape):
+def rankings(p):
+    """Long rows that are sorted, cut to their best, or counted."""
+    size = p.one_of(128, 256, 1000, 2048, 4096, 8192, 20_000, 32_768, p.rng.randint(2, 40_000))
+    shape = p.one_of((size,), (1, size), (p.one_of(2, 3, 8), size) if size <= 2048 else (size,))
+    type = p.one_of("f32", "bf16", "e4m3" if size > 16384 else any_type(p))
+    row_wise(p, type, shape, [best, best, order, histogram])
+
+
+def row_wise(p, type, shape, endings=()):
     """A block takes one tile of rows, or loops over several."""
     height, size = math.prod(shape[:-1]), shape[-1]
     tiles = p.grid[0] + p.one_of(0, 0, 0, 1, 2)
@@ -84,14 +92,14 @@ def row_wise(p, type, shape):
     ]
     p.max_size, p.tidy = size, 0.6
     if tiles == p.grid[0]:
-        row_work(p, type, shape, extents, "block")
+        row_work(p, type, shape, extents, "block", endings)
         return
     p.loops += 1
     with p.block(f"for tile in range(block, {tiles}, num_blocks(0))"):
-        row_work(p, type, shape, extents, "tile")
+        row_work(p, type, shape, extents, "tile", endings)
 
 
-def row_work(p, type, shape, extents, index):
+def row_work(p, type, shape, extents, index, endings):
     size = shape[-1]
     rows = f"{index} * {shape[0]} +: {shape[0]}" if len(shape) == 2 else index
     columns = p.one_of(*[f":{size}"] * 6, f"{p.one_of(1, 16, -3, 'block')} +: {size}")
@@ -112,7 +120,7 @@ def row_work(p, type, shape, extents, index):
         p.used.add(x.text)
         text = f"{x} as f32 + load({weights.name}[{columns}])"
         x = p.let(text, "f32", shape, x.bound + 8, x.finite)
-    for _ in range(p.rng.randint(1, 4)):
+    for _ in range(p.rng.randint(0, 1) if endings else p.rng.randint(1, 4)):
         p.used.add(x.text)
         if p.chance(0.15) and x.shape == shape and size < 60_000:
             x = scan(p, x, axis=len(shape) - 1, reversible=False)
@@ -127,6 +135,9 @@ def row_work(p, type, shape, extents, index):
             statements(p, 1)
         else:
             x = p.rng.choice(ELEMENTWISE)(p, x)
+    if endings and x.shape:
+        p.used.add(x.text)
+        x = p.rng.choice(endings)(p, x, axis=len(x.shape) - 1)
     if x.shape == shape:
         in_place = p.chance(0.2) and first.layout != "repeated"
         type = type if in_place or p.chance(0.7) else any_type(p)
@@ -177,6 +188,7 @@ FAMILIES = {
     "products": (products, 11),
     "pipelines": (pipelines, 10),
     "moves": (moves, 12),
+    "rankings": (rankings, 6),
     "splits": (splits, 10),
     "packed": (packed, 14),
     "views": (views, 8),

@@ -303,14 +303,35 @@ def custom_combination(p, x):
     return results[1]
 
 
-def order(p, x):
-    axis = p.rng.randrange(len(x.shape))
-    if x.shape[axis] > 128 or x.size > 512:
-        return subscript(p, x)
+def order(p, x, axis=None):
+    axis = p.rng.randrange(len(x.shape)) if axis is None else axis
+    if x.size > 8192:
+        return best(p, x, axis)
     x, rest = one_zero(p, x), f"axis = {axis}{p.one_of('', ', descending = true')}"
     if p.chance(0.5):
         return p.let(f"argsort({x}, {rest})", "i64", x.shape)
     return moved(p, x, f"sort({x}, {rest}) as {x.type}", x.shape)
+
+
+def best(p, x, axis=None):
+    axis = p.rng.randrange(len(x.shape)) if axis is None else axis
+    extent, x = x.shape[axis], one_zero(p, x)
+    k = min(extent, p.one_of(1, 2, 4, 8, 8, 50, p.rng.randint(1, 300)))
+    shape, rest = with_extent(x.shape, axis, k), p.one_of("", "", ", largest = false")
+    values, positions = p.name("v"), Tile(p.name("v"), "i64", shape)
+    p.emit(f"let {values}, {positions} = topk({x}, {k}, axis = {axis}{rest});")
+    p.scopes[-1].append(positions)
+    return moved(p, x, values, shape)
+
+
+def histogram(p, x, axis=None):
+    axis = p.rng.randrange(len(x.shape)) if axis is None else axis
+    x, bins = integer(x), p.one_of(1, 2, 7, 16, 32, 100, 256)
+    text = p.one_of(f"{x}", f"{x} % {bins + 1}", f"{x} & 31") + f", {bins}{mask(p, x.shape)}"
+    shape = with_extent(x.shape, axis, bins)
+    if p.chance(0.5) or math.prod(shape) > 4096:
+        return p.let(f"histogram({text})", "i32", (bins,))
+    return p.let(f"histogram({text}, axis = {axis})", "i32", shape)
 
 
 def formula(p, x):
@@ -370,3 +391,4 @@ ELEMENTWISE = [
 FOR_SCALARS = [*ELEMENTWISE, broadcast, fresh_load]
 MOVES = [reshape, reshape, permute, permute, broadcast, subscript, subscript, cat, take]
 COMBINATIONS = [*[reduction] * 6, scan, scan, custom_combination, softmax, order, product]
+COMBINATIONS += [best, histogram]
