@@ -9,6 +9,7 @@ from bench.cases import (
     recurrent,
     reproducible,
     rows,
+    selection,
     serving,
     softmax,
     spellings,
@@ -20,7 +21,7 @@ from bench.model import Case
 
 def all_cases(tiny: bool) -> list[Case]:
     groups = [softmax, rows, matmul, attention]
-    groups += [windows, lora, serving, decoding, recurrent]
+    groups += [windows, lora, serving, decoding, recurrent, selection]
     groups += [ports, spellings, reproducible]
     named = [case for group in groups for case in group.cases(tiny)]
     return named + [*softmax.random_cases(tiny), *sweep.cases(tiny)]

@@ -152,7 +152,9 @@ def test_embedding(device, type, index, d):
     assert_same_bits(shipped(device, "embedding")(table, ids), expected)
 
 
-@pytest.mark.parametrize("type, e, k", [("f32", 8, 2), ("bf16", 60, 4), ("bf16", 256, 8)])
+@pytest.mark.parametrize(
+    "type, e, k", [("f32", 8, 2), ("bf16", 60, 4), ("bf16", 256, 8), ("f32", 3000, 8)]
+)
 def test_moe_route(device, type, e, k):
     logits = normal((19, e), type)
     logits[0], logits[1, 1:] = 1, -np.inf
