@@ -81,7 +81,7 @@ Entry *compile_entry(Context *c, const Function *f, const Facts *facts, const ch
         .report = options->report ? report_plan(plan) : NULL,
         .ptx_version = version_needed(&l),
         .facts = *facts,
-        .heeds_grid = plan->heeds_grid,
+        .heeds_grid = plan->heeds_grid || plan->packing.heeds_grid,
         .reproducible = options->reproducible,
         .pack_limits = plan->packing.limits,
         .packed = plan->packing.count,

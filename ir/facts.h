@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     uint8_t multiple_log2;
     bool fits_i32;    /* below I32_EXTENT_LIMIT */
-    uint16_t at_most; /* if not 0, a multiple of 16. No compiled module relies on it */
+    uint16_t at_most; /* unless it is 0. No compiled module relies on it */
 } SymbolFacts;
 
 /* How much of the GPU the grid leaves idle. This only guides choices: code for any is right for

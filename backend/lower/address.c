@@ -57,13 +57,14 @@ static Operand inside_window(Lowering *l, const Op *op, int axis, Coord coord)
     /* In an op's own layout, no base is negative. */
     bool is_in_layout = op->code != OP_INSIDE && !l->role.is_producer;
     int reach = access_reach(l->plan, op, axis);
-    if (is_in_layout && reach < op->access.shape.dims[op->access.tile_axis[axis]] &&
-        coord.offset >= reach)
-        return truth(false);
-    if (follows_shift(l, op, axis, coord))
-        return peel_inside(l, coord);
     int extent = op->access.shape.dims[op->access.tile_axis[axis]];
-    int granule = MIN(coord.multiple, access_granule(l->plan, op, axis));
+    bool is_shifted = follows_shift(l, op, axis, coord);
+    int granule =
+        is_shifted ? coord.peel->width : MIN(coord.multiple, access_granule(l->plan, op, axis));
+    if (is_in_layout && reach < extent && coord.offset >= round_down(reach, granule))
+        return truth(false);
+    if (is_shifted)
+        return peel_inside(l, coord);
     Operand offset = imm(round_down(coord.offset, granule)), inside = coord.live;
     Operand first = cut_to_tile(l, op, axis, AXIS_LOW), limit = access_limit(l, op, axis);
     if (!is_value(limit, extent))

@@ -1,9 +1,9 @@
 /* Fits a kernel of small tiles to its grid.
  *
  * A GPU starts about one block a clock, and an SM holds only 32, so blocks of a few hundred
- * elements leave memory idle. Several are then packed into one, but never into fewer than there are
- * SMs. If even so the whole grid runs at once, what counts is how soon one block is done, and its
- * tiles are spread thinly over more warps. */
+ * elements leave memory idle. Several are then packed into one, as long as that leaves each SM a
+ * block. If even so the whole grid runs at once, what counts is how soon it is started and one
+ * block is done. Then it is packed further, and its tiles are spread thinly over more warps. */
 #include "backend/plan/plan.h"
 
 #include "ir/passes.h"
@@ -50,9 +50,9 @@ static bool may_pack(const Function *f, const BackendOptions *options)
            memcmp(&f->hints, &(Hints){0}, sizeof(Hints)) == 0;
 }
 
-/* What suits the kernel in a grid with that Facts.pack_limit. */
+/* What suits the kernel in a grid with that Facts.pack_limit, and that size. */
 static Packing packing_for(const Function *f, const Survey *survey, const BackendOptions *options,
-                           int limit)
+                           int limit, GridSize grid)
 {
     const Tuning *knobs = options->target.tuning;
     Packing packing = {.count = 1};
@@ -66,6 +66,8 @@ static Packing packing_for(const Function *f, const Survey *survey, const Backen
         room /= 2;
     else if (is_8_bit)
         room *= 2;
+    if (packing.is_thin && grid == GRID_ANY)
+        limit = MAX(limit, knobs->thin_packed);
     int most = may_pack(f, options) && !survey->has_products
                    ? MIN(MIN(limit, knobs->most_packed), room / survey->largest)
                    : 1;
@@ -93,16 +95,18 @@ static int open_limit(const Function *f)
 int most_packed(const Function *f, const BackendOptions *options)
 {
     Survey survey = survey_of(f);
-    return packing_for(f, &survey, options, open_limit(f)).count;
+    return packing_for(f, &survey, options, open_limit(f), GRID_ANY).count;
 }
 
 Packing choose_packing(const Function *f, const Facts *facts, const BackendOptions *options)
 {
     Survey survey = survey_of(f);
     bool is_fixed = options->reproducible;
-    Packing chosen = packing_for(f, &survey, options, is_fixed ? open_limit(f) : facts->pack_limit);
+    int own = is_fixed ? open_limit(f) : facts->pack_limit;
+    Packing chosen = packing_for(f, &survey, options, own, facts->grid);
+    chosen.heeds_grid = own == 1 && packing_for(f, &survey, options, own, GRID_ANY).count > 1;
     for (int limit = 1; limit <= MAX_PACK_LIMIT; limit *= 2) {
-        Packing other = packing_for(f, &survey, options, limit);
+        Packing other = packing_for(f, &survey, options, limit, limit > 1 ? GRID_ANY : facts->grid);
         if (is_fixed || (other.is_thin == chosen.is_thin && other.count == chosen.count))
             chosen.limits |= limit;
     }

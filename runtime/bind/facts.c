@@ -162,14 +162,16 @@ static uint16_t find_pack_limit(const Call *call, int axis)
     return (uint16_t)limit;
 }
 
-/* A row that leaves a quarter of its tile empty, or more, is worth an entry that skips that. */
+/* A row that leaves about an eighth of its tile empty, or more, is worth an entry that skips that.
+ * The bound has room for a last few elements that fill no vector. */
 static uint16_t find_bound(int tile, int64_t extent)
 {
-    enum { EIGHTHS = 8, GRAIN = EIGHTHS << MAX_ALIGN_LOG2 };
-    for (int eighths = 4; eighths <= 6 && tile % GRAIN == 0; eighths++)
-        if (extent <= tile / EIGHTHS * eighths)
-            return (uint16_t)(tile / EIGHTHS * eighths);
-    return 0;
+    enum { EIGHTHS = 8, VECTOR = 1 << MAX_ALIGN_LOG2 };
+    if (tile % (EIGHTHS * VECTOR) || !tile)
+        return 0;
+    int grain = (1 << (31 - __builtin_clz(tile))) / EIGHTHS;
+    int64_t grains = (MAX(extent - VECTOR + 1, tile / 2) + grain - 1) / grain;
+    return (uint16_t)(grains * grain < tile ? grains * grain + VECTOR - 1 : 0);
 }
 
 void facts_of_call(const Signature *signature, const ArrayUses *uses, const Arguments *arguments,

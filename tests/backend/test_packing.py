@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import TileError, assert_same_bits, tilec
+from harness import KERNELS, TileError, assert_same_bits, tilec
 from harness.devices import BUILD, run_tool
 
 # Enough for any card to pack, and no multiple of what it packs.
@@ -32,10 +32,8 @@ def rows_of(width, body="store(y[bid(0)], sum(load(x[bid(0)])));"):
     return f"kernel k(x: bf16[m, {width}], y: out f32[m]) grid(m) {{ {body} }}"
 
 
-@pytest.mark.parametrize(
-    "rows, count", [(1, None), (263, None), (264, 2), (1055, 4), (1056, 8), (20000, 16)]
-)
-def test_each_sm_is_left_a_block(tmp_path, rows, count):
+@pytest.mark.parametrize("rows, count", [(1, None), (132, None), (133, 8), (1056, 8), (20000, 16)])
+def test_blocks_are_packed_if_they_outnumber_the_sms(tmp_path, rows, count):
     report = plan(tmp_path, rows_of(128), f"x=random:{rows}x128:bf16")
     assert packed(report) == (count and (count, 0))
 
@@ -45,7 +43,7 @@ def test_a_grid_that_runs_all_at_once_has_more_warps(tmp_path):
     assert warps(few) == 8 > warps(many)
 
 
-@pytest.mark.parametrize("width, most", [(2049, 0.7), (3000, 0.85), (3073, 1.1)])
+@pytest.mark.parametrize("width, most", [(2049, 0.7), (3000, 0.9), (3600, 1.1)])
 def test_work_on_padding_merges_if_there_is_much(tmp_path, width, most):
     source = """kernel k(x: bf16[m, n], y: out f32[m]) grid(m) {
         store(y[bid(0)], sum(exp(load(x[bid(0), :4096], pad = neg_inf) - bid(0))));
@@ -55,7 +53,7 @@ def test_work_on_padding_merges_if_there_is_much(tmp_path, width, most):
     assert width / 4096 <= padded / full <= most
 
 
-@pytest.mark.parametrize("width", [64, 80, 81, 96, 97, 257, 320, 321, 383, 384, 385])
+@pytest.mark.parametrize("width", [64, 79, 80, 81, 96, 111, 257, 320, 335, 336, 384, 463])
 def test_padding_still_counts_where_its_work_merges(device, width):
     tile = 128 if width < 128 else 512
     kernel = device.kernel(f"""
@@ -69,6 +67,19 @@ def test_padding_still_counts_where_its_work_merges(device, width):
     padded = np.pad(x, [(0, 0), (0, tile - width)], constant_values=3)
     assert_same_bits(y, x - np.int16(3))
     assert_same_bits(z, (padded @ np.arange(tile)).astype(np.int32))
+
+
+@pytest.mark.parametrize("width, count", [(4096, 2), (4099, 2), (16384, 8)])
+def test_8_bit_rows_are_held_and_each_element_is_raised_once(tmp_path, width, count):
+    source = (KERNELS / "softmax.tile").read_text()
+    report = plan(tmp_path, source, f"input=random:530x{width}:e4m3")
+    assert warps(report) == count and 64 <= report.count("ex2.") <= 67
+    assert "max.NaN.f16x2" in report and "cp.async" not in report
+
+
+def test_a_packed_row_stays_in_one_warp(tmp_path):
+    report = plan(tmp_path, (KERNELS / "softmax.tile").read_text(), "input=random:9000x288:e4m3")
+    assert packed(report) and "bar.sync" not in report
 
 
 def test_a_short_first_axis_is_passed_over(tmp_path):
