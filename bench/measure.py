@@ -144,6 +144,7 @@ def measure(job: Job, blamed: Blamed, announce: Announce) -> dict[str, Any]:
         results[name].setdefault("errors", {})[label] = why
     return {
         "device": torch.cuda.get_device_name() if run.on_gpu else f"{os.cpu_count()} CPUs, dry run",
+        "kernel": job.case.tile.shipped,
         "bytes": run.bytes,
         "flops": job.case.flops,
         "contenders": results,

@@ -91,6 +91,11 @@ class Tile:
     arch: str | None = None  # to compile ahead of time for
     reproducible: bool = False
 
+    @property
+    def shipped(self) -> str | None:
+        """The kernel's name, if it is one of the shipped ones."""
+        return self.kernel or Path(self.file).stem if self.file.startswith("kernels/") else None
+
     def but(self, **changes: Any) -> "Tile":
         return replace(self, **changes)
 

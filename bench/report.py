@@ -4,7 +4,8 @@
 
 The results are kept as bench/results.json, which is the default. Of several files, a later one's
 cases replace an earlier one's, and --merge starts from the kept results. The sweep's cases are kept
-apart for each card. The text between the page's two marker lines is replaced.
+apart for each card. The text between the page's two marker lines is replaced, and so is
+docs/kernels.md.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import chart, summary, table
+from bench import catalog, chart, summary, table
 from bench.table import Result
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -159,6 +160,7 @@ def write(paths: list[Path], root: Path) -> None:
         before + BEGIN + "\n".join(["", *figures(results), END]) + rest.partition(END)[2]
     )
     (root / "docs/performance.svg").write_text(chart.draw(results))
+    (root / "docs/kernels.md").write_text(catalog.page(results))
     for case in results["cases"].values():
         for contender in case.get("contenders", {}).values():
             contender.pop("tried", None)

@@ -7,6 +7,7 @@ from bench.cases import (
     matmul,
     ports,
     recurrent,
+    remaining,
     reproducible,
     rows,
     selection,
@@ -20,7 +21,7 @@ from bench.model import Case
 
 
 def all_cases(tiny: bool) -> list[Case]:
-    groups = [softmax, rows, matmul, attention]
+    groups = [softmax, rows, matmul, attention, remaining]
     groups += [windows, lora, serving, decoding, recurrent, selection]
     groups += [ports, spellings, reproducible]
     named = [case for group in groups for case in group.cases(tiny)]

@@ -147,7 +147,7 @@ def other_cases(tiny: bool) -> Iterator[Case]:
     yield case("rows/quantize_groups/8192", quantize_groups, [x], [q, groups], tile, peer)
 
     x = ((256, 256) if tiny else (16384, 16384), BF16)
-    tile = Tile("kernels/transpose.tile", grid(TS=[64, 128]))
+    tile = Tile("kernels/transpose.tile", grid(TS=[64, 128]), "transpose_matrix")
     peer = tuned(triton_rows.transpose, grid(tile=[(64, 64), (128, 64), (128, 128)], warps=[4, 8]))
     yield case("rows/transpose/16384", transpose, [x], [x], tile, peer)
 

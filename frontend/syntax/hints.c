@@ -198,7 +198,7 @@ static const struct {
     {" // ", NULL, " // ", NULL, "a comment starts with `#`"},
     {" let var const ", NULL, " : ", "'='", "a name takes its value's type: `let x = 0 as i32;`"},
     {" let var const ", NULL, " ; ", "'='", "a name needs a value: `var x = 0.0;`"},
-    {" fn ", NULL, " : = ", "')'", "the parameters of a `fn` have no types and no defaults"},
+    {" fn ", NULL, " : ", "')'", "the parameters of a `fn` have no types"},
     {" if while for else fn kernel ", NULL, " : ", "'{'", "a block goes in braces: `{ ... }`"},
     {" if while ", NULL, " = ", "'{'", "compare with `==`"},
     {" for ", " for ", " ( ", NULL, "write `for i in range(start, stop, step) { ... }`"},

@@ -1,5 +1,6 @@
 """`tilec.kernels`, and the folders for imports."""
 
+import json
 import pickle
 import pydoc
 
@@ -18,6 +19,16 @@ def test_every_kernel_of_every_file_is_there_with_its_signature_and_a_comment():
         kernel = getattr(tilec.kernels, name)
         signature, *comments = kernel.__doc__.split("\n\n")
         assert all(f"{param.name}:" in signature for param in kernel.params) and comments
+
+
+def test_the_page_of_kernels_is_up_to_date(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from bench import catalog
+
+    results = json.loads((ROOT / "bench/results.json").read_text())
+    is_current = (ROOT / "docs/kernels.md").read_text() == catalog.page(results)
+    assert is_current, "build, and run: python -m bench.catalog"
+    assert {case.get("kernel") for case in results["cases"].values()} <= {None, *dir(tilec.kernels)}
 
 
 def test_a_kernel_by_name():
