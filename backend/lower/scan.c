@@ -131,18 +131,23 @@ static Partial *prefixes(Lowering *l, Scan *s, int at, Partial *totals, int coun
     return before;
 }
 
+/* A run of neighbours in one thread is joined twice: for its total, and then from its prefix on. */
 static void scan_chunk(Lowering *l, Scan *s, const Chunk *chunk)
 {
     const Op *op = s->op;
+    int run = s->count && s->digits[0]->level == LEVEL_REG ? s->digits[0]->size : 1;
     Partial *elements = NEW_ARRAY(l->c, Partial, chunk->count),
-            *totals = NEW_ARRAY(l->c, Partial, chunk->count);
+            *totals = NEW_ARRAY(l->c, Partial, chunk->count / run);
     for (int i = 0; i < chunk->count; i++) {
         Slot slot = chunk_slot(l, chunk, s->order[i]);
-        totals[i] = elements[i] = partial_at(l, op, &slot);
+        elements[i] = partial_at(l, op, &slot);
+        totals[i / run] =
+            i % run ? join_partials(l, op, totals[i / run], elements[i]) : elements[i];
     }
-    const Partial *before = prefixes(l, s, 0, totals, chunk->count);
+    const Partial *before = prefixes(l, s, run > 1, totals, chunk->count / run);
     for (int i = 0; i < chunk->count; i++)
-        elements[i] = join_partials(l, op, before[i], elements[i]);
+        elements[i] =
+            join_partials(l, op, i % run ? elements[i - 1] : before[i / run], elements[i]);
     Operand *values = NEW_ARRAY(l->c, Operand, chunk->count);
     for (int result = 0; result < op->result_count; result++) {
         for (int i = 0; i < chunk->count; i++)
