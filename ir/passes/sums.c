@@ -43,12 +43,24 @@ static Value *negate(Builder *b, Value *x)
     return ir_broadcast(b, ir_unary(b, OP_NEG, spread ? spread->args[0] : x), x->type.shape);
 }
 
-/* Harmless are a step of a dot product, of a polynomial, and x + x * y. */
+static bool is_widened(const Value *value)
+{
+    while (value->op && (value->op->code == OP_BROADCAST || value->op->code == OP_RESHAPE))
+        value = value->op->args[0];
+    const Op *widening = defined_by(value, OP_CONVERT);
+    return widening && elem_size(widening->args[0]->type.elem) <= 2 &&
+           elem_is_float(widening->args[0]->type.elem);
+}
+
+/* Harmless are a product that needs no rounding, a step of a dot product or of a polynomial, and
+ * x + x * y. */
 static bool is_harmless(const Uses *uses, const Op *sum, const Op *product, const Value *addend)
 {
     unsigned fate = uses->sensitivity[sum->results[0]->id];
     if (fate & (TO_DECISION | TO_EXPONENT))
         return false;
+    if (is_widened(product->args[0]) && is_widened(product->args[1]))
+        return true;
     if (sum->code == OP_ADD && addend->id < uses->count &&
         !(uses->sensitivity[addend->id] & NO_TOTAL))
         return true;

@@ -73,6 +73,8 @@ static const Case optimized[] = {
     {"var u = zeros([16, 16]); for i in range(s) { u += a * r; } store(o, u);", "= fma ", 1},
     {"var u = zeros([16, 16]); for i in static_range(3) { u += (a + i) * r; } store(o, u);", "= fma ", 3},
     {"var u = zeros([16, 16]); for i in range(s) { store(o, a * r + u); u = -a * r; }", "= fma ", 0},
+    {"store(o, (a as bf16) * (r as f16) + r);", "= fma ", 1},
+    {"store(o, (a as bf16) * r + max(a));", "= fma ", 0},
     {"store(o, a * a + r);", "= fma ", 0},
     {"store(o, a * r + 1e30);", "= fma ", 0},
     {"store(o, floor(a * r + 0.5));", "= fma ", 0},
