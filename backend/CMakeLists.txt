@@ -78,6 +78,7 @@ add_library(
   plan/reloads.c
   plan/report.c
   plan/scratch.c
+  plan/stencils.c
   plan/storage.c
   plan/tiling.c
   ptx/arith.c

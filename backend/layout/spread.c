@@ -21,11 +21,18 @@ static int take_share(int available, int wanted)
     return available;
 }
 
-/* The axes with the contiguous one first, then from the last. */
+static bool has_taps(const Spread *spread, int axis)
+{
+    return spread->taps && axis == spread->tap_axis;
+}
+
+/* The axes with the contiguous one first, then from the last, and that of the taps at the end. */
 static int nth_axis(const Spread *spread, int n)
 {
-    int axis = spread->shape.rank - n;
-    return n == 0 ? spread->axis : axis <= spread->axis ? axis - 1 : axis;
+    for (int axis = spread->shape.rank - 1; n && axis >= 0; axis--)
+        if (axis != spread->axis && !has_taps(spread, axis) && --n == 0)
+            return axis;
+    return n ? spread->tap_axis : spread->axis;
 }
 
 static int longest_axis(Shape shape)
@@ -99,6 +106,8 @@ static Shares share_out(const Spread *spread, int lanes, int warps, bool within_
     for (int a = 0; a < spread->shape.rank; a++) {
         int64_t results = slots / s.repeats[a] / (a == spread->axis ? spread->width : 1);
         s.cost += moving_cost(spread, &s, a);
+        if (has_taps(spread, a)) /* Each reads and widens one more row. */
+            s.cost += spread->taps * (results + results / spread->width * t->vector_cost);
         if (spread->reduced >> a & 1)
             s.cost +=
                 results * (__builtin_ctz(s.lanes[a]) * t->shuffle_cost + 2 * (s.warps[a] - 1)) +
@@ -156,13 +165,14 @@ const Layout *spread_vectors(Context *c, const Spread *spread)
         int a = nth_axis(spread, n), unrolled = divisor_up_to(s.repeats[a], room), stride = 1;
         room /= unrolled;
         int near = spread->gathered >> a & 1 && unrolled == s.repeats[a] ? unrolled : 1;
+        int run = has_taps(spread, a) && unrolled == s.repeats[a] ? unrolled / near : 1;
         const Digit digits[] = {
-            {.level = LEVEL_REG, .size = n ? 1 : spread->width},
+            {.level = LEVEL_REG, .size = n ? run : spread->width},
             {.level = LEVEL_LANE, .size = s.lanes[a]},
             {.level = LEVEL_REG, .size = near},
             {.level = LEVEL_WARP, .size = s.warps[a]},
             {.level = LEVEL_BLOCK, .size = s.blocks[a]},
-            {.level = LEVEL_REG, .size = unrolled / near},
+            {.level = LEVEL_REG, .size = unrolled / near / run},
             {.level = LEVEL_LOOP, .size = s.repeats[a] / unrolled},
         };
         for (int i = 0; i < COUNT_OF(digits); stride *= digits[i++].size)

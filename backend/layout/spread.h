@@ -18,6 +18,7 @@ typedef struct {
     int periods[MAX_RANK];    /* if not 0, elements so far apart should be in one thread */
     unsigned gathered;        /* bit a: a warp should hold one stretch of axis a */
     const Op *sort;           /* that takes the tile, or NULL */
+    int taps, tap_axis;       /* so many loads share rows, if a thread's are consecutive there */
     bool across;              /* lanes should lie across the vectors, not along them */
     bool one_row;             /* a thread should hold elements of one row only */
     int max_registers;        /* a thread; with more, the layout is rolled */

@@ -68,6 +68,13 @@ static Operand load_element(Lowering *l, const Op *op, const Slot *slot)
     const Value *value = op->results[0];
     Operand elements[VECTOR_BYTES];
     Slot at = *slot;
+    Neighbour neighbour = place(l->plan, value)->neighbour;
+    int run = shared_run(l->plan, value);
+    int row = run ? at.at[neighbour.axis].offset % run + neighbour.distance : -1;
+    if (row >= 0 && row < run) {
+        at.at[neighbour.axis].offset += neighbour.distance;
+        return emit(l, neighbour.tile, &at);
+    }
     int count = load_vector(l, op, &at, elements), rank = value->type.shape.rank;
     if (count == 1)
         return elements[0];

@@ -181,6 +181,10 @@ static void note_constraints(Assigner *a, Op *op)
     Group *accessed = op_is(op, READS | WRITES) ? group_of(a, access_tile(op)) : NULL;
     if (accessed)
         note_access(c, &accessed->constraints, op);
+    if (to && place(a->plan, op->results[0])->neighbour.tile) {
+        to->constraints.taps++;
+        to->constraints.tap_axis = place(a->plan, op->results[0])->neighbour.axis;
+    }
     for (int i = 0; carries(op) && i < op->result_count; i++)
         if (is_distributed(a->plan, op->results[i]))
             group_of(a, op->results[i])->constraints.carried++;

@@ -124,6 +124,8 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
         .max_registers = MOST_REGISTERS,
     };
     memcpy(spread.periods, constraints->periods, sizeof spread.periods);
+    spread.taps = constraints->tap_axis == spread.axis || constraints->sort ? 0 : constraints->taps;
+    spread.tap_axis = constraints->tap_axis;
     spread.used = used_extent(plan, constraints, spread.axis);
     spread.adjoins = plan->packing.count > 1 && spread.used * spread.elem_size <= LINE_BYTES;
     int widest = !dominant && (constraints->accesses.count || constraints->sort)
@@ -291,7 +293,8 @@ static int warps_for_held(Plan *plan, const Constraints *constraints)
 {
     int tiles = constraints->accesses.count + constraints->carried + plan->loads.count;
     bool crowded = tiles > 4 || plan->few_blocks;
-    bool is_light = constraints->reduced && !constraints->carried && !plan->few_blocks;
+    bool is_light =
+        ((constraints->reduced && !constraints->carried) || constraints->taps) && !plan->few_blocks;
     const Op *dominant = find_dominant(plan, constraints);
     int easy = !is_light ? tuning(plan)->easy_registers / 2
                : dominant && size_of(plan, dominant) == 1 && !crowded

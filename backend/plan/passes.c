@@ -18,6 +18,7 @@ static const Pass passes[] = {
     {.name = "select", .run = select_async_loads},
     {.name = "roles", .run = split_roles},
     {.name = "classify", .run = classify_values},
+    {.name = "stencils", .run = find_stencils},
     {.name = "layouts", .run = assign_layouts},
     {.name = "reconcile", .run = reconcile_layouts},
     {.name = "operands", .run = place_operands},

@@ -78,6 +78,12 @@ typedef struct {
     const Route *routes[2]; /* of the operands that stay in registers */
 } Conversion;
 
+/* An earlier load, which has at `distance` further along `axis` the elements of this one. */
+typedef struct {
+    const Value *tile; /* or NULL */
+    int axis, distance;
+} Neighbour;
+
 typedef struct {
     Storage storage;
     const Layout *layout; /* unless it is layout-free */
@@ -91,6 +97,7 @@ typedef struct {
     Buffer *cluster_buffer; /* where a reduction's blocks send each other their parts */
     Product *product;
     Conversion conversion;
+    Neighbour neighbour;
     AsyncLoad *load;    /* of a tile in a stage */
     Pipeline *pipeline; /* of a stage */
     const Op *guide;    /* a private load that it comes from: see walk.c */
@@ -401,6 +408,7 @@ void pad_products(Plan *plan);
 void reload_sums(Plan *plan);
 void issue_loads_early(Plan *plan);
 void classify_values(Plan *plan);
+void find_stencils(Plan *plan);
 void assign_layouts(Plan *plan);
 void reconcile_layouts(Plan *plan);
 void place_operands(Plan *plan);
@@ -465,6 +473,7 @@ typedef struct {
     unsigned reduced;       /* as in Spread */
     unsigned gathered;      /* likewise */
     int periods[MAX_RANK];  /* likewise */
+    int taps, tap_axis;     /* likewise */
     bool reshaped, scanned; /* so it wants to be in registers */
     const Op *sort;         /* of which it is an operand, or NULL */
     int carried;            /* tiles, round loops and out of branches */
@@ -480,6 +489,10 @@ const Layout *layout_for_sort(Plan *plan, const Op *sort);
 const Layout *layout_along(Plan *plan, const Value *tile, int axis, int warps);
 /* The same for one that comes from there along another axis. Neither side has bank conflicts. */
 const Layout *layout_across(Plan *plan, const Value *tile, int axis);
+
+/* stencils.c: the consecutive rows that a thread holds, if it takes some of them from the tile's
+ * neighbour; else 0. */
+int shared_run(const Plan *plan, const Value *tile);
 
 /* tiling.c */
 Buffer *tile_buffer(Plan *plan, const Value *tile, int inner);

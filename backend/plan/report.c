@@ -138,6 +138,9 @@ static void report_access(const Plan *plan, const Op *op, Text *out)
     text_printf(out, "%d-byte accesses", bytes);
     if (tile->layout->peel && access_follows(plan, op, tile->layout->peel))
         text_put(out, ", with the row's ends peeled");
+    if (op->code == OP_LOAD && shared_run(plan, op->results[0]))
+        text_printf(out, ", sharing each %d rows with an earlier load",
+                    shared_run(plan, op->results[0]));
     if (op->access.from_fragments)
         text_put(out, ", through the epilogue buffer");
     if (op->code == OP_LOAD && tile->storage == STORAGE_PRIVATE)
