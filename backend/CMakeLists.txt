@@ -35,6 +35,7 @@ add_library(
   lower/histogram.c
   lower/lower.c
   lower/functions.c lower/math.c
+  lower/members.c
   lower/memory.c
   lower/mma.c
   lower/mma_sync.c

@@ -183,9 +183,9 @@ static bool allow_folds(const Signature *signature, int most, Facts *facts)
     bool allowed = false;
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = &signature->params[i];
-        if (!param->batched || param->absent || facts->arrays[i].unit_axis == 1)
+        if (!param->batched || param->absent || facts->arrays[i].unit_axis == 1 + param->list)
             continue;
-        facts->arrays[i].folds = (uint8_t)MIN(most, MAX_RANK - param->rank);
+        facts->arrays[i].folds = (uint8_t)MIN(most, MAX_RANK - param->rank + param->list);
         allowed |= facts->arrays[i].folds;
     }
     return allowed;

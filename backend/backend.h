@@ -18,7 +18,8 @@ typedef struct {
     int swizzle;            /* bytes: 0, 32, 64 or 128 */
 } TensorMap;
 
-/* How the host makes one of an entry's parameters. All take 8 bytes, but a tensor map's 128. */
+/* How the host makes one of an entry's parameters. All take 8 bytes, but a tensor map's 128. For a
+ * list, or an extent that its members have each, it is the address of an array of those values. */
 typedef enum {
     RECIPE_POINTER, /* array `index` */
     RECIPE_STRIDE,  /* of array `index` along `axis`, in elements */

@@ -27,9 +27,14 @@ class Checker:
             for array in self.expected
         ]
 
-    def check(self, candidate: Candidate, outputs: Sequence[torch.Tensor]) -> None:
-        for output in outputs:
-            output.view(torch.uint8).fill_(0xFF)  # NaN in every float type
+    def check(
+        self, candidate: Candidate, outputs: Sequence[torch.Tensor], in_place: bool = False
+    ) -> None:
+        for index, output in enumerate(outputs, -len(outputs)):
+            if in_place:
+                output.copy_(self.inputs[index])
+            else:
+                output.view(torch.uint8).fill_(0xFF)  # NaN in every float type
         returned = candidate(*self.inputs, *outputs)
         results = outputs if returned is None else as_list(returned)
         for index, (result, output) in enumerate(zip(results, outputs, strict=True)):

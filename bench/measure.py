@@ -93,7 +93,7 @@ class Measurement(Run):
 
     def is_right(self, candidate: Candidate) -> bool:
         for checker in self.checkers:
-            checker.check(candidate, self.outputs)
+            checker.check(candidate, self.outputs, self.job.case.in_place)
         return True
 
     def ready(self, candidate: Candidate, check: bool) -> timing.Timer:

@@ -87,6 +87,7 @@ class Tile:
     scalars: dict[str, Any] = field(default_factory=dict)
     names: tuple[str, ...] = ()  # of the arrays, where they are not in the parameters' order
     flat: bool = False  # the kernel takes its arrays with rank 1
+    arrange: Callable[..., Any] = tuple  # makes the kernel's arguments from the case's arrays
     hint: str = ""  # a clause to add to the source
     arch: str | None = None  # to compile ahead of time for
     reproducible: bool = False
@@ -110,7 +111,7 @@ class Tile:
             if self.names:
                 kernel()(**dict(zip(self.names, arrays)), **self.scalars)
             else:
-                kernel()(*arrays, **self.scalars)
+                kernel()(*self.arrange(arrays), **self.scalars)
 
         return run
 
@@ -169,6 +170,7 @@ class Case:
     flops: float = 0  # with none, the case is bound by memory and is timed against a copy
     harder_inputs: Callable[[], list[torch.Tensor]] | None = None  # only checked
     effort: Effort = THOROUGH
+    in_place: bool = False  # when they are checked, the outputs start as the last inputs
 
     def contenders(self) -> dict[str, Candidates]:
         tiles = {"tilec": self.tile} | self.other_tiles

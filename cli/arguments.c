@@ -19,11 +19,34 @@ static TileType type_named(const char *name)
     return TILE_NO_TYPE;
 }
 
-static void bind_array(Arguments *arguments, size_t index, Tensor tensor)
+/* That of the next array for this parameter. A list's members are NAME.0, NAME.1 and so on. */
+static const char *next_name(Context *c, const Arguments *arguments, size_t index)
 {
-    arguments->tensors[index] = tensor;
-    arguments->args[index] = tile_array(tensor.data, type_named(type_name(tensor.elem)),
-                                        tensor.shape.rank, tensor.shape.extents, NULL);
+    const TileParam *param = arguments->params[index];
+    return param->list ? format_string(c, "%s.%d", param->name, arguments->tensors[index].count)
+                       : param->name;
+}
+
+/* Makes new TileArgs for the parameter's tensors, and returns them. */
+static TileArg *describe_tensors(Context *c, Arguments *arguments, size_t index)
+{
+    const Tensors *tensors = &arguments->tensors[index];
+    TileArg *arrays = &arguments->args[index];
+    if (arguments->params[index]->list && (tensors->count || arrays->kind == TILE_ARG_LIST)) {
+        arrays = NEW_ARRAY(c, TileArg, tensors->count);
+        arguments->args[index] = tile_list(arrays, (size_t)tensors->count);
+    }
+    for (int i = 0; i < tensors->count; i++) {
+        const Tensor *tensor = &tensors->items[i];
+        arrays[i] = tile_array(tensor->data, type_named(type_name(tensor->elem)),
+                               tensor->shape.rank, tensor->shape.extents, NULL);
+    }
+    return arrays;
+}
+
+static bool is_given(const Arguments *arguments, size_t index)
+{
+    return arguments->args[index].kind != TILE_ARG_NONE || arguments->tensors[index].count;
 }
 
 static TileArg scalar_in(const Tensor *tensor)
@@ -41,7 +64,7 @@ static void bind_stored(Command *command, Arguments *arguments, size_t index,
     const TileParam *param = arguments->params[index];
     if (command->options.output && is_same_file(command->options.output, file->path))
         fail_usage(command, "-o would replace the input %s; name another file", file->path);
-    Tensor tensor = tensor_load(c, file, stored, param->name);
+    Tensor tensor = tensor_load(c, file, stored, next_name(c, arguments, index));
     if (param->kind == TILE_PARAM_SCALAR && tensor.count == 1)
         arguments->args[index] = scalar_in(&tensor);
     else if (tensor.elem == ELEM_F64)
@@ -49,7 +72,19 @@ static void bind_stored(Command *command, Arguments *arguments, size_t index,
              "%s: the array for `%s` is float64 (f64), which no kernel takes; save it as float32",
              file->path, param->name);
     else
-        bind_array(arguments, index, tensor);
+        PUSH(c, arguments->tensors[index], tensor);
+}
+
+/* Adds the tensors NAME.0, NAME.1 and so on to a list. False if there is none. */
+static bool bind_members(Command *command, Arguments *arguments, size_t index,
+                         const TensorFile *file, const char *name)
+{
+    int count = 0;
+    for (const StoredTensor *stored;
+         (stored = tensor_file_find(file, format_string(command->c, "%s.%d", name, count)));
+         count++)
+        bind_stored(command, arguments, index, file, stored);
+    return count;
 }
 
 /* The TENSOR of FILE:TENSOR, or NULL. Either part may hold colons, so FILE is the shortest that
@@ -75,6 +110,9 @@ static void bind_file(Command *command, Arguments *arguments, size_t index, cons
     TensorFile file = read_tensor_file(c, path);
     const char *wanted = name ? name : arguments->params[index]->name;
     const StoredTensor *stored = tensor_file_find(&file, wanted);
+    if (!stored && arguments->params[index]->list &&
+        bind_members(command, arguments, index, &file, wanted))
+        return;
     if (!stored && !name && file.tensors.count == 1)
         stored = file.tensors.items;
     if (!stored)
@@ -146,20 +184,26 @@ static TileArg parse_number(Context *c, const TileParam *param, const char *valu
 static void bind_value(Command *command, Arguments *arguments, size_t index, const char *value)
 {
     const TileParam *param = arguments->params[index];
-    if (arguments->args[index].kind != TILE_ARG_NONE)
+    if (arguments->args[index].kind != TILE_ARG_NONE ||
+        (is_given(arguments, index) && !param->list))
         fail_usage(command, "`%s` is given twice", param->name);
     if (!*value)
         fail_usage(command, "`%s=` has no value", param->name);
-    arguments->args[index] = parse_number(command->c, param, value);
+    if (!param->list)
+        arguments->args[index] = parse_number(command->c, param, value);
+    else if (strcmp(value, "[]") == 0)
+        arguments->args[index] = tile_list(NULL, 0);
     if (arguments->args[index].kind != TILE_ARG_NONE)
         return;
-    if (starts_with(value, "random:"))
-        bind_array(arguments, index, random_array(command, param->name, value));
-    else if (param->kind != TILE_PARAM_SCALAR || file_exists(value) ||
-             strstr(value, safetensors_suffix) || tensor_name_in(command->c, value))
+    if (starts_with(value, "random:")) {
+        Tensor tensor = random_array(command, next_name(command->c, arguments, index), value);
+        PUSH(command->c, arguments->tensors[index], tensor);
+    } else if (param->kind != TILE_PARAM_SCALAR || file_exists(value) ||
+               strstr(value, safetensors_suffix) || tensor_name_in(command->c, value)) {
         bind_file(command, arguments, index, value);
-    else
+    } else {
         FAIL(command->c, "`%s` is a scalar, and `%s` is not a number", param->name, value);
+    }
 }
 
 static const char *parameter_names(Context *c, const Arguments *arguments)
@@ -209,15 +253,20 @@ static void bind_bare(Command *command, Arguments *arguments, const char *path,
     bool any = false;
     for (size_t i = 0; i < arguments->count; i++) {
         const char *name = arguments->params[i]->name;
-        const StoredTensor *stored = tensor_file_find(&file, name);
+        bool is_list = arguments->params[i]->list;
+        const StoredTensor *stored =
+            tensor_file_find(&file, is_list ? format_string(c, "%s.0", name) : name);
         any |= stored != NULL;
         if (stored && origins[i])
             FAIL(c, "both %s and %s have a tensor `%s`; choose with %s=FILE", origins[i], path,
                  name, name);
-        if (stored && arguments->args[i].kind == TILE_ARG_NONE) {
+        if (!stored || is_given(arguments, i))
+            continue;
+        if (is_list)
+            bind_members(command, arguments, i, &file, name);
+        else
             bind_stored(command, arguments, i, &file, stored);
-            origins[i] = path;
-        }
+        origins[i] = path;
     }
     if (!any)
         FAIL(c, "%s has %s, but kernel `%s` takes %s; bind a tensor with NAME=%s:TENSOR", path,
@@ -225,18 +274,37 @@ static void bind_bare(Command *command, Arguments *arguments, const char *path,
              parameter_names(c, arguments), path);
 }
 
+const TileArg *arrays_of(const Arguments *arguments, size_t index)
+{
+    const TileArg *arg = &arguments->args[index];
+    return arg->kind == TILE_ARG_LIST ? arg->value.data : arg;
+}
+
+/* Inference gives a missing list its length first, and then its members. */
 static void allocate_outputs(Command *command, Arguments *arguments)
 {
-    CALL(command, tile_kernel_infer, arguments->kernel, arguments->args, arguments->count);
+    Context *c = command->c;
+    TileArg *args = arguments->args;
+    for (size_t i = 0; i < arguments->count; i++)
+        describe_tensors(c, arguments, i);
+    CALL(command, tile_kernel_infer, arguments->kernel, args, arguments->count);
+    for (size_t i = 0; i < arguments->count; i++)
+        if (args[i].kind == TILE_ARG_LIST && !args[i].value.data)
+            args[i].value.data = NEW_ARRAY(c, TileArg, args[i].extents[0]);
+    CALL(command, tile_kernel_infer, arguments->kernel, args, arguments->count);
     for (size_t i = 0; i < arguments->count; i++) {
-        const TileArg *arg = &arguments->args[i];
-        if (arg->kind != TILE_ARG_ARRAY || arg->value.data)
-            continue;
-        Shape shape = {.rank = arg->rank};
-        memcpy(shape.extents, arg->extents, sizeof shape.extents);
-        bind_array(arguments, i,
-                   tensor_new(command->c, arguments->params[i]->name,
-                              elem_named(tile_type_name(arg->type)), &shape));
+        Tensors *tensors = &arguments->tensors[i];
+        int64_t count =
+            args[i].kind == TILE_ARG_LIST ? args[i].extents[0] : args[i].kind == TILE_ARG_ARRAY;
+        while (tensors->count < count) {
+            const TileArg *arg = &arrays_of(arguments, i)[tensors->count];
+            Shape shape = {.rank = arg->rank};
+            memcpy(shape.extents, arg->extents, sizeof shape.extents);
+            Tensor tensor = tensor_new(c, next_name(c, arguments, i),
+                                       elem_named(tile_type_name(arg->type)), &shape);
+            PUSH(c, *tensors, tensor);
+        }
+        describe_tensors(c, arguments, i);
     }
 }
 
@@ -266,33 +334,47 @@ Arguments *collect_arguments(Command *command)
 bool is_result(const Arguments *arguments, size_t index)
 {
     TileParamKind kind = arguments->params[index]->kind;
-    return arguments->args[index].kind == TILE_ARG_ARRAY &&
-           (kind == TILE_PARAM_OUT || kind == TILE_PARAM_INOUT);
+    return kind == TILE_PARAM_OUT || kind == TILE_PARAM_INOUT;
 }
 
 Arguments *copy_arguments(Context *c, const Arguments *arguments)
 {
     Arguments *copy = NEW(c, Arguments);
     *copy = *arguments;
-    for (size_t i = 0; i < arguments->count; i++)
-        if (is_result(arguments, i))
-            bind_array(copy, i, tensor_copy(c, &arguments->tensors[i]));
+    for (size_t i = 0; i < arguments->count; i++) {
+        if (!is_result(arguments, i))
+            continue;
+        copy->tensors[i] = (Tensors){0};
+        for (int j = 0; j < arguments->tensors[i].count; j++)
+            PUSH(c, copy->tensors[i], tensor_copy(c, &arguments->tensors[i].items[j]));
+        describe_tensors(c, copy, i);
+    }
+    return copy;
+}
+
+Arguments *without_data(Context *c, const Arguments *arguments)
+{
+    Arguments *copy = NEW(c, Arguments);
+    *copy = *arguments;
+    for (size_t i = 0; i < arguments->count; i++) {
+        TileArg *arrays = describe_tensors(c, copy, i);
+        for (int j = 0; j < arguments->tensors[i].count; j++)
+            arrays[j].value.data = NULL;
+    }
     return copy;
 }
 
 Arguments *upload_arguments(Command *command, const Arguments *arguments, int device)
 {
-    Arguments *uploaded = NEW(command->c, Arguments);
-    *uploaded = *arguments;
-    for (size_t i = 0; i < arguments->count; i++) {
-        if (arguments->args[i].kind != TILE_ARG_ARRAY)
-            continue;
-        const Tensor *tensor = &arguments->tensors[i];
-        void *buffer = tile_device_alloc(device, tensor_bytes(tensor), &command->error);
-        require(command, buffer);
-        PUSH(command->c, command->device_buffers, buffer);
-        CALL(command, tile_copy_to_device, buffer, tensor->data, tensor_bytes(tensor));
-        uploaded->args[i].value.data = buffer;
-    }
+    Arguments *uploaded = without_data(command->c, arguments);
+    for (size_t i = 0; i < arguments->count; i++)
+        for (int j = 0; j < arguments->tensors[i].count; j++) {
+            const Tensor *tensor = &arguments->tensors[i].items[j];
+            void *buffer = tile_device_alloc(device, tensor_bytes(tensor), &command->error);
+            require(command, buffer);
+            PUSH(command->c, command->device_buffers, buffer);
+            CALL(command, tile_copy_to_device, buffer, tensor->data, tensor_bytes(tensor));
+            ((TileArg *)arrays_of(uploaded, i))[j].value.data = buffer;
+        }
     return uploaded;
 }

@@ -4,18 +4,25 @@
 
 #include "cli/command.h"
 
+/* A parameter's arrays on the host: one, or the members of a list, or none. */
+typedef LIST(Tensor) Tensors;
+
 /* Each array has one element a parameter. */
 typedef struct {
     TileKernel *kernel;
     size_t count;
     const TileParam *params[TILE_MAX_PARAMS];
     TileArg args[TILE_MAX_PARAMS];
-    Tensor tensors[TILE_MAX_PARAMS]; /* the arrays, on the host */
+    Tensors tensors[TILE_MAX_PARAMS];
 } Arguments;
 
 /* Opens FILE, binds each ARG, and allocates the `out` arrays that are left. */
 Arguments *collect_arguments(Command *command);
-/* Whether parameter `index` has an array that the kernel may write. */
+/* The TileArgs that go with `tensors[index]`. */
+const TileArg *arrays_of(const Arguments *arguments, size_t index);
+/* The same arguments, with no array at any address. */
+Arguments *without_data(Context *c, const Arguments *arguments);
+/* Whether the kernel may write the arrays of parameter `index`. */
 bool is_result(const Arguments *arguments, size_t index);
 /* The same, with results of its own. */
 Arguments *copy_arguments(Context *c, const Arguments *arguments);

@@ -60,8 +60,8 @@ static void put_module(Text *out, const char *prefix, const Build *build)
 static void put_parameter(Text *out, const TileParam *param)
 {
     static const char *const kinds[] = {"scalar", "array", "out array", "inout array"};
-    text_printf(out, "    %s arg_%s, /* %s", passing_of(param).c_type, param->name,
-                kinds[param->kind]);
+    text_printf(out, "    %s arg_%s, /* %s%s", passing_of(param).c_type, param->name,
+                param->list ? "tile_list(), each an " : "", kinds[param->kind]);
     if (param->type != TILE_NO_TYPE)
         text_printf(out, " of %s", tile_type_name(param->type));
     if (param->kind != TILE_PARAM_SCALAR)

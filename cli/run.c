@@ -8,17 +8,12 @@
 #include <stdlib.h>
 
 /* The `out` and `inout` arrays, in written order. */
-typedef struct {
-    int count;
-    Tensor items[TILE_MAX_PARAMS];
-} Results;
-
-static Results results_of(const Arguments *arguments)
+static Tensors results_of(Context *c, const Arguments *arguments)
 {
-    Results results = {0};
+    Tensors results = {0};
     for (size_t i = 0; i < arguments->count; i++)
-        if (is_result(arguments, i))
-            results.items[results.count++] = arguments->tensors[i];
+        for (int j = 0; is_result(arguments, i) && j < arguments->tensors[i].count; j++)
+            PUSH(c, results, arguments->tensors[i].items[j]);
     return results;
 }
 
@@ -33,7 +28,7 @@ static void check_output_name(Command *command)
         fail_usage(command, "-o would replace the input %s; name another file", path);
 }
 
-static void check_npy_can_hold(Context *c, const char *path, const Results *results)
+static void check_npy_can_hold(Context *c, const char *path, const Tensors *results)
 {
     if (results->count != 1)
         FAIL(c, "%s can hold one array, but the kernel has %d results; write a .safetensors file",
@@ -50,16 +45,19 @@ static int wider_first(const void *a, const void *b)
     return difference ? difference : strcmp(first->name, second->name);
 }
 
-static void write_results(Context *c, const char *path, Results results)
+static void write_results(Context *c, const char *path, const Arguments *arguments)
 {
+    Tensors results = results_of(c, arguments);
     /* A reader that maps the file wants each tensor aligned, and the format allows no gaps. */
-    qsort(results.items, (size_t)results.count, sizeof *results.items, wider_first);
+    if (results.count)
+        qsort(results.items, (size_t)results.count, sizeof *results.items, wider_first);
     Text header = {.c = c};
     if (ends_with(path, ".npy"))
         npy_put_header(&header, results.items);
     else
         safetensors_put_header(&header, results.items, results.count);
-    Bytes pieces[1 + TILE_MAX_PARAMS] = {{header.data, header.length}};
+    Bytes *pieces = NEW_ARRAY(c, Bytes, 1 + results.count);
+    pieces[0] = (Bytes){header.data, header.length};
     for (int i = 0; i < results.count; i++)
         pieces[1 + i] = (Bytes){results.items[i].data, tensor_bytes(&results.items[i])};
     write_file(c, path, pieces, 1 + results.count);
@@ -72,10 +70,10 @@ static bool same_shape(const Shape *a, const Shape *b)
 }
 
 /* Each result is under its own name, unless there is one result and one tensor. */
-static Results read_expected(Context *c, const char *path, const Results *results)
+static Tensors read_expected(Context *c, const char *path, const Tensors *results)
 {
     TensorFile file = read_tensor_file(c, path);
-    Results expected = {.count = results->count};
+    Tensors expected = {0};
     for (int i = 0; i < results->count; i++) {
         const Tensor *result = &results->items[i];
         const StoredTensor *stored = results->count == 1 && file.tensors.count == 1
@@ -84,7 +82,7 @@ static Results read_expected(Context *c, const char *path, const Results *result
         if (!stored)
             FAIL(c, "%s has no tensor `%s` to compare with; it has %s", path, result->name,
                  tensor_file_names(c, &file));
-        expected.items[i] = tensor_load(c, &file, stored, result->name);
+        PUSH(c, expected, tensor_load(c, &file, stored, result->name));
         if (!same_shape(&result->shape, &stored->shape))
             FAIL(c, "shape mismatch: `%s` is %s, but %s has %s", result->name,
                  type_text(c, result->elem, &result->shape), path,
@@ -96,12 +94,7 @@ static Results read_expected(Context *c, const char *path, const Results *result
 /* The arrays get buffers of their own on a GPU, so where they lie on the host does not count. */
 static void explain(Command *command, const Arguments *arguments, int device)
 {
-    TileArg args[TILE_MAX_PARAMS];
-    for (size_t i = 0; i < arguments->count; i++) {
-        args[i] = arguments->args[i];
-        if (args[i].kind == TILE_ARG_ARRAY)
-            args[i].value.data = NULL;
-    }
+    const TileArg *args = without_data(command->c, arguments)->args;
     TileExplanation *explanation =
         tile_kernel_explain(arguments->kernel, args, arguments->count,
                             device == DEVICE_CPU ? TILE_NO_DEVICE : device, &command->error);
@@ -153,12 +146,14 @@ static void launch(Command *command, const Arguments *arguments, int device)
     CALL(command, tile_launch, arguments->kernel, uploaded->args, uploaded->count, NULL);
     CALL(command, tile_synchronize, command->module, NULL);
     for (size_t i = 0; i < arguments->count; i++)
-        if (is_result(arguments, i))
-            CALL(command, tile_copy_to_host, arguments->tensors[i].data,
-                 uploaded->args[i].value.data, tensor_bytes(&arguments->tensors[i]));
+        for (int j = 0; is_result(arguments, i) && j < arguments->tensors[i].count; j++) {
+            const Tensor *tensor = &arguments->tensors[i].items[j];
+            CALL(command, tile_copy_to_host, tensor->data, arrays_of(uploaded, i)[j].value.data,
+                 tensor_bytes(tensor));
+        }
 }
 
-static void compare(Command *command, const Results *results, const Results *expected,
+static void compare(Command *command, const Tensors *results, const Tensors *expected,
                     const char *reference)
 {
     fflush(stdout);
@@ -175,7 +170,7 @@ void run_kernel(Command *command)
     if (options->output)
         check_output_name(command);
     const Arguments *arguments = collect_arguments(command);
-    Results results = results_of(arguments), expected = {0};
+    Tensors results = results_of(c, arguments), expected = {0};
     if (options->output && ends_with(options->output, ".npy"))
         check_npy_can_hold(c, options->output, &results);
     if ((options->expect || options->check) && results.count == 0)
@@ -198,13 +193,13 @@ void run_kernel(Command *command)
         interpret(command, reference, NULL);
 
     if (options->output)
-        write_results(c, options->output, results);
+        write_results(c, options->output, arguments);
     for (int i = 0; i < results.count && !options->output; i++)
         print_tensor(c, &results.items[i]);
     if (options->expect)
         compare(command, &results, &expected, options->expect);
     if (reference) {
-        expected = results_of(reference);
+        expected = results_of(c, reference);
         compare(command, &results, &expected, "the CPU interpreter");
     }
 }

@@ -18,9 +18,9 @@ add_library(tilec_frontend OBJECT
   syntax/encoding.c syntax/hints.c syntax/literal.c syntax/name_map.c syntax/outline.c
   syntax/program.c syntax/tree.c
   variants/define.c variants/inference.c variants/ladder.c
-  variants/list.c variants/signature.c variants/terms.c
+  variants/list.c variants/ragged.c variants/signature.c variants/terms.c
   elaborate/access.c elaborate/advice.c elaborate/call.c elaborate/control.c elaborate/derive.c
-  elaborate/exact.c elaborate/expression.c
+  elaborate/exact.c elaborate/expression.c elaborate/members.c
   elaborate/kernel.c elaborate/operand.c elaborate/operator.c elaborate/region.c elaborate/report.c
   elaborate/scope.c elaborate/statement.c elaborate/view.c
   builtins/math.c builtins/memory.c builtins/merge.c builtins/meta.c builtins/mma.c builtins/reduce.c

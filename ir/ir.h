@@ -96,7 +96,7 @@ typedef enum {
  * on every axis. Start, low, high and the array's extent are i64 scalars, with 0 <= low and high <=
  * extent. Bounds stay intervals, not tiles of bools, so that one test serves a whole vector. The
  * operands are laid out as below; the mask, values and i64 indices have the tile's shape, and are
- * NULL where there is none. */
+ * NULL where there is none. A list's first axis has only a start, which picks the member. */
 typedef struct {
     int param; /* the array */
     int rank;  /* the array's */

@@ -110,6 +110,8 @@ static void put_attributes(Printer *p, const Op *op)
         text_printf(&p->text, " %s", param_name(p, op->index));
         break;
     case OP_SYMBOL:
+    case OP_OWN_SYMBOL:
+    case OP_OWNER:
         text_printf(&p->text, " %s", symbol_name(p, op->index));
         break;
     case OP_BID:
@@ -199,10 +201,12 @@ static void put_param(Printer *p, const Param *param)
     text_printf(&p->text, "%s: %s%s", param->name, kinds[param->kind], elem_info[param->elem].name);
     if (param->kind == PARAM_SCALAR)
         return;
+    if (param->list)
+        text_printf(&p->text, "[%s]", param->extents[0].text);
     text_put(&p->text, param->batched ? "[..." : "[");
-    for (int axis = 0; axis < param->rank; axis++) {
+    for (int axis = param->list; axis < param->rank; axis++) {
         const char *extent = param->extents[axis].text;
-        text_printf(&p->text, "%s%s", axis ? ", " : "", extent ? extent : "?");
+        text_printf(&p->text, "%s%s", axis > param->list ? ", " : "", extent ? extent : "?");
     }
     text_put(&p->text, param->absent ? "] = none" : "]");
 }

@@ -38,7 +38,8 @@ typedef struct {
     Elem elem;
     int rank;
     Extent extents[MAX_RANK];
-    bool batched;  /* its first axis stands for any number of the argument's */
+    bool list;     /* its first axis picks one of several arrays */
+    bool batched;  /* the first of an array's own axes stands for any number of the argument's */
     bool optional; /* an array `= none`, or a scalar with a default */
     bool absent;   /* this variant is the one without the optional array */
     Bits fallback; /* the scalar's default */
@@ -61,6 +62,13 @@ typedef struct {
     const char *why;  /* or NULL */
 } Requirement;
 
+/* A grid whose other extents differ along `axis`, which runs over the members of a list. It is
+ * launched as one row, for which two symbols are added: the number of each member's first block,
+ * and the count of all. `first` is 0 for any other grid. */
+typedef struct {
+    int axis, first, total;
+} RaggedGrid;
+
 struct Signature {
     const char *kernel;
     int static_count, param_count, symbol_count, requirement_count, term_count;
@@ -69,7 +77,9 @@ struct Signature {
     const char **symbols; /* the named extents */
     Requirement *requirements;
     Term *terms;
-    int grid[3]; /* i64 */
+    int grid[3];          /* i64 */
+    uint64_t own_symbols; /* bit i: symbol i has a value for each member of some lists */
+    RaggedGrid ragged;
 };
 
 /* Where a batch's axes do not merge into one stride. Position p of the batch lies at
@@ -92,13 +102,21 @@ typedef struct {
     Fold folds[MAX_FOLDS];
 } Argument;
 
+/* The members of a call's lists, each with its list's length as its first extent. */
+typedef struct {
+    const Argument *arrays[MAX_PARAMS]; /* NULL but for lists */
+    const int64_t *symbols;             /* `count` values of each in turn */
+    int64_t count;                      /* the longest list's */
+} Members;
+
 /* Arguments that fit a signature, and what follows from them. */
 typedef struct {
-    const Argument *args; /* one a parameter; scalars have the parameter's type */
-    int64_t symbols[MAX_SYMBOLS];
+    const Argument *args;         /* one a parameter; scalars have the parameter's type */
+    int64_t symbols[MAX_SYMBOLS]; /* for one that members have each, the OR of their values */
     int64_t grid[3];
     int64_t num_sms;
-    bool small_terms; /* as in Facts */
+    bool small_terms;       /* as in Facts */
+    const Members *members; /* for the interpreter alone */
 } Call;
 
 #endif

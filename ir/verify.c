@@ -79,6 +79,13 @@ static void check_leaf(const Verifier *v, const Op *op, Type type)
     }
 }
 
+static void check_member_op(const Verifier *v, const Op *op)
+{
+    REQUIRE(is_scalar(op->args[0], ELEM_I64) && is_scalar(op->args[1], ELEM_I64));
+    REQUIRE(is_scalar(op->results[0], ELEM_I64));
+    REQUIRE((unsigned)op->index < MAX_SYMBOLS && v->f->signature->own_symbols >> op->index & 1);
+}
+
 static void check_elementwise(const Verifier *v, const Op *op, Type type)
 {
     Elem elem = op->args[op->arg_count - 1]->type.elem;
@@ -229,6 +236,7 @@ static void check_access(const Verifier *v, const Op *op)
     REQUIRE(array->kind != PARAM_SCALAR && !array->absent && array->rank == access->rank);
     REQUIRE(op->arg_count == ARG_FIRST_AXIS + access->rank * ARGS_PER_AXIS);
     REQUIRE(is_valid_shape(access->shape));
+    REQUIRE(!array->list || (access->tile_axis[0] < 0 && !AXIS_ARG(op, 0, AXIS_INDEX)));
     check_subscripts(v, op);
 
     const Value *mask = op->args[ARG_MASK];
@@ -318,6 +326,8 @@ static void check_types(const Verifier *v, const Op *op)
             check_mma(v, op, type);
         else if (op->code == OP_SORT || op->code == OP_HISTOGRAM || op->code == OP_TAKE_TO_SHARED)
             check_along(v, op, type);
+        else if (op->code == OP_OWN_SYMBOL || op->code == OP_OWNER)
+            check_member_op(v, op);
         else if (op->arg_count)
             check_move(v, op, type);
         else

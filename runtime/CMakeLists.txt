@@ -1,13 +1,13 @@
 add_library(tilec_runtime OBJECT
   error.c formatting.c hash_table.c kernel.c locks.c module.c shipped.c
   bind/arguments.c bind/batches.c bind/bind.c bind/choose.c bind/facts.c
-  bind/mismatch.c bind/overlap.c
+  bind/lists.c bind/mismatch.c bind/overlap.c
   choose/ahead.c choose/anchors.c choose/compiled.c choose/portfolio.c choose/profiles.c choose/samples.c
   choose/search.c choose/settled.c
   compile/ahead.c compile/compile.c compile/explain.c compile/interpret.c
   cuda/code_cache.c
   cuda/context_guard.c cuda/context_state.c cuda/device.c cuda/driver.c cuda/launch.c
-  cuda/launch_cache.c cuda/load.c cuda/memory.c cuda/streams.c cuda/workspace.c
+  cuda/launch_cache.c cuda/load.c cuda/memory.c cuda/streams.c cuda/tables.c cuda/workspace.c
   format/description.c format/description_read.c format/description_write.c format/image.c
   format/summary.c
   tune/file.c tune/records.c tune/timing.c tune/tune.c)

@@ -38,6 +38,12 @@ const char *buffer_add_once(TextBuffer *buffer, const char *item)
 
 const char *format_passed(TextBuffer *buffer, const TileArg *array)
 {
+    if (array->kind == TILE_ARG_LIST) {
+        const TileArg *first = array->value.data;
+        buffer_printf(buffer, "a list of %" PRId64, array->extents[0]);
+        return array->extents[0] ? buffer_printf(buffer, " %s arrays", tile_type_name(first->type))
+                                 : buffer->text;
+    }
     buffer_printf(buffer, "%s[", tile_type_name(array->type));
     for (int axis = 0; axis < array->rank; axis++)
         buffer_printf(buffer, "%s%" PRId64, axis ? ", " : "", array->extents[axis]);
@@ -53,9 +59,12 @@ const char *format_param(TextBuffer *buffer, const Param *param)
                                                     : "";
     buffer_printf(buffer, "%s: %s%s", param->name, mode, elem_info[param->elem].name);
     if (param->kind != PARAM_SCALAR) {
+        if (param->list)
+            buffer_printf(buffer, "[%s]", param->extents[0].text);
         buffer_printf(buffer, param->batched ? "[..." : "[");
-        for (int axis = 0; axis < param->rank; axis++)
-            buffer_printf(buffer, "%s%s", axis ? ", " : "", param->extents[axis].text);
+        for (int axis = param->list; axis < param->rank; axis++)
+            buffer_printf(buffer, "%s%s", axis > param->list ? ", " : "",
+                          param->extents[axis].text);
         return buffer_printf(buffer, "]");
     }
     if (!param->optional)

@@ -117,9 +117,11 @@ static TileType common_type(const VariantList *list, int index)
 /* A compiled variant that lacks an optional array does not know its extents. */
 static void set_extents(TileParam *param, const Param *known)
 {
-    for (int axis = 0; axis < param->rank; axis++)
-        if (!param->extents[axis] || !known->absent)
-            param->extents[axis] = known->absent ? "" : known->extents[axis].text;
+    for (int axis = 0; axis < known->rank; axis++) {
+        const char **text = axis < known->list ? &param->list : &param->extents[axis - known->list];
+        if (!*text || !known->absent)
+            *text = known->absent ? "" : known->extents[axis].text;
+    }
 }
 
 /* Any `auto` value is right, so a family that lacks the one asked for keeps all that it has. */
@@ -176,7 +178,7 @@ static void set_params(Context *c, TileKernel *kernel, const Param *params, int 
         kernel->params[i] = (TileParam){.name = params[i].name,
                                         .kind = kinds[params[i].kind],
                                         .type = type_of_elem(params[i].elem),
-                                        .rank = params[i].rank,
+                                        .rank = params[i].rank - params[i].list,
                                         .optional = params[i].optional,
                                         .batched = params[i].batched};
         set_extents(&kernel->params[i], &params[i]);

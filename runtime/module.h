@@ -39,7 +39,8 @@ struct ContextState {
     HashTable loaded;  /* by entry or, from source, by variant and facts */
     Loaded *all;
     _Atomic(Loaded *) asserting;
-    _Atomic(Workspace *) stream_workspaces, graph_workspaces;
+    _Atomic(Workspace *) stream_workspaces, graph_workspaces, stream_tables, graph_tables;
+    uint64_t table_uses;
     _Atomic(const char *) last_kernel;
 };
 
@@ -242,6 +243,19 @@ const Loaded *find_loaded(const ContextState *state, const Entry *entry);
  */
 void unload(Loaded *loaded, bool context_is_alive);
 
+/* ---- cuda/tables.c ---- */
+
+typedef struct {
+    uint64_t *words;   /* the caller's to free */
+    size_t size, rows; /* in bytes; and the words in a column */
+} Table;
+
+TileStatus make_table(const LaunchPlan *plan, const Arguments *arguments, Table *table,
+                      TileError *error);
+/* Sets those of the entry's parameters that are columns of a table at that address. */
+void point_at_columns(const LaunchPlan *plan, const Table *table, CUdeviceptr address,
+                      void **params);
+
 /* ---- cuda/workspace.c ---- */
 
 typedef struct {
@@ -252,9 +266,15 @@ typedef struct {
  * size on a stream, and any during a capture, takes the module's lock. */
 TileStatus find_workspace(TileModule *module, const LaunchPlan *plan, void *stream,
                           WorkspaceAddresses *addresses, TileError *error);
+/* Where the next launch on `stream` will find the table. The caller holds the module's lock. */
+TileStatus upload_table(ContextState *state, const Table *table, void *stream, CUdeviceptr *address,
+                        TileError *error);
 void free_workspaces(ContextState *state, bool context_is_alive);
 
 /* ---- cuda/launch.c ---- */
+
+/* What a recipe for an address, a stride or a fold gives. */
+uint64_t describe_array(const Recipe *recipe, const Argument *array);
 
 /* tile_launch(), without the kernel's name before a message. A `choice` that is not NULL gives the
  * variant and the split, whatever a launch would pick. */

@@ -105,10 +105,11 @@ typedef enum {
     TILE_ARG_ARRAY = 1,
     TILE_ARG_INT = 2,
     TILE_ARG_UINT = 3,
-    TILE_ARG_FLOAT = 4
+    TILE_ARG_FLOAT = 4,
+    TILE_ARG_LIST = 5 /* of arrays: `data` points to extents[0] TileArgs */
 } TileArgKind;
 
-enum { TILE_MAX_RANK = 6, TILE_MAX_PARAMS = 64 };
+enum { TILE_MAX_RANK = 6, TILE_MAX_PARAMS = 64, TILE_MAX_LIST = 1 << 20 };
 
 /* One argument; all zeros is "not given". A number takes its parameter's type: an integer must fit
  * it (0 or 1 for a bool), and a float is rounded, but is refused for an integer parameter. */
@@ -187,6 +188,16 @@ static inline TileArg tile_array_2d(const void *data, TileType type, int64_t row
     return tile_array(data, type, 2, extents, NULL);
 }
 
+/* A list of `count` arrays. Their TileArgs need last only as long as the call that is given it. */
+static inline TileArg tile_list(const TileArg *arrays, size_t count)
+{
+    TileArg arg = tile_none();
+    arg.kind = TILE_ARG_LIST;
+    memcpy(&arg.value.data, (const void *)&arrays, sizeof arg.value.data);
+    arg.extents[0] = (int64_t)count;
+    return arg;
+}
+
 /* ---- Modules ---- */
 
 typedef struct TileModule TileModule;
@@ -260,7 +271,8 @@ typedef struct {
     int32_t rank;
     bool optional;                      /* an array `= none`, or a scalar with a default */
     const char *extents[TILE_MAX_RANK]; /* as written, such as "cdiv(n, 128)" */
-    bool batched; /* the first extent is the product of any number of leading axes */
+    bool batched;     /* the first extent is the product of any number of leading axes */
+    const char *list; /* NULL, or a list's length as written; the rest describes its members */
 } TileParam;
 
 typedef struct {
@@ -283,7 +295,8 @@ TILE_API TileKernel *tile_kernel_fix(TileKernel *kernel, const char *const *defi
 
 /* Describes the `out` arrays that are not given and not optional: each becomes a dense array with
  * a null `data`, of the type and extents that a launch will want. Here `count` must reach them.
- * It reads no pointer and no stride, and needs no GPU. */
+ * It reads no pointer and no stride, and needs no GPU. A missing list gets only its length; pass a
+ * list of that many tile_none(), and those are described in place. */
 TILE_API TileStatus tile_kernel_infer(TileKernel *kernel, TileArg *args, size_t count,
                                       TileError *error);
 

@@ -10,6 +10,8 @@ static const char *why_not_mapped(const Plan *plan, const Op *op)
     int aligned = __builtin_ctz(VECTOR_BYTES / elem_size(access_elem(plan, op)));
     if (op->args[ARG_MASK] || access_is_clipped(op) || op->access.rank > MAX_MAP_RANK)
         return "TMA takes no mask, no window of a window, and no rank over 5";
+    if (plan->f->signature->params[op->access.param].list)
+        return "TMA takes no member of a list";
     if (facts->folds)
         return "TMA takes no leading axes whose strides do not line up";
     if (!facts->fits_i32 || !facts->nonzero)

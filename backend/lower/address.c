@@ -140,10 +140,12 @@ Operand access_active(Lowering *l, const Op *op, const Slot *slot)
 static Operand stride_of(Lowering *l, const Op *op, int axis)
 {
     int param = op->access.param;
+    if (axis == 0 && l->plan->f->signature->params[param].list)
+        return imm(0);
     if (axis == access_unit_axis(l->plan, op))
         return imm(1);
-    return parameter(l, (Recipe){.kind = RECIPE_STRIDE, .index = param, .axis = axis},
-                     l->plan->facts->arrays[param].fits_i32 ? B32 : B64);
+    return array_word(l, op, RECIPE_STRIDE, axis,
+                      l->plan->facts->arrays[param].fits_i32 ? B32 : B64);
 }
 
 /* What the folds of a batch add to the offset of its row. An address is used only if the row is in
@@ -151,16 +153,16 @@ static Operand stride_of(Lowering *l, const Op *op, int axis)
 static Operand add_jumps(Lowering *l, const Op *op, const Slot *slot, Operand elements)
 {
     Ptx *p = l->p;
-    int param = op->access.param, along = op->access.tile_axis[0];
-    Operand row = ptx_resize(p, picked_position(l, op, 0, slot), B32);
+    int param = op->access.param, axis = l->plan->f->signature->params[param].list;
+    int along = op->access.tile_axis[axis];
+    Operand row = ptx_resize(p, picked_position(l, op, axis, slot), B32);
     if (along >= 0)
         row = ptx_add(p, ptx_add(p, row, slot->at[along].base), imm(slot->at[along].offset));
     row = PURE_PTX(p, B64, "cvt.u64.u32", ptx_in_reg(p, row));
     for (int fold = 0; fold < l->plan->facts->arrays[param].folds; fold++) {
-        Recipe reciprocal = {.kind = RECIPE_RECIPROCAL, .index = param, .axis = fold};
-        Recipe jump = {.kind = RECIPE_JUMP, .index = param, .axis = fold};
-        Operand passed = PURE_PTX(p, B64, "mul.hi.u64", row, parameter(l, reciprocal, B64));
-        elements = ptx_mad(p, passed, parameter(l, jump, B64), elements);
+        Operand reciprocal = array_word(l, op, RECIPE_RECIPROCAL, fold, B64);
+        Operand passed = PURE_PTX(p, B64, "mul.hi.u64", row, reciprocal);
+        elements = ptx_mad(p, passed, array_word(l, op, RECIPE_JUMP, fold, B64), elements);
     }
     return elements;
 }
@@ -211,7 +213,7 @@ Operand access_address(Lowering *l, const Op *op, const Slot *slot)
                                elements);
     if (l->plan->facts->arrays[access->param].folds)
         gathered = add_jumps(l, op, slot, gathered);
-    Operand address = parameter(l, (Recipe){.kind = RECIPE_POINTER, .index = access->param}, B64);
+    Operand address = array_word(l, op, RECIPE_POINTER, 0, B64);
     address = ptx_mad(p, elements, imm(size), address);
 
     Coord along = unit >= 0 && access->tile_axis[unit] >= 0 ? slot->at[access->tile_axis[unit]]

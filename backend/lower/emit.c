@@ -129,6 +129,8 @@ static Operand compute(Lowering *l, const Op *op, const Slot *slot)
         return scan_element(l, op, slot);
     if (op->code == OP_INSIDE)
         return access_inside(l, op, slot);
+    if (op->code == OP_OWN_SYMBOL || op->code == OP_OWNER)
+        return lower_member_op(l, op);
     return op->arg_count ? lower_shape_op(l, op, slot) : leaf(l, op, slot);
 }
 

@@ -257,6 +257,11 @@ Operand access_inside(Lowering *l, const Op *op, const Slot *slot);
 /* Inside, and not masked off. */
 Operand access_active(Lowering *l, const Op *op, const Slot *slot);
 Operand access_address(Lowering *l, const Op *op, const Slot *slot);
+
+/* members.c */
+/* What a recipe gives for the array that `op` reaches, which may be a list's member. */
+Operand array_word(Lowering *l, const Op *op, RecipeKind kind, int axis, PtxType type);
+Operand lower_member_op(Lowering *l, const Op *op);
 /* How many of the tile's elements along an axis of the array come before its high bound. */
 Operand access_limit(Lowering *l, const Op *op, int axis);
 

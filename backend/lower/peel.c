@@ -16,8 +16,7 @@ static Shift shift_of(Lowering *l, const Peel *peel)
     Operand address = ptx_resize(p, address_base(access_address(l, dominant, &row)), B32);
     /* The shift sets the order of sums, which must not change if the array moves by 16 bytes. */
     if (peel->span > peel->width) {
-        Recipe array = {.kind = RECIPE_POINTER, .index = dominant->access.param};
-        Operand start = ptx_resize(p, parameter(l, array, B64), B32);
+        Operand start = ptx_resize(p, array_word(l, dominant, RECIPE_POINTER, 0, B64), B32);
         address = ptx_sub(p, address, ptx_and(p, start, imm(-VECTOR_BYTES)));
     }
     Operand elements = ptx_div(p, address, imm(elem_size(tile->type.elem)));

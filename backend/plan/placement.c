@@ -166,6 +166,8 @@ bool is_pointwise(const Op *op)
 {
     switch (op->code) {
     case OP_IOTA:
+    case OP_OWN_SYMBOL:
+    case OP_OWNER:
     case OP_INSIDE:
     case OP_BROADCAST:
     case OP_RESHAPE:

@@ -5,6 +5,7 @@ from bench.cases import (
     decoding,
     lora,
     matmul,
+    optimizers,
     ports,
     recurrent,
     remaining,
@@ -23,6 +24,7 @@ from bench.model import Case
 def all_cases(tiny: bool) -> list[Case]:
     groups = [softmax, rows, matmul, attention, remaining]
     groups += [windows, lora, serving, decoding, recurrent, selection]
+    groups += [optimizers]
     groups += [ports, spellings, reproducible]
     named = [case for group in groups for case in group.cases(tiny)]
     return named + [*softmax.random_cases(tiny), *sweep.cases(tiny)]

@@ -11,12 +11,13 @@ static int grid_axis(Elaborator *e, const Item *item)
 
 Item builtin_bid(Elaborator *e, const BuiltinCall *call)
 {
-    return tile_item(ir_leaf(&e->b, OP_BID, ELEM_I64, grid_axis(e, &call->args[0])));
+    int axis = grid_axis(e, &call->args[0]);
+    return tile_item(e->bids[axis] ? e->bids[axis] : ir_leaf(&e->b, OP_BID, ELEM_I64, axis));
 }
 
 Item builtin_num_blocks(Elaborator *e, const BuiltinCall *call)
 {
-    return tile_item(e->b.f->grid[grid_axis(e, &call->args[0])]);
+    return tile_item(e->blocks[grid_axis(e, &call->args[0])]);
 }
 
 Item builtin_num_sms(Elaborator *e, const BuiltinCall *call)

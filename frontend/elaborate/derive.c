@@ -20,6 +20,8 @@ static void stack_on(Elaborator *e, const Node *at, View *view, const View *base
 static View *derive(Elaborator *e, const Node *at, ViewKind kind, const View *base,
                     const Item *extents, int rank)
 {
+    if (base->kind == VIEW_LIST)
+        reject(e, at, "a list of arrays cannot be rearranged; pick a member first");
     if (base->gather_axis >= 0)
         reject(e, at, "a view made with an index tile cannot be rearranged; load it first");
     View *view = whole_array(e, base->param, extents, rank);
@@ -50,7 +52,8 @@ bool views_agree(const Elaborator *e, const View *a, const View *b)
 {
     Item extents[2 * MAX_RANK];
     const Param *params = e->signature->params;
-    return params[a->param].elem == params[b->param].elem &&
+    return a->kind != VIEW_LIST && b->kind != VIEW_LIST &&
+           params[a->param].elem == params[b->param].elem &&
            view_extents(a, extents) == view_extents(b, extents);
 }
 
@@ -101,6 +104,8 @@ void expect_same_kind_of_view(Elaborator *e, const Item *model, const Item *item
         reject_kind(e, item, "a view, as the other choice is");
     if (views_agree(e, model->view, item->view))
         return;
+    if (model->view->kind == VIEW_LIST || item->view->kind == VIEW_LIST)
+        reject(e, item->at, "a whole list of arrays cannot be chosen; choose between members");
     Item extents[2 * MAX_RANK];
     const Param *params = e->signature->params;
     reject(e, item->at,

@@ -86,8 +86,16 @@ typedef struct {
     bool windowed; /* low and high do not yet reflect start and extent */
 } ViewAxis;
 
-/* What the array under a view is: a parameter, or one derived from other views. */
-typedef enum { VIEW_ARRAY, VIEW_PERMUTED, VIEW_STEPPED, VIEW_RESHAPED, VIEW_CHOSEN } ViewKind;
+/* What the array under a view is: a parameter, or one derived from other views. A list shows only
+ * its length until a member is picked. */
+typedef enum {
+    VIEW_ARRAY,
+    VIEW_LIST,
+    VIEW_PERMUTED,
+    VIEW_STEPPED,
+    VIEW_RESHAPED,
+    VIEW_CHOSEN
+} ViewKind;
 
 struct View {
     ViewKind kind;
@@ -151,6 +159,9 @@ typedef struct {
     const Signature *signature; /* as far as it is known */
     Builder b;
     bool in_body; /* not in a clause, an extent or a top-level `const` */
+
+    Value *symbols[MAX_SYMBOLS];
+    Value *blocks[3], *bids[3]; /* the grid as it is written; the second only if that is ragged */
 
     NameMap slots;  /* the innermost of each name */
     NameMap consts; /* the Item of each top-level `const` */
@@ -366,6 +377,11 @@ const View *step_view(Elaborator *e, const Node *at, const View *base, int axis,
 /* Where `unchosen` is not NULL and holds, the shape need not fit. */
 const View *reshape_view(Elaborator *e, const Node *at, const View *base, const Item *shape,
                          int rank, Value *unchosen);
+
+/* members.c */
+/* The list as an array with that member's extents, for `index` to subscript. */
+const View *open_list(Elaborator *e, const Node *index, const View *list, const Item *member);
+void enter_ragged_grid(Elaborator *e);
 
 /* access.c */
 typedef struct {

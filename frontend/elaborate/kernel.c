@@ -11,9 +11,13 @@ static void declare_array(Elaborator *e, int index, Value **values)
     EACH_NODE(node, param->extents)
         extents[rank++] = evaluate(e, node);
     e->b.loc = param->name->loc;
-    const View *view = whole_array(e, index, extents, rank);
+    View *view = whole_array(e, index, extents, rank);
     for (int axis = 0; values && axis < rank; axis++)
         values[axis] = view->axes[axis].parts[VIEW_EXTENT];
+    if (param->list) {
+        view->kind = VIEW_LIST;
+        view->rank = 1;
+    }
     declare_slot(e, param->name, SLOT_LET,
                  e->signature->params[index].absent ? (Item){.kind = ITEM_NONE} : view_item(view));
 }
@@ -24,8 +28,8 @@ void declare_parameters(Elaborator *e, Value *(*extents)[MAX_RANK])
     const Param *params = e->signature->params;
     for (int i = 0; i < kernel->symbols.count; i++) {
         e->b.loc = kernel->symbols.items[i]->loc;
-        declare_slot(e, kernel->symbols.items[i], SLOT_LET,
-                     tile_item(ir_leaf(&e->b, OP_SYMBOL, ELEM_I64, i)));
+        e->symbols[i] = ir_leaf(&e->b, OP_SYMBOL, ELEM_I64, i);
+        declare_slot(e, kernel->symbols.items[i], SLOT_LET, tile_item(e->symbols[i]));
     }
     for (int i = 0; i < kernel->params.count; i++) {
         const Node *name = kernel->params.items[i].name;
@@ -60,6 +64,7 @@ void evaluate_grid(Elaborator *e)
                    "write `cdiv(n, BLOCK)`",
                    describe_item(e, count));
         e->b.f->grid[axis] = given(count) ? to_position(e, count) : ir_i64(&e->b, 1);
+        e->blocks[axis] = e->b.f->grid[axis];
     }
 }
 
@@ -100,6 +105,10 @@ Function *elaborate(Context *c, const Variant *variant)
         if (strcmp(clause->name->text, "hint") == 0)
             apply_hints(e, clause);
 
+    if (f->signature->ragged.first)
+        enter_ragged_grid(e);
+    for (uint64_t rest = kernel->own_symbols; rest; rest &= rest - 1)
+        find_slot(e, kernel->symbols.items[__builtin_ctzll(rest)]->name)->item = (Item){0};
     e->in_body = true;
     run_block(e, kernel->body);
     spend(e, kernel->name, 0);

@@ -77,7 +77,9 @@ noreturn void reject(Elaborator *e, const Node *at, const char *format, ...)
 noreturn void reject_kind(Elaborator *e, const Item *item, const char *what)
 {
     const char *advice = "";
-    if (item->kind == ITEM_VIEW)
+    if (item->kind == ITEM_VIEW && item->view->kind == VIEW_LIST)
+        advice = "; pick a member with `[i]`";
+    else if (item->kind == ITEM_VIEW)
         advice = "; arrays are not pointers or values, so read the elements with `load(x[...])`";
     else if (item->kind == ITEM_NONE && item->at && item->at->kind == NODE_NAME)
         advice = "; an optional array can be used under `if NAME != none`";
@@ -108,7 +110,9 @@ const char *describe_item(Elaborator *e, const Item *item)
         return format_string(c, item->value->type.shape.rank ? "a tile %s" : "a run-time %s scalar",
                              type_string(c, item->value->type));
     case ITEM_VIEW:
-        return format_string(c, "a view of the array `%s`",
+        return format_string(c, "%s `%s`",
+                             item->view->kind == VIEW_LIST ? "the list of arrays"
+                                                           : "a view of the array",
                              e->kernel->params.items[item->view->param].name->name->text);
     case ITEM_TYPE:
         return format_string(c, "the type %s", elem_info[item->elem].name);

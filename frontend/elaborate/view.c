@@ -187,6 +187,8 @@ const View *subscript_view(Elaborator *e, const Node *node, const View *outer, c
         return choose_view(e, node, outer->condition, then,
                            subscript_view(e, node, outer->bases[1], parts));
     }
+    if (outer->kind == VIEW_LIST)
+        outer = open_list(e, node->items, outer, parts);
     if (outer->gather_axis >= 0)
         reject(e, node, "a view made with an index tile cannot be subscripted again");
     Item extents[2 * MAX_RANK];
@@ -233,7 +235,7 @@ int view_extents(const View *view, Item extents[2 * MAX_RANK])
 
 Shape view_shape(Elaborator *e, const Item *view)
 {
-    if (view->kind != ITEM_VIEW)
+    if (view->kind != ITEM_VIEW || view->view->kind == VIEW_LIST)
         reject_kind(e, view, "an array or a view of one, such as `x[i +: 64]`");
     Item extents[2 * MAX_RANK];
     int64_t sizes[2 * MAX_RANK];

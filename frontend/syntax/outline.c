@@ -63,22 +63,45 @@ static Param outline_param(Context *c, const ParamSyntax *param)
 {
     int rank = count_nodes(param->extents);
     if (rank > MAX_RANK)
-        fail_at(c, param->name->loc, "`%s` has rank %d, but the limit is %d",
-                param->name->name->text, rank, MAX_RANK);
+        fail_at(c, param->name->loc, "`%s` has %srank %d, but the limit is %d",
+                param->name->name->text, param->list ? "members of " : "", rank - param->list,
+                MAX_RANK - param->list);
     if (param->kind != PARAM_SCALAR && param->fallback && param->fallback->kind != NODE_NONE)
         fail_at(c, param->fallback->loc, "an array's default can only be `none`");
-    if (param->batched && param->extents->kind != NODE_NAME)
-        fail_at(c, param->extents->loc,
+    const Node *batch = param->list ? param->extents->next : param->extents;
+    if (param->batched && batch->kind != NODE_NAME)
+        fail_at(c, batch->loc,
                 "`...` takes a name, which stands for the product of the leading axes");
     Param outline = {.name = param->name->name->text,
                      .kind = param->kind,
                      .rank = rank,
+                     .list = param->list,
                      .batched = param->batched,
                      .optional = param->fallback};
     int axis = 0;
     EACH_NODE(extent, param->extents)
         outline.extents[axis++].text = node_text(c, extent);
     return outline;
+}
+
+static bool note_shared(const Node *name, void *data)
+{
+    KernelSyntax *kernel = data;
+    for (int i = 0; i < kernel->symbols.count; i++)
+        kernel->own_symbols &= ~((uint64_t)(kernel->symbols.items[i]->name == name->name) << i);
+    return false;
+}
+
+static void find_own_symbols(KernelSyntax *kernel)
+{
+    for (int i = 0; i < kernel->symbols.count; i++)
+        kernel->own_symbols |= 1ULL << i;
+    for (int i = 0; i < kernel->params.count; i++) {
+        const ParamSyntax *param = &kernel->params.items[i];
+        EACH_NODE(extent, param->extents)
+            if (!param->list || extent == param->extents)
+                any_name(extent, note_shared, kernel);
+    }
 }
 
 /* ELEM_COUNT if the name is not a type's, or something hides it. */
@@ -145,6 +168,7 @@ KernelOutline outline_kernel(Context *c, KernelSyntax *kernel)
     for (int i = 0; i < outline.param_count; i++)
         EACH_NODE(extent, kernel->params.items[i].extents)
             declare_symbols(&header, extent);
+    find_own_symbols(kernel);
     for (int i = 0; i < outline.static_count; i++) {
         StaticSyntax *item = &kernel->statics.items[i];
         outline.static_names[i] = item->name->name->text;

@@ -155,6 +155,8 @@ typed
 
 array
     : name '[' extents ']'              { $$ = $3; $$.type = $1; $$.kind = PARAM_IN; }
+    | name '[' extents ']' '[' extents ']'
+        { $$ = list_parameter(p, @3, $3, $6); $$.type = $1; $$.kind = PARAM_IN; }
     ;
 
 extents

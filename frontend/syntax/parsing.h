@@ -39,6 +39,8 @@ Node *call_statement(Parser *p, Node *expressions);
 Node *parenthesize(Parser *p, Node *node, Loc loc);
 /* A NULL `node`, left by an error, is skipped. */
 Nodes append_node(Nodes nodes, Node *node);
+/* The length becomes the first extent. */
+ParamSyntax list_parameter(Parser *p, Loc loc, ParamSyntax length, ParamSyntax member);
 void add_parameter(Parser *p, ParamSyntax param, const Node *mode);
 noreturn void fail_too_deep(Parser *p, Loc loc);
 

@@ -99,7 +99,8 @@ typedef struct {
     const Node *extents;
     const Node *fallback; /* or NULL */
     ParamKind kind;
-    bool batched; /* the first extent has `...` */
+    bool list;    /* the first extent is its length */
+    bool batched; /* the first of the others has `...` */
 } ParamSyntax;
 
 typedef struct Syntax Syntax;
@@ -110,6 +111,7 @@ struct KernelSyntax {
     LIST(StaticSyntax) statics;
     LIST(ParamSyntax) params;
     LIST(const Node *) symbols; /* where each named extent first appears */
+    uint64_t own_symbols;       /* bit i: only the members of lists have extent i */
     const Node *clauses, *grid, *body;
 };
 

@@ -245,6 +245,17 @@ Nodes append_node(Nodes nodes, Node *node)
     return (Nodes){nodes.first ? nodes.first : node, node};
 }
 
+ParamSyntax list_parameter(Parser *p, Loc loc, ParamSyntax length, ParamSyntax member)
+{
+    if (!length.extents || length.extents->next || length.batched) {
+        syntax_error(p, loc,
+                     "a list has one length, then its members' extents: `f32[count][m, n]`");
+        return member;
+    }
+    ((Node *)length.extents)->next = (Node *)member.extents;
+    return (ParamSyntax){.extents = length.extents, .list = true, .batched = member.batched};
+}
+
 void add_parameter(Parser *p, ParamSyntax param, const Node *mode)
 {
     if (mode) {

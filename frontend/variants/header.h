@@ -35,6 +35,9 @@ typedef struct {
 } Linear;
 bool linear_form(Elaborator *e, const Value *value, Linear *form);
 
+/* ragged.c: sets `own_symbols` and `ragged`, in a signature that is otherwise complete. */
+void describe_own_extents(Elaborator *e, Signature *signature);
+
 /* signature.c */
 /* Completes `signature`, whose statics are in scope and whose parameters say which are absent.
  * `pinned[i]` tells that static i must equal its expression at launch. Returns the `require` that

@@ -35,10 +35,16 @@ static bool solve_extent(Elaborator *e, const Node *name, const Node *extent, in
     return true;
 }
 
+static bool is_empty_list(const ParamSyntax *param, const Argument *arg)
+{
+    return param->list && arg->given && arg->extents[0] == 0;
+}
+
 static bool solve_array(Elaborator *e, const Node *name, const ParamSyntax *param,
                         const Argument *array, int64_t *value)
 {
-    bool usable = array->given && array->rank == count_nodes(param->extents);
+    bool usable =
+        array->given && array->rank == count_nodes(param->extents) && !is_empty_list(param, array);
     int axis = 0;
     EACH_NODE(extent, usable ? param->extents : NULL)
         if (solve_extent(e, name, extent, array->extents[axis++], value))
@@ -47,7 +53,7 @@ static bool solve_array(Elaborator *e, const Node *name, const ParamSyntax *para
 }
 
 /* Returns false if no array that could be given decides `name`. One that only absent optional
- * arrays have is 0. */
+ * arrays or empty lists have is 0. */
 static bool solve(Elaborator *e, const Node *name, const Argument *args, int64_t *value)
 {
     bool only_optional = false;
@@ -56,8 +62,8 @@ static bool solve(Elaborator *e, const Node *name, const Argument *args, int64_t
         if (solve_array(e, name, param, &args[i], value))
             return true;
         EACH_NODE(extent, param->extents)
-            only_optional |=
-                param->fallback && extent->kind == NODE_NAME && extent->name == name->name;
+            only_optional |= (param->fallback || is_empty_list(param, &args[i])) &&
+                             extent->kind == NODE_NAME && extent->name == name->name;
     }
     *value = 0;
     return only_optional;
@@ -71,6 +77,7 @@ static bool infer_type(const Elaborator *e, const Name *name, const Argument *ar
     for (int i = 0; i < e->kernel->params.count; i++) {
         const ParamSyntax *param = &e->kernel->params.items[i];
         int weight = !args[i].given ? param->fallback != NULL : param->kind == PARAM_SCALAR ? 2 : 3;
+        weight = is_empty_list(param, &args[i]) ? 1 : weight;
         if (param->type->name != name || weight <= best)
             continue;
         best = weight;

@@ -145,5 +145,6 @@ const Node *complete_signature(Elaborator *e, Signature *signature, const Item *
         signature->grid[axis] = add_term(&terms, e->b.f->grid[axis]);
     signature->terms = terms.terms.items;
     signature->term_count = terms.terms.count;
+    describe_own_extents(e, signature);
     return NULL;
 }

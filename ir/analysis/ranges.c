@@ -172,6 +172,10 @@ static Range result_range(const Analysis *a, const Op *op)
         return range_of_constant(type.elem, op->bits);
     case OP_SYMBOL:
         return a->symbols[op->index];
+    case OP_OWN_SYMBOL:
+        return range_union(a->symbols[op->index], range_of_constant(ELEM_I64, 0));
+    case OP_OWNER:
+        return (Range){0, INT32_MAX, 0};
     case OP_SCALAR:
         return a->scalars[op->index];
     case OP_NUM_SMS:

@@ -9,12 +9,28 @@ typedef struct {
     Bits start, low, width, stride;
 } Axis;
 
-static Axis axis_of(const Machine *m, const Op *op, int axis)
+static bool is_list(const Machine *m, const Op *op)
+{
+    return m->call->members && m->call->members->arrays[op->access.param];
+}
+
+/* For a member that a list lacks, the list itself; no element is then in bounds. */
+static const Argument *array_of(const Machine *m, const Op *op)
 {
     const Argument *array = &m->call->args[op->access.param];
+    if (!is_list(m, op))
+        return array;
+    Bits at = *items_of(m, AXIS_ARG(op, 0, AXIS_START));
+    return at < (Bits)array->extents[0] ? &m->call->members->arrays[op->access.param][at] : array;
+}
+
+static Axis axis_of(const Machine *m, const Op *op, int axis)
+{
+    const Argument *array = array_of(m, op);
     int64_t low = (int64_t)*items_of(m, AXIS_ARG(op, axis, AXIS_LOW));
     int64_t high = (int64_t)*items_of(m, AXIS_ARG(op, axis, AXIS_HIGH));
-    CHECK(m->c, low >= 0 && high <= array->extents[axis]);
+    bool is_missing = is_list(m, op) && array == &m->call->args[op->access.param];
+    CHECK(m->c, low >= 0 && (high <= array->extents[axis] || is_missing));
     return (Axis){.start = *items_of(m, AXIS_ARG(op, axis, AXIS_START)),
                   .low = (Bits)low,
                   .width = high > low ? (Bits)(high - low) : 0,
@@ -32,7 +48,8 @@ static void locate(Machine *m, const Op *op, Bits *offsets, Bits *live)
     }
     Buffer *scratch = buffer_take(m, count);
     Bits *positions = scratch->items;
-    const Argument *array = &m->call->args[access->param];
+    const Argument *array = array_of(m, op);
+    int batch_axis = is_list(m, op);
     for (int a = 0; a < access->rank; a++) {
         Axis axis = axis_of(m, op, a);
         const Bits *index = items_of(m, AXIS_ARG(op, a, AXIS_INDEX));
@@ -44,7 +61,7 @@ static void locate(Machine *m, const Op *op, Bits *offsets, Bits *live)
             Bits position = positions[i] + (index ? index[i] : 0);
             live[i] &= position - axis.low < axis.width;
             offsets[i] += position * axis.stride;
-            for (int k = 0; a == 0 && k < array->fold_count; k++)
+            for (int k = 0; a == batch_axis && live[i] && k < array->fold_count; k++)
                 offsets[i] += position / (Bits)array->folds[k].period * (Bits)array->folds[k].jump;
         }
     }
@@ -74,7 +91,7 @@ static Bits updated(AtomicKind kind, Elem elem, Bits old, Bits value, Bits expec
 
 static void transfer(Machine *m, const Op *op, const Bits *offsets, const Bits *live)
 {
-    const Argument *array = &m->call->args[op->access.param];
+    const Argument *array = array_of(m, op);
     size_t count = (size_t)shape_size(op->access.shape);
     const Bits *values = items_of(m, op->args[ARG_VALUE]);
     if (op->code == OP_STORE) {

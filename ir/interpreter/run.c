@@ -118,6 +118,18 @@ static Bits leaf_value(const Machine *m, const Op *op)
     }
 }
 
+static Bits member_value(const Machine *m, const Op *op)
+{
+    const Members *members = m->call->members;
+    const int64_t *values = members->symbols + op->index * members->count;
+    int64_t operand = scalar_of(m, op->args[0]), count = scalar_of(m, op->args[1]), last = 0;
+    if (op->code == OP_OWN_SYMBOL)
+        return operand >= 0 && operand < count ? (Bits)values[operand] : 0;
+    for (int64_t step = 1LL << 30; step; step /= 2)
+        last += last + step < count && values[last + step] <= operand ? step : 0;
+    return (Bits)last;
+}
+
 static void run_step(Machine *m, const Plan *plan, const Step *step)
 {
     const Op *op = step->op;
@@ -132,6 +144,10 @@ static void run_step(Machine *m, const Plan *plan, const Step *step)
     case OP_PERMUTE:
     case OP_SLICE:
         run_move(m, op);
+        break;
+    case OP_OWN_SYMBOL:
+    case OP_OWNER:
+        *buffer_define(m, op->results[0]) = member_value(m, op);
         break;
     case OP_CAT:
         run_cat(m, op);

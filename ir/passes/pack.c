@@ -99,6 +99,9 @@ static Variation find_variation(Context *c, const Function *f, int axis)
 
 const char *obstacle_to_packing(Context *c, const Function *f, int axis)
 {
+    for (int i = 0; i < f->signature->param_count; i++)
+        if (f->signature->params[i].list && !f->signature->params[i].absent)
+            return "it has a list, whose members are not a stride apart";
     return find_variation(c, f, axis).obstacle;
 }
 

@@ -193,11 +193,20 @@ static void place_on_gpu(Call *call, Py_ssize_t index, bool stream_is_known, voi
         call->elsewhere |= param_bit(index);
 }
 
-static bool read_view(Call *call, Py_ssize_t index)
+/* An array that is being read: a parameter's, or a member of its list. */
+typedef struct {
+    Py_ssize_t index, member; /* the second is -1 outside a list */
+    PyObject *value;
+    TileArg *arg;
+} Place;
+
+static bool read_view(Call *call, Place at)
 {
+    Py_ssize_t index = at.index;
     const TileParam *param = call->kernel->params[index];
     PyObject *view = PyObject_CallMethod(
-        arrays_module, "view", "OsOiN", call->kernel->name, param->name, call->values[index],
+        arrays_module, "view", "ONOiN", call->kernel->name,
+        PyUnicode_FromFormat(at.member < 0 ? "%s" : "%s[%zd]", param->name, at.member), at.value,
         param->kind != TILE_PARAM_IN, PyLong_FromVoidPtr(call->stream));
     if (view && !call->views)
         call->views = PyList_New(0);
@@ -207,7 +216,7 @@ static bool read_view(Call *call, Py_ssize_t index)
     PyObject *address, *extents, *strides, *stream, *owner;
     const char *type;
     int on_gpu;
-    TileArg *arg = &call->args[index];
+    TileArg *arg = at.arg;
     if (!kept ||
         !PyArg_ParseTuple(view, "OsOOpOO", &address, &type, &extents, &strides, &on_gpu, &stream,
                           &owner) ||
@@ -222,17 +231,18 @@ static bool read_view(Call *call, Py_ssize_t index)
     return !PyErr_Occurred();
 }
 
-static bool read_exchanged(Call *call, Py_ssize_t index, const PackExchange *exchange)
+static bool read_exchanged(Call *call, Place at, const PackExchange *exchange)
 {
+    Py_ssize_t index = at.index;
     PackTensor tensor;
-    if (exchange->describe(call->values[index], &tensor) != 0) {
+    if (exchange->describe(at.value, &tensor) != 0) {
         PyErr_Clear();
-        return read_view(call, index);
+        return read_view(call, at);
     }
-    set_array(&call->args[index], &tensor);
+    set_array(at.arg, &tensor);
     bool on_gpu = tensor.device_type == PACK_CUDA;
-    if (call->args[index].type == TILE_NO_TYPE || (!on_gpu && tensor.device_type != PACK_CPU))
-        return read_view(call, index);
+    if (at.arg->type == TILE_NO_TYPE || (!on_gpu && tensor.device_type != PACK_CPU))
+        return read_view(call, at);
     if (!on_gpu) {
         place_on_host(call, index);
         return true;
@@ -271,6 +281,58 @@ bool argument_from_number(const Kernel *kernel, Py_ssize_t index, PyObject *numb
     return read;
 }
 
+static bool read_array(Call *call, Place at, const ArrayClass *class)
+{
+    const PackExchange *exchange = class->exchange;
+    if (class->is_tensor && !tensors_admit(call, at.index, at.value))
+        return false;
+    return exchange ? read_exchanged(call, at, exchange) : read_view(call, at);
+}
+
+TileArg *argument_new_list(Call *call, Py_ssize_t index, Py_ssize_t count)
+{
+    TileArg *members = PyMem_Calloc((size_t)count + 1, sizeof *members);
+    if (!members)
+        return (TileArg *)PyErr_NoMemory();
+    if (call->lists & param_bit(index))
+        PyMem_Free(call->args[index].value.data);
+    call->lists |= param_bit(index);
+    call->args[index] = tile_list(members, (size_t)count);
+    return members;
+}
+
+/* A call keeps one framework, place and stream for each parameter, so the members must agree. */
+static bool read_list(Call *call, Py_ssize_t index)
+{
+    const char *name = call->kernel->params[index]->name;
+    PyObject *given = call->values[index];
+    if (!PyList_Check(given) && !PyTuple_Check(given))
+        return refuse(call->kernel, "'%s' must be a list or a tuple of arrays, not %R", name,
+                      Py_TYPE(given));
+    PyObject *tuple = call->values[index] = PySequence_Tuple(given);
+    Py_DECREF(given);
+    TileArg *members = tuple ? argument_new_list(call, index, PyTuple_Size(tuple)) : NULL;
+    ParamSet bit = param_bit(index);
+    for (Py_ssize_t i = 0; members && i < count_arrays(call, index); i++) {
+        Place at = {index, i, PyTuple_GetItem(tuple, i), &members[i]};
+        ParamSet tensors = call->tensors, on_host = call->on_host;
+        void *stream = i ? call->streams[index] : NULL;
+        const ArrayClass *class = class_of(at.value);
+        if (!class)
+            return false;
+        call->tensors = class->is_tensor ? tensors | bit : tensors & ~bit;
+        call->on_host &= ~bit;
+        call->streams[index] = NULL;
+        if (!read_array(call, at, class))
+            return false;
+        if (i && (call->tensors != tensors || call->on_host != on_host ||
+                  call->streams[index] != stream))
+            return refuse(call->kernel, "'%s[%zd]' is of another framework or device than '%s[0]'",
+                          name, i, name);
+    }
+    return members != NULL;
+}
+
 bool argument_read(Call *call, Py_ssize_t index)
 {
     PyObject *value = call->values[index];
@@ -279,6 +341,8 @@ bool argument_read(Call *call, Py_ssize_t index)
         call->missing |= param_bit(index);
         return true;
     }
+    if (call->kernel->params[index]->list)
+        return read_list(call, index);
     bool is_scalar = call->kernel->params[index]->kind == TILE_PARAM_SCALAR;
     if (is_scalar && (PyLong_Check(value) || PyFloat_Check(value)))
         return argument_from_number(call->kernel, index, value, &call->args[index]);
@@ -289,8 +353,5 @@ bool argument_read(Call *call, Py_ssize_t index)
         call->tensors |= param_bit(index);
     if (is_scalar)
         return argument_from_number(call->kernel, index, value, &call->args[index]);
-    const PackExchange *exchange = class->exchange;
-    if (class->is_tensor && !tensors_admit(call, index))
-        return false;
-    return exchange ? read_exchanged(call, index, exchange) : read_view(call, index);
+    return read_array(call, (Place){index, -1, value, &call->args[index]}, class);
 }

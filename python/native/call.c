@@ -63,25 +63,53 @@ static bool place_keywords(Call *call, PyObject *keywords)
     return placed;
 }
 
-bool call_allocate(Call *call)
+static bool infer_outputs(Call *call)
 {
-    ParamSet wanted = call->missing & call->kernel->allocatable;
-    if (!wanted)
-        return true;
     TileError error;
     size_t count = (size_t)call->kernel->count;
     PyThreadState *thread = PyEval_SaveThread();
     TileStatus status = tile_kernel_infer(call->kernel->handle, call->args, count, &error);
     PyEval_RestoreThread(thread);
-    if (status != TILE_OK)
-        return raise_error(&error);
+    return status == TILE_OK || raise_error(&error);
+}
+
+static PyObject *allocate(const Call *call, Py_ssize_t index, Py_ssize_t member)
+{
+    PyObject *like = call->first < 0 ? Py_None : value_at(call, call->first, 0);
+    return PyObject_CallMethod(arrays_module, "allocate", "OsON", call->kernel->name,
+                               call->kernel->params[index]->name, like,
+                               argument_shape(array_at(call, index, member)));
+}
+
+static PyObject *allocate_list(const Call *call, Py_ssize_t index)
+{
+    PyObject *list = PyList_New(count_arrays(call, index));
+    for (Py_ssize_t i = 0; list && i < count_arrays(call, index); i++) {
+        PyObject *array = allocate(call, index, i);
+        if (!array || PyList_SetItem(list, i, array) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+bool call_allocate(Call *call)
+{
+    ParamSet wanted = call->missing & call->kernel->allocatable;
+    if (!wanted)
+        return true;
+    if (!infer_outputs(call))
+        return false;
+    EACH_PARAM(i, wanted)
+        if (call->args[i].kind == TILE_ARG_LIST &&
+            !argument_new_list(call, i, count_arrays(call, i)))
+            return false;
+    if (wanted & call->lists && !infer_outputs(call))
+        return false;
 
     EACH_PARAM(i, wanted) {
-        PyObject *like = call->first < 0 ? Py_None : call->values[call->first];
         Py_CLEAR(call->values[i]);
-        call->values[i] = PyObject_CallMethod(arrays_module, "allocate", "OsON", call->kernel->name,
-                                              call->kernel->params[i]->name, like,
-                                              argument_shape(&call->args[i]));
+        call->values[i] =
+            call->lists & param_bit(i) ? allocate_list(call, i) : allocate(call, i, 0);
         if (!call->values[i] || !argument_read(call, i))
             return false;
     }
@@ -112,7 +140,8 @@ bool call_bind(Call *call, Kernel *kernel, PyObject *positional, PyObject *keywo
     call->first = -1;
     call->exchange = NULL;
     call->on_gpu = call->stream_given = false;
-    call->missing = call->tensors = call->on_host = call->adrift = call->elsewhere = 0;
+    call->missing = call->lists = call->tensors = call->on_host = call->adrift = call->elsewhere =
+        0;
     call->stream = NULL;
 
     Py_ssize_t given = PyTuple_Size(positional), count = kernel->count;
@@ -134,21 +163,31 @@ void call_release(Call *call)
 {
     for (Py_ssize_t i = 0; i <= call->kernel->count; i++)
         Py_XDECREF(call->values[i]);
+    EACH_PARAM(i, call->lists)
+        PyMem_Free(call->args[i].value.data);
     Py_XDECREF(call->views);
     Py_DECREF((PyObject *)call->kernel);
 }
 
+static PyObject *result_of(const Call *call, Py_ssize_t index)
+{
+    PyObject *value = call->values[index];
+    return call->lists & param_bit(index) ? PySequence_List(value) : Py_NewRef(value);
+}
+
 PyObject *call_results(const Call *call)
 {
-    PyObject *outputs[TILE_MAX_PARAMS];
-    Py_ssize_t count = 0;
+    Py_ssize_t outputs[TILE_MAX_PARAMS], count = 0;
     for (Py_ssize_t i = 0; i < call->kernel->count; i++)
-        if (call->kernel->params[i]->kind == TILE_PARAM_OUT && call->args[i].kind == TILE_ARG_ARRAY)
-            outputs[count++] = call->values[i];
+        if (call->kernel->params[i]->kind == TILE_PARAM_OUT && call->args[i].kind != TILE_ARG_NONE)
+            outputs[count++] = i;
     if (count <= 1)
-        return Py_NewRef(count ? outputs[0] : Py_None);
+        return count ? result_of(call, outputs[0]) : Py_NewRef(Py_None);
     PyObject *tuple = PyTuple_New(count);
-    for (Py_ssize_t i = 0; tuple && i < count; i++)
-        PyTuple_SetItem(tuple, i, Py_NewRef(outputs[i]));
+    for (Py_ssize_t i = 0; tuple && i < count; i++) {
+        PyObject *result = result_of(call, outputs[i]);
+        if (!result || PyTuple_SetItem(tuple, i, result) < 0)
+            Py_CLEAR(tuple);
+    }
     return tuple;
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <structmember.h>
 
-/* (name, kind, extents, optional, batched) */
+/* (name, kind, extents, optional, batched, length or None) */
 static PyObject *describe_param(const TileParam *param)
 {
     static const char *const kinds[] = {"scalar", "in", "out", "inout"};
@@ -15,8 +15,9 @@ static PyObject *describe_param(const TileParam *param)
         if (!extent || PyTuple_SetItem(extents, axis, extent) < 0)
             Py_CLEAR(extents);
     }
-    return Py_BuildValue("ssNNN", param->name, kinds[param->kind], extents,
-                         PyBool_FromLong(param->optional), PyBool_FromLong(param->batched));
+    return Py_BuildValue("ssNNNz", param->name, kinds[param->kind], extents,
+                         PyBool_FromLong(param->optional), PyBool_FromLong(param->batched),
+                         param->list);
 }
 
 /* Takes the reference to `item`, which may be NULL. */
@@ -286,35 +287,60 @@ static PyObject *kernel_fix(PyObject *self, PyObject *defines)
     return while_open(self, fix, defines);
 }
 
-/* Takes a tuple with None, a number or (type, extents) for each parameter, and gives a list with
- * (type, extents) for each array and None for the rest. */
-static PyObject *infer(Kernel *kernel, PyObject *given)
+static bool read_shape(PyObject *shape, TileArg *arg)
 {
-    TileArg args[TILE_MAX_PARAMS];
+    PyObject *extents;
+    const char *type;
+    return shape && PyArg_Parse(shape, "(sO)", &type, &extents) &&
+           argument_from_shape(arg, type, extents);
+}
+
+static bool read_shapes(Call *call, Py_ssize_t index, PyObject *value)
+{
+    if (value == Py_None) {
+        call->args[index] = tile_none();
+        return true;
+    }
+    if (call->kernel->params[index]->kind == TILE_PARAM_SCALAR)
+        return argument_from_number(call->kernel, index, value, &call->args[index]);
+    if (!call->kernel->params[index]->list)
+        return read_shape(value, &call->args[index]);
+    Py_ssize_t count = PyList_Size(value);
+    TileArg *members = count < 0 ? NULL : argument_new_list(call, index, count);
+    for (Py_ssize_t i = 0; members && i < count; i++)
+        if (!read_shape(PyList_GetItem(value, i), &members[i]))
+            return false;
+    return members != NULL;
+}
+
+static PyObject *infer_shapes(Call *call, PyObject *given)
+{
+    const Kernel *kernel = call->kernel;
     for (Py_ssize_t i = 0; i < kernel->count; i++) {
-        PyObject *value = PyTuple_GetItem(given, i), *extents;
-        const char *type;
-        bool read = value != NULL;
-        if (value == Py_None)
-            args[i] = tile_none();
-        else if (read && kernel->params[i]->kind == TILE_PARAM_SCALAR)
-            read = argument_from_number(kernel, i, value, &args[i]);
-        else if (read)
-            read = PyArg_Parse(value, "(sO)", &type, &extents) &&
-                   argument_from_shape(&args[i], type, extents);
-        if (!read)
+        PyObject *value = PyTuple_GetItem(given, i);
+        if (!value || !read_shapes(call, i, value))
             return NULL;
     }
     TileError error;
-    if (tile_kernel_infer(kernel->handle, args, (size_t)kernel->count, &error) != TILE_OK)
+    if (tile_kernel_infer(kernel->handle, call->args, (size_t)kernel->count, &error) != TILE_OK)
         return raise_error(&error);
     PyObject *shapes = PyList_New(kernel->count);
     for (Py_ssize_t i = 0; shapes && i < kernel->count; i++) {
-        bool is_array = args[i].kind == TILE_ARG_ARRAY;
-        PyObject *shape = is_array ? argument_shape(&args[i]) : Py_NewRef(Py_None);
+        bool is_array = call->args[i].kind == TILE_ARG_ARRAY;
+        PyObject *shape = is_array ? argument_shape(&call->args[i]) : Py_NewRef(Py_None);
         if (!shape || PyList_SetItem(shapes, i, shape) < 0)
             Py_CLEAR(shapes);
     }
+    return shapes;
+}
+
+/* Takes a tuple with None, a number, (type, extents) or a list of those for each parameter, and
+ * gives a list with (type, extents) for each array and None for the rest. */
+static PyObject *infer(Kernel *kernel, PyObject *given)
+{
+    Call call = {.kernel = (Kernel *)Py_NewRef((PyObject *)kernel)};
+    PyObject *shapes = infer_shapes(&call, given);
+    call_release(&call);
     return shapes;
 }
 

@@ -61,12 +61,32 @@ typedef struct {
     const PackExchange *exchange; /* of a framework whose current stream is `stream`, or NULL */
     ParamSet tensors;             /* PyTorch's, less those that the call allocates */
     ParamSet missing;             /* not given, or None */
+    ParamSet lists; /* whose value is a tuple of ours, and whose TileArgs we allocated */
     ParamSet on_host;
     ParamSet adrift;    /* on a GPU, and on a stream that we do not know */
     ParamSet elsewhere; /* on their entry of `streams`, which is not `stream` */
     void *streams[TILE_MAX_PARAMS];
     TileArg args[TILE_MAX_PARAMS];
 } Call;
+
+/* An array counts as a list of one. */
+static inline Py_ssize_t count_arrays(const Call *call, Py_ssize_t index)
+{
+    const TileArg *arg = &call->args[index];
+    return arg->kind == TILE_ARG_LIST ? (Py_ssize_t)arg->extents[0] : arg->kind == TILE_ARG_ARRAY;
+}
+
+static inline const TileArg *array_at(const Call *call, Py_ssize_t index, Py_ssize_t member)
+{
+    const TileArg *arg = &call->args[index];
+    return arg->kind == TILE_ARG_LIST ? (const TileArg *)arg->value.data + member : arg;
+}
+
+static inline PyObject *value_at(const Call *call, Py_ssize_t index, Py_ssize_t member)
+{
+    PyObject *value = call->values[index];
+    return call->lists & param_bit(index) ? PyTuple_GetItem(value, member) : value;
+}
 
 /* module.c */
 extern PyObject *arrays_module;
@@ -106,6 +126,8 @@ PyObject *call_results(const Call *call);
 bool argument_start(void);
 /* Fills call->args[index] from call->values[index]. */
 bool argument_read(Call *call, Py_ssize_t index);
+/* Makes call->args[index] a list of so many tile_none(), which the call frees. */
+TileArg *argument_new_list(Call *call, Py_ssize_t index, Py_ssize_t count);
 /* An array from (type name, extents), with no data; and the reverse. */
 bool argument_from_shape(TileArg *arg, const char *type, PyObject *extents);
 PyObject *argument_shape(const TileArg *arg);
@@ -123,7 +145,7 @@ void streams_release(bool all);
 
 /* tensors.c, for the call's PyTorch tensors */
 /* Refuses a tensor whose memory is not its value, and a call that a trace would miss. */
-bool tensors_admit(const Call *call, Py_ssize_t index);
+bool tensors_admit(const Call *call, Py_ssize_t index, PyObject *tensor);
 bool tensors_check_gradients(const Call *call);
 /* Tells autograd of the tensors that the kernel writes. */
 bool tensors_mark_written(const Call *call);

@@ -23,10 +23,10 @@ static bool succeeded(TileStatus status, const TileError *error)
     return status == TILE_OK || raise_error(error);
 }
 
-static bool locate(const Call *call, Py_ssize_t index, int *device)
+static bool locate(const TileArg *array, int *device)
 {
     TileError error;
-    const void *data = call->args[index].value.data;
+    const void *data = array->value.data;
     *device = -1;
     return !data || succeeded(memory_device(data, device, &error), &error);
 }
@@ -34,11 +34,10 @@ static bool locate(const Call *call, Py_ssize_t index, int *device)
 bool streams_device(const Call *call, int *device)
 {
     *device = -1;
-    for (Py_ssize_t i = 0; *device < 0 && i < call->kernel->count; i++) {
-        bool on_gpu = call->args[i].kind == TILE_ARG_ARRAY && !(call->on_host & param_bit(i));
-        if (on_gpu && !locate(call, i, device))
-            return false;
-    }
+    for (Py_ssize_t i = 0; i < call->kernel->count; i++)
+        for (Py_ssize_t j = 0; *device < 0 && j < count_arrays(call, i); j++)
+            if (!(call->on_host & param_bit(i)) && !locate(array_at(call, i, j), device))
+                return false;
     return true;
 }
 
@@ -50,12 +49,12 @@ static bool is_empty(const TileArg *array)
     return false;
 }
 
-static bool check_pinned(const Call *call, Py_ssize_t index)
+static bool check_pinned(const Call *call, Py_ssize_t index, const TileArg *array)
 {
     int device;
-    if (!locate(call, index, &device))
+    if (!locate(array, &device))
         return false;
-    if (device >= 0 || is_empty(&call->args[index]))
+    if (device >= 0 || is_empty(array))
         return true;
     const TileParam *const *params = call->kernel->params;
     if (call->on_host & param_bit(call->first))
@@ -74,8 +73,9 @@ static bool follow(void *later, void *earlier, int device)
 bool streams_before_launch(const Call *call)
 {
     EACH_PARAM(i, call->on_host)
-        if (!check_pinned(call, i))
-            return false;
+        for (Py_ssize_t j = 0; j < count_arrays(call, i); j++)
+            if (!check_pinned(call, i, array_at(call, i, j)))
+                return false;
     int device;
     if (call->elsewhere && !streams_device(call, &device))
         return false;
@@ -98,7 +98,7 @@ static PyObject *arrays_of(const Call *call)
 {
     PyObject *arrays = call->views ? Py_NewRef(call->views) : PyList_New(0);
     for (Py_ssize_t i = 0; arrays && i < call->kernel->count; i++)
-        if (call->args[i].kind == TILE_ARG_ARRAY && PyList_Append(arrays, call->values[i]) < 0)
+        if (count_arrays(call, i) && PyList_Append(arrays, call->values[i]) < 0)
             Py_CLEAR(arrays);
     return arrays;
 }

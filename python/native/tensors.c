@@ -89,80 +89,78 @@ static bool is_watched(void)
 }
 
 /* tilec._tensors.FUNCTION(kernel's name, parameter's name, tensor) */
-static PyObject *ask(const char *function, const Call *call, Py_ssize_t index)
+static PyObject *ask(const char *function, const Call *call, Py_ssize_t index, PyObject *tensor)
 {
     PyObject *callable = PyObject_CallMethod(arrays_module, "tensor_function", "s", function);
     if (!callable)
         return NULL;
-    PyObject *answer =
-        PyObject_CallFunction(callable, "OsO", call->kernel->name,
-                              call->kernel->params[index]->name, call->values[index]);
+    PyObject *answer = PyObject_CallFunction(callable, "OsO", call->kernel->name,
+                                             call->kernel->params[index]->name, tensor);
     Py_DECREF(callable);
     return answer;
 }
 
-static bool tell(const char *function, const Call *call, Py_ssize_t index)
+static bool tell(const char *function, const Call *call, Py_ssize_t index, PyObject *tensor)
 {
-    PyObject *answer = ask(function, call, index);
+    PyObject *answer = ask(function, call, index, tensor);
     Py_XDECREF(answer);
     return answer != NULL;
 }
 
-bool tensors_admit(const Call *call, Py_ssize_t index)
+bool tensors_admit(const Call *call, Py_ssize_t index, PyObject *tensor)
 {
     bool thread_is_checked = call->first >= 0 && call->tensors & param_bit(call->first);
-    if (is_trusted(call->values[index]) && (thread_is_checked || !is_watched()))
+    if (is_trusted(tensor) && (thread_is_checked || !is_watched()))
         return true;
-    return tell("admit", call, index);
+    return tell("admit", call, index, tensor);
 }
 
-/* Those of the call's tensors that may require a gradient or have a tangent. */
-static ParamSet differentiable(const Call *call)
+/* Whether it may require a gradient or have a tangent. */
+static bool is_differentiable(const PyObject *tensor)
 {
     if (trusted_count == 0)
-        return call->tensors;
-    ParamSet tracked = 0, requiring = 0;
-    EACH_PARAM(i, call->tensors) {
-        if (!field_of(call->values[i], layout.autograd))
-            continue;
-        tracked |= param_bit(i);
-        if (layout.requires_grad(pointer_at(call->values[i], layout.impl)))
-            requiring |= param_bit(i);
-    }
-    if (tracked && PyDict_GetItemWithError(layout.forward_ad, layout.level_name) != layout.no_level)
-        return tracked;
-    return requiring && layout.grad_is_enabled() ? requiring : 0;
+        return true;
+    if (!field_of(tensor, layout.autograd))
+        return false;
+    return (layout.requires_grad(pointer_at(tensor, layout.impl)) && layout.grad_is_enabled()) ||
+           PyDict_GetItemWithError(layout.forward_ad, layout.level_name) != layout.no_level;
 }
 
 static bool writes_floats(const Call *call)
 {
     EACH_PARAM(i, call->kernel->written & ~call->missing)
-        if (call->args[i].type >= TILE_F32)
+        if (count_arrays(call, i) && array_at(call, i, 0)->type >= TILE_F32)
             return true;
     return false;
 }
 
+/* A scalar may be a tensor too. */
+static Py_ssize_t count_tensors(const Call *call, Py_ssize_t index)
+{
+    return call->lists & param_bit(index) ? count_arrays(call, index) : 1;
+}
+
 bool tensors_check_gradients(const Call *call)
 {
-    ParamSet suspects = differentiable(call);
-    if (!suspects || !writes_floats(call))
-        return true;
-    EACH_PARAM(i, suspects) {
-        PyObject *warning = ask("gradient_warning", call, i);
-        bool go_on = warning && (warning == Py_None ||
-                                 PyErr_WarnFormat(PyExc_UserWarning, 1, "%U", warning) == 0);
-        Py_XDECREF(warning);
-        if (!go_on)
-            return false;
-    }
+    EACH_PARAM(i, call->tensors)
+        for (Py_ssize_t j = 0; j < count_tensors(call, i); j++) {
+            if (!is_differentiable(value_at(call, i, j)) || !writes_floats(call))
+                continue;
+            PyObject *warning = ask("gradient_warning", call, i, value_at(call, i, j));
+            bool go_on = warning && (warning == Py_None ||
+                                     PyErr_WarnFormat(PyExc_UserWarning, 1, "%U", warning) == 0);
+            Py_XDECREF(warning);
+            if (!go_on)
+                return false;
+        }
     return true;
 }
 
-static bool mark_written(const Call *call, Py_ssize_t index)
+static bool mark_written(const Call *call, Py_ssize_t index, PyObject *tensor)
 {
     if (trusted_count == 0)
-        return tell("mark_written", call, index);
-    char *counter = field_of(call->values[index], layout.counter); /* inference tensors have none */
+        return tell("mark_written", call, index, tensor);
+    char *counter = field_of(tensor, layout.counter); /* inference tensors have none */
     if (counter)
         atomic_fetch_add((_Atomic uint32_t *)(void *)(counter + layout.version), 1);
     return true;
@@ -171,7 +169,8 @@ static bool mark_written(const Call *call, Py_ssize_t index)
 bool tensors_mark_written(const Call *call)
 {
     EACH_PARAM(i, call->tensors & call->kernel->written)
-        if (!mark_written(call, i))
-            return false;
+        for (Py_ssize_t j = 0; j < count_tensors(call, i); j++)
+            if (!mark_written(call, i, value_at(call, i, j)))
+                return false;
     return true;
 }

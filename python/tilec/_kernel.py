@@ -80,6 +80,10 @@ class Kernel(_native.Kernel):
         return {fields[0] for fields in self._signature[0] if fields[4]}
 
     @property
+    def _lists(self) -> set[str]:
+        return {fields[0] for fields in self._signature[0] if fields[5] is not None}
+
+    @property
     def statics(self) -> dict[str, str | None]:
         """Each static parameter, with the values that it has been fixed to, or None."""
         return dict(self._signature[1])

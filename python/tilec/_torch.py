@@ -20,11 +20,11 @@ def _is_optional(param: Param) -> bool:
     return param.optional and param.kind in ("scalar", "in")
 
 
-def _schema(taken: list[Param], returned: list[Param]) -> str:
+def _schema(kernel: Kernel, taken: list[Param], returned: list[Param]) -> str:
     """Only the optional arguments that no required one follows can have a default."""
     arguments = []
     for position, param in enumerate(taken):
-        mark = "?" if _is_optional(param) else ""
+        mark = "[]" * (param.name in kernel._lists) + "?" * _is_optional(param)
         default = "=None" if all(map(_is_optional, taken[position:])) else ""
         arguments.append(f"{_schema_type(param, position)}{mark} {param.name}{default}")
     results = ", ".join("Tensor" for _ in returned)
@@ -46,6 +46,8 @@ def _infer(kernel: Kernel, values: dict[str, Any], plain: Callable[[Any], Any]) 
     """The library's (type, extents) for each array."""
 
     def describe(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [describe(name, member) for member in value]
         if not isinstance(value, torch.Tensor):
             return plain(value)
         if (type_ := _arrays.type_of(value.dtype)) is None:
@@ -72,7 +74,7 @@ def _leading_axes(kernel: Kernel, name: str, values: dict[str, Any]) -> list[Any
         for param in kernel.params
         if param.name in kernel._batched
         and param.extents[0] == name
-        and values.get(param.name) is not None
+        and isinstance(values.get(param.name), torch.Tensor)
     ]
     return max(found, key=len, default=None)
 
@@ -94,7 +96,8 @@ def _known_names(kernel: Kernel, values: dict[str, Any]) -> dict[str, Any]:
 
 def _fake_outputs(kernel: Kernel, returned: list[Param], values: dict[str, Any]) -> list[Any]:
     inferred, names = _infer(kernel, values, _example), _known_names(kernel, values)
-    like = next(value for value in values.values() if isinstance(value, torch.Tensor))
+    flat = (x for value in values.values() for x in (value if isinstance(value, list) else [value]))
+    like = next(value for value in flat if isinstance(value, torch.Tensor))
     outputs = []
     for param in returned:
         type_, extents = inferred[param.name]
@@ -117,6 +120,12 @@ def register(kernel: Kernel, name: str, given: Collection[str]) -> Any:
         raise ArgumentError(f"{kernel.name}: it writes no array named '{unknown}'")
     ungiven = [param for param in written if param.name not in given]
     returned = [param for param in ungiven if param.kind == "out" and not param.optional]
+    for param in returned:
+        if param.name in kernel._lists:
+            raise ArgumentError(
+                f"{kernel.name}: an operator cannot allocate the list '{param.name}';"
+                " name it in `given`"
+            )
     left_out = [param for param in ungiven if param.optional]
     taken = [param for param in kernel.params if param not in returned + left_out]
     if all(param.kind == "scalar" or _is_optional(param) for param in taken):
@@ -136,6 +145,8 @@ def register(kernel: Kernel, name: str, given: Collection[str]) -> Any:
         return packed([results[place] if len(outs) > 1 else results for place in places])
 
     mutated = [param.name for param in taken if param in written]
-    op = torch.library.custom_op(name, run, mutates_args=mutated, schema=_schema(taken, returned))
+    op = torch.library.custom_op(
+        name, run, mutates_args=mutated, schema=_schema(kernel, taken, returned)
+    )
     op.register_fake(lambda *args: packed(_fake_outputs(kernel, returned, dict(zip(names, args)))))
     return op

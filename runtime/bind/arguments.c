@@ -148,31 +148,51 @@ static TileStatus refuse_count(const Arguments *arguments, size_t count, const c
     return TILE_ERROR_ARGUMENT;
 }
 
+static TileStatus check_form(const TileParam *param, const TileArg *passed, TileArgKind wanted,
+                             TileError *error)
+{
+    static const char *const kinds[] = {[TILE_ARG_NONE] = "none",
+                                        [TILE_ARG_ARRAY] = "an array",
+                                        [TILE_ARG_INT] = "a number",
+                                        [TILE_ARG_LIST] = "a list"};
+    uint32_t reserved = 0;
+    for (int i = 0; i < COUNT_OF(passed->reserved); i++)
+        reserved |= passed->reserved[i];
+    if (reserved || (unsigned)passed->kind > TILE_ARG_LIST)
+        return REFUSE("`%s` is not a valid TileArg: make it with tile_array(), tile_int() or their "
+                      "like",
+                      param->name);
+    bool is_number = passed->kind == TILE_ARG_UINT || passed->kind == TILE_ARG_FLOAT;
+    TileArgKind kind = is_number ? TILE_ARG_INT : passed->kind;
+    if (kind == wanted)
+        return TILE_OK;
+    REFUSE("`%s` is %s, but must be %s", param->name, kinds[kind], kinds[wanted]);
+    if (wanted != TILE_ARG_INT)
+        error_append(error, " of %srank %d", wanted == TILE_ARG_LIST ? "arrays of " : "",
+                     param->rank);
+    return TILE_ERROR_ARGUMENT;
+}
+
+TileStatus read_array(const TileParam *param, const TileArg *passed, bool shapes_only,
+                      Argument *arg, Span *span, TileError *error)
+{
+    arg->given = true;
+    TRY(check_form(param, passed, TILE_ARG_ARRAY, error));
+    TRY(read_shape(param, passed, arg, error));
+    return shapes_only ? TILE_OK : read_memory(param, passed, arg, span, error);
+}
+
 static TileStatus read_given(Arguments *arguments, int index, TileError *error)
 {
     const TileParam *param = &arguments->params[index];
     const TileArg *passed = &arguments->passed[index];
     Argument *arg = &arguments->args[index];
-    uint32_t reserved = 0;
-    for (int i = 0; i < COUNT_OF(passed->reserved); i++)
-        reserved |= passed->reserved[i];
-    if (reserved || (unsigned)passed->kind > TILE_ARG_FLOAT)
-        return REFUSE("`%s` is not a valid TileArg: make it with tile_array(), tile_int() or their "
-                      "like",
-                      param->name);
+    if (param->kind != TILE_PARAM_SCALAR && !param->list)
+        return read_array(param, passed, arguments->shapes_only, arg, &arguments->spans[index],
+                          error);
     arg->given = true;
-    if (param->kind == TILE_PARAM_SCALAR) {
-        if (passed->kind == TILE_ARG_ARRAY)
-            return REFUSE("`%s` is an array, but must be a number", param->name);
-        return TILE_OK;
-    }
-    if (passed->kind != TILE_ARG_ARRAY)
-        return REFUSE("`%s` is a number, but must be an array of rank %d", param->name,
-                      param->rank);
-    TRY(read_shape(param, passed, arg, error));
-    if (arguments->shapes_only)
-        return TILE_OK;
-    return read_memory(param, passed, arg, &arguments->spans[index], error);
+    TRY(check_form(param, passed, param->list ? TILE_ARG_LIST : TILE_ARG_INT, error));
+    return param->list ? read_list(arguments, index, error) : TILE_OK;
 }
 
 void reset_scalars(Arguments *arguments)
@@ -196,6 +216,7 @@ TileStatus read_arguments(Arguments *arguments, const TileParam *params, int par
     arguments->params = params;
     arguments->passed = args;
     arguments->shapes_only = shapes_only;
+    arguments->lists = 0;
     if (count && !args)
         return error_set(error, TILE_ERROR_USAGE, "`args` is NULL, but `count` is %zu", count);
     if (count > (size_t)param_count)
@@ -212,9 +233,8 @@ TileStatus read_arguments(Arguments *arguments, const TileParam *params, int par
             return REFUSE("`%s` is missing, and is not optional", params[i].name);
         has_batches |= arguments->args[i].rank && args[i].rank > params[i].rank;
     }
-    for (int i = 0; i < param_count && has_batches; i++)
-        if (params[i].batched && arguments->args[i].given)
-            TRY(check_batch(arguments, i, error));
-    arguments->overlapping = find_overlaps(arguments);
-    return TILE_OK;
+    for (int i = 0; i < param_count && (has_batches || arguments->lists); i++)
+        for (int64_t j = 0; params[i].batched && j < count_arrays(arguments, i); j++)
+            TRY(check_batch(arguments, i, j, error));
+    return find_overlaps(arguments, error);
 }

@@ -26,12 +26,16 @@ typedef struct {
     const TileArg *passed; /* wherever an argument is `given` */
     bool shapes_only;      /* addresses and strides are not read, and `out` arrays may be missing */
     uint64_t overlapping;  /* bit i: array i is not `noalias` */
-    Argument args[MAX_PARAMS];
-    Span spans[MAX_PARAMS];
+    uint64_t lists;        /* bit i: argument i is a list, and is given */
+    Argument args[MAX_PARAMS]; /* for a list, its summary: see lists.c */
+    Span spans[MAX_PARAMS];    /* a list's runs from its lowest member to its highest */
 } Arguments;
 
 TileStatus read_arguments(Arguments *arguments, const TileParam *params, int param_count,
                           const TileArg *args, size_t count, bool shapes_only, TileError *error);
+/* `arg` and `span` come in as zeros. */
+TileStatus read_array(const TileParam *param, const TileArg *passed, bool shapes_only,
+                      Argument *arg, Span *span, TileError *error);
 /* Gives each scalar the widest type of the kind that was passed, as before any variant. */
 void reset_scalars(Arguments *arguments);
 
@@ -40,14 +44,43 @@ static inline bool is_written(const TileParam *param)
     return param->kind == TILE_PARAM_OUT || param->kind == TILE_PARAM_INOUT;
 }
 
+/* The arrays of an argument: a list's members, or itself, or none. */
+static inline int64_t count_arrays(const Arguments *arguments, int index)
+{
+    const Argument *arg = &arguments->args[index];
+    return arguments->params[index].list
+               ? arg->given * arg->extents[0]
+               : arg->given && arguments->params[index].kind != TILE_PARAM_SCALAR;
+}
+
+/* A list that is too short, but not empty, gives its last. */
+static inline const TileArg *array_at(const Arguments *arguments, int index, int64_t member)
+{
+    const TileArg *passed = &arguments->passed[index];
+    return passed->kind == TILE_ARG_LIST
+               ? (const TileArg *)passed->value.data + MIN(member, passed->extents[0] - 1)
+               : passed;
+}
+
+/* lists.c */
+TileStatus read_list(Arguments *arguments, int index, TileError *error);
+Span read_member(const Arguments *arguments, int index, int64_t member, Argument *arg);
+/* These two go with array_at(). A member's name is as in `xs[3]`. */
+Span span_at(const Arguments *arguments, int index, int64_t member);
+const char *name_at(TextBuffer *buffer, const Arguments *arguments, int index, int64_t member);
+/* The length of the longest list. */
+int64_t count_members(const Arguments *arguments);
+/* Gives the lists among `args` members of their own. Those that it lacks are tile_none(). */
+void copy_lists(Context *c, TileArg *args, size_t count);
+
 /* batches.c. These two see a batched array as its parameter does. The first is false if the batch's
  * extent overflows, and the second is for an array that is not empty. */
 bool merge_extents(const TileParam *param, const TileArg *passed, int64_t *extents);
 void merge_strides(const TileParam *param, const TileArg *passed, Argument *arg);
 /* Arrays that share a batch must have the same leading axes, unless one has them merged. */
-TileStatus check_batch(const Arguments *arguments, int index, TileError *error);
+TileStatus check_batch(const Arguments *arguments, int index, int64_t member, TileError *error);
 /* The dense array to allocate for a missing `out` argument that has been bound. */
-TileStatus describe_output(const Arguments *arguments, int index, TileArg *output,
+TileStatus describe_output(const Arguments *arguments, int index, int64_t member, TileArg *output,
                            TileError *error);
 
 /* Its trailing zeros are those that all the jumps of an array's folds have. */
@@ -77,12 +110,18 @@ typedef struct {
     MismatchKind kind;
     int index; /* of the parameter or the requirement */
     int axis, symbol;
-    int64_t expected;
+    int64_t expected, member;
 } Mismatch;
 
 /* Gives the scalars their parameters' types, and fills in `call`, whose num_sms is set. With
  * `shapes_only`, missing `out` arrays get their type and extents, and stay not `given`. */
 Mismatch bind_arguments(const Signature *signature, Arguments *arguments, Call *call);
+/* The same, taking `args` as they are. After the first member, only its own symbols are solved. */
+Mismatch bind_arrays(const Signature *signature, Arguments *arguments, bool is_first, Call *call);
+/* That, once each list's summary is replaced by its member. Member 0 must come first. */
+Mismatch bind_member(const Signature *signature, Arguments *arguments, int64_t member, Call *call);
+/* Every member in turn. `columns` may be NULL; it gets count_members() values of each symbol. */
+Mismatch bind_lists(const Signature *signature, Arguments *arguments, Call *call, int64_t *columns);
 /* The scalars alone, where the named extents are known already. */
 Mismatch bind_scalars(const Signature *signature, const int64_t *symbols, Arguments *arguments);
 /* 0 for an empty grid. */
@@ -91,9 +130,25 @@ int64_t term_value(const Signature *signature, const Call *call, int term);
 /* Sets bit i of `symbols` and of `scalars` for each that `term` is computed from. */
 void term_inputs(const Signature *signature, int term, uint64_t *symbols, uint64_t *scalars);
 
-/* Bit i says that array i shares a byte with another, and one of the two is written. In rare cases
- * it is set for arrays that only interleave. */
-uint64_t find_overlaps(const Arguments *arguments);
+static inline bool spans_meet(Span a, Span b)
+{
+    return a.begin < b.end && b.begin < a.end;
+}
+
+/* An array, or a member of a list. */
+typedef struct {
+    Span span;
+    const TileArg *array;
+    int param;
+} Piece;
+
+/* All those that are not empty, by address, for the caller to free. NULL if there is no memory. */
+Piece *sort_arrays(const Arguments *arguments, size_t *count);
+/* For arrays whose spans meet. */
+bool may_share_bytes(const TileArg *a, Span a_span, const TileArg *b, Span b_span);
+/* Sets bit i of `overlapping` if array i shares a byte with another, and one of the two is written.
+ * In rare cases it is set for arrays that only interleave. */
+TileStatus find_overlaps(Arguments *arguments, TileError *error);
 
 /* The facts worth compiling for, in a kernel that uses its arrays so. */
 void facts_of_call(const Signature *signature, const ArrayUses *uses, const Arguments *arguments,

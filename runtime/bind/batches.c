@@ -44,15 +44,15 @@ void merge_strides(const TileParam *param, const TileArg *passed, Argument *arg)
 }
 
 /* Of the given arrays whose batch has the name of this one's, the first with the most axes in it;
- * or -1. */
-static int find_model(const Arguments *arguments, int index)
+ * or -1. Of a list, only that member counts. */
+static int find_model(const Arguments *arguments, int index, int64_t member)
 {
     const TileParam *params = arguments->params;
     int model = -1, most = -1;
     for (int i = 0; i < arguments->count; i++) {
-        if (!params[i].batched || !arguments->args[i].given)
+        if (!params[i].batched || !count_arrays(arguments, i))
             continue;
-        int leading = count_leading(&params[i], &arguments->passed[i]);
+        int leading = count_leading(&params[i], array_at(arguments, i, member));
         if (leading > most && strcmp(params[i].extents[0], params[index].extents[0]) == 0) {
             model = i;
             most = leading;
@@ -61,40 +61,45 @@ static int find_model(const Arguments *arguments, int index)
     return model;
 }
 
-TileStatus check_batch(const Arguments *arguments, int index, TileError *error)
+TileStatus check_batch(const Arguments *arguments, int index, int64_t member, TileError *error)
 {
     const TileParam *params = arguments->params;
-    const TileArg *own = &arguments->passed[index];
+    const TileArg *own = array_at(arguments, index, member);
     int leading = count_leading(&params[index], own);
-    int model = leading > 1 ? find_model(arguments, index) : index;
-    const TileArg *other = &arguments->passed[model];
-    if (leading == count_leading(&params[model], other) &&
-        memcmp(own->extents, other->extents, (size_t)leading * sizeof *own->extents) == 0)
+    int model = leading > 1 ? find_model(arguments, index, member) : index;
+    const TileArg *other = array_at(arguments, model, member);
+    if ((leading == count_leading(&params[model], other) &&
+         memcmp(own->extents, other->extents, (size_t)leading * sizeof *own->extents) == 0) ||
+        (params[model].list && member >= count_arrays(arguments, model)))
         return TILE_OK;
     return error_set(error, TILE_ERROR_ARGUMENT,
                      "`%s` is %s and `%s` is %s, but their leading axes, `...%s`, must be the same",
-                     params[model].name, format_passed(&(TextBuffer){0}, other), params[index].name,
+                     name_at(&(TextBuffer){0}, arguments, model, member),
+                     format_passed(&(TextBuffer){0}, other),
+                     name_at(&(TextBuffer){0}, arguments, index, member),
                      format_passed(&(TextBuffer){0}, own), params[index].extents[0]);
 }
 
-TileStatus describe_output(const Arguments *arguments, int index, TileArg *output, TileError *error)
+TileStatus describe_output(const Arguments *arguments, int index, int64_t member, TileArg *output,
+                           TileError *error)
 {
+    const TileParam *params = arguments->params;
     const Argument *arg = &arguments->args[index];
-    int model = arguments->params[index].batched ? find_model(arguments, index) : -1;
+    int model = params[index].batched ? find_model(arguments, index, member) : -1;
     int64_t extents[2 * MAX_RANK];
     int rank = 0;
     if (model >= 0) {
-        rank = count_leading(&arguments->params[model], &arguments->passed[model]);
-        memcpy(extents, arguments->passed[model].extents, (size_t)rank * sizeof *extents);
+        const TileArg *like = array_at(arguments, model, member);
+        rank = count_leading(&params[model], like);
+        memcpy(extents, like->extents, (size_t)rank * sizeof *extents);
     }
-    for (int axis = model >= 0; axis < arg->rank; axis++)
+    for (int axis = (model >= 0) + !!params[index].list; axis < arg->rank; axis++)
         extents[rank++] = arg->extents[axis];
     if (rank > MAX_RANK)
         return error_set(error, TILE_ERROR_ARGUMENT,
                          "with the leading axes of `%s`, `%s` would have rank %d, and the limit "
                          "is %d",
-                         arguments->params[model].name, arguments->params[index].name, rank,
-                         MAX_RANK);
+                         params[model].name, params[index].name, rank, MAX_RANK);
     *output = tile_array(NULL, type_of_elem(arg->elem), rank, extents, NULL);
     return TILE_OK;
 }

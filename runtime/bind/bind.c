@@ -60,6 +60,12 @@ Mismatch bind_scalars(const Signature *signature, const int64_t *symbols, Argume
     return fits;
 }
 
+/* The axes that a given argument has extents for. An empty list has only its length. */
+static int known_axes(const Param *param, const Argument *arg)
+{
+    return !arg->given ? 0 : param->list && arg->extents[0] == 0 ? 1 : arg->rank;
+}
+
 static Mismatch check_arrays(const Signature *signature, const Argument *args)
 {
     const Param *params = signature->params;
@@ -68,7 +74,8 @@ static Mismatch check_arrays(const Signature *signature, const Argument *args)
             params[i].absent == args[i].given)
             return mismatch(MISMATCH_PRESENCE, i, 0);
     for (int i = 0; i < signature->param_count; i++)
-        if (params[i].kind != PARAM_SCALAR && args[i].given && args[i].elem != params[i].elem)
+        if (params[i].kind != PARAM_SCALAR && args[i].given && args[i].elem != params[i].elem &&
+            !(params[i].list && args[i].extents[0] == 0))
             return mismatch(MISMATCH_TYPE, i, 0);
     return fits;
 }
@@ -87,10 +94,10 @@ static bool solve(const Extent *form, int64_t extent, int64_t *symbol)
 static Mismatch solve_symbols(const Signature *signature, Call *call, uint64_t *solved)
 {
     for (int i = 0; i < signature->symbol_count; i++)
-        call->symbols[i] = 0;
+        call->symbols[i] = *solved >> i & 1 ? call->symbols[i] : 0;
     for (int i = 0; i < signature->param_count; i++) {
         const Argument *arg = &call->args[i];
-        for (int axis = 0; arg->given && axis < arg->rank; axis++) {
+        for (int axis = 0, known = known_axes(&signature->params[i], arg); axis < known; axis++) {
             const Extent *form = &signature->params[i].extents[axis];
             if (form->symbol < 0 || *solved >> form->symbol & 1)
                 continue;
@@ -200,7 +207,7 @@ static Mismatch solve_one_more(const Signature *signature, Call *call, const Res
 {
     for (int i = 0; i < signature->param_count; i++) {
         const Argument *arg = &call->args[i];
-        for (int axis = 0; arg->given && axis < arg->rank; axis++) {
+        for (int axis = 0; axis < known_axes(&signature->params[i], arg); axis++) {
             int term = signature->params[i].extents[axis].term;
             uint64_t symbols = 0, scalars = 0;
             term_inputs(signature, term, &symbols, &scalars);
@@ -221,12 +228,15 @@ static Mismatch solve_one_more(const Signature *signature, Call *call, const Res
 }
 
 /* The symbols that only missing `out` arrays declare. Sets `blame` to one such extent. */
-static uint64_t find_unknown(const Signature *signature, uint64_t solved, Mismatch *blame)
+static uint64_t find_unknown(const Signature *signature, const Call *call, uint64_t solved,
+                             Mismatch *blame)
 {
     uint64_t unknown = 0;
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = &signature->params[i];
-        for (int axis = 0; !param->absent && axis < param->rank; axis++) {
+        int length = param->list && !param->absent ? param->extents[0].term : -1;
+        int rank = length >= 0 && !term_value(signature, call, length) ? 1 : param->rank;
+        for (int axis = 0; !param->absent && axis < rank; axis++) {
             int symbol = param->extents[axis].symbol;
             if (symbol < 0 || solved >> symbol & 1)
                 continue;
@@ -243,7 +253,7 @@ static Mismatch solve_for_outputs(const Signature *signature, Call *call, uint64
                                   Results *results)
 {
     Mismatch blame = fits;
-    for (uint64_t unknown; (unknown = find_unknown(signature, solved, &blame));) {
+    for (uint64_t unknown; (unknown = find_unknown(signature, call, solved, &blame));) {
         uint64_t left = unknown;
         Mismatch found = solve_one_more(signature, call, results, &left);
         if (found.kind || left == unknown)
@@ -263,7 +273,8 @@ static Mismatch check_extents(const Signature *signature, Argument *args, const 
             continue;
         arg->elem = param->elem;
         arg->rank = param->rank;
-        for (int axis = 0; axis < param->rank; axis++) {
+        for (int axis = 0, rank = arg->given ? known_axes(param, arg) : param->rank; axis < rank;
+             axis++) {
             int term = param->extents[axis].term;
             int64_t expected = (int64_t)results->values[term];
             if (results->doubtful[term])
@@ -287,15 +298,15 @@ static bool are_small(const Signature *signature, const Results *results)
     return true;
 }
 
-Mismatch bind_arguments(const Signature *signature, Arguments *arguments, Call *call)
+Mismatch bind_arrays(const Signature *signature, Arguments *arguments, bool is_first, Call *call)
 {
     Results results;
-    uint64_t solved = 0;
+    uint64_t solved = is_first ? 0 : ~signature->own_symbols;
     call->args = arguments->args;
-    Mismatch found = check_arrays(signature, arguments->args);
+    Mismatch found = is_first ? check_arrays(signature, arguments->args) : fits;
     if (!found.kind)
         found = solve_symbols(signature, call, &solved);
-    if (!found.kind)
+    if (!found.kind && is_first)
         found = bind_scalars(signature, call->symbols, arguments);
     if (found.kind)
         return found;
@@ -317,6 +328,12 @@ Mismatch bind_arguments(const Signature *signature, Arguments *arguments, Call *
     }
     call->small_terms = are_small(signature, &results);
     return fits;
+}
+
+Mismatch bind_arguments(const Signature *signature, Arguments *arguments, Call *call)
+{
+    return arguments->lists ? bind_lists(signature, arguments, call, NULL)
+                            : bind_arrays(signature, arguments, true, call);
 }
 
 TileStatus count_blocks(const Call *call, int64_t *blocks, TileError *error)

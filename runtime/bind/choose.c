@@ -194,6 +194,27 @@ void facts_of_choice(const Choice *choice, const ArrayUses *uses, const Argument
     facts->split = (uint8_t)(choice->split > 1 ? choice->split : 0);
 }
 
+/* `list` has room for its members, or is not given. */
+static TileStatus describe_list(Arguments *arguments, const Choice *choice, int index,
+                                TileArg *list, TileError *error)
+{
+    int64_t count = arguments->args[index].extents[0];
+    if (count > TILE_MAX_LIST || (list->kind == TILE_ARG_LIST && list->extents[0] != count))
+        return error_set(error, TILE_ERROR_ARGUMENT,
+                         "`%s` must have %lld members, and a list can have up to %d",
+                         arguments->params[index].name, (long long)count, TILE_MAX_LIST);
+    if (list->kind != TILE_ARG_LIST) {
+        *list = tile_list(NULL, (size_t)count);
+        return TILE_OK;
+    }
+    Call call = choice->call;
+    for (int64_t j = 0; j < count; j++) {
+        bind_member(choice->variant->signature, arguments, j, &call);
+        TRY(describe_output(arguments, index, j, (TileArg *)list->value.data + j, error));
+    }
+    return TILE_OK;
+}
+
 TileStatus infer_outputs(TileKernel *kernel, TileArg *args, size_t count, TileError *error)
 {
     Arguments arguments;
@@ -202,7 +223,8 @@ TileStatus infer_outputs(TileKernel *kernel, TileArg *args, size_t count, TileEr
     TRY(choose_variant(kernel, &arguments, HOST_NUM_SMS, &choice, error));
     for (int i = 0; i < kernel->param_count; i++)
         if (!arguments.args[i].given && !kernel->params[i].optional)
-            TRY(describe_output(&arguments, i, &args[i], error));
+            TRY(kernel->params[i].list ? describe_list(&arguments, &choice, i, &args[i], error)
+                                       : describe_output(&arguments, i, 0, &args[i], error));
     return TILE_OK;
 }
 

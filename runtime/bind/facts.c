@@ -17,8 +17,6 @@ static bool is_empty(const Argument *array)
 
 static bool has_unit_stride(const Argument *array, int axis)
 {
-    if (axis == 0 && array->fold_count)
-        return false;
     return array->strides[axis] == 1 || array->extents[axis] == 1 || is_empty(array);
 }
 
@@ -52,6 +50,30 @@ static bool are_alike(const Argument *a, const Argument *b)
     return true;
 }
 
+/* A summary cannot say this of lists, which are alike if their members are, pair by pair. */
+static bool are_all_alike(const Arguments *arguments, int a, int b)
+{
+    const TileParam *params = arguments->params;
+    if (!params[a].list && !params[b].list)
+        return are_alike(&arguments->args[a], &arguments->args[b]);
+    if (!params[a].list || !params[b].list ||
+        count_arrays(arguments, a) != count_arrays(arguments, b))
+        return false;
+    for (int64_t j = 0; j < count_arrays(arguments, a); j++) {
+        Argument first, second;
+        read_member(arguments, a, j, &first);
+        read_member(arguments, b, j, &second);
+        if (!are_alike(&first, &second))
+            return false;
+    }
+    return true;
+}
+
+static bool is_folded(const Arguments *arguments, int index, int axis)
+{
+    return arguments->args[index].fold_count && axis == !!arguments->params[index].list;
+}
+
 /* The last axis if it can be; else one along which elements really are adjacent; else -1. */
 static int find_unit_axis(const Argument *array)
 {
@@ -60,7 +82,7 @@ static int find_unit_axis(const Argument *array)
         return last;
     while (last >= 0 && array->strides[last] != 1)
         last--;
-    return last == 0 && array->fold_count ? -1 : last;
+    return last;
 }
 
 static AxisUse use_of_unit_axis(const ArrayUses *uses, const Facts *facts, int index)
@@ -98,6 +120,7 @@ static void find_array_facts(const ArrayUses *uses, const Arguments *arguments, 
     const Argument *array = &arguments->args[index];
     ArrayFacts *facts = &all->arrays[index];
     int unit_axis = find_unit_axis(array);
+    unit_axis = is_folded(arguments, index, unit_axis) ? -1 : unit_axis;
     facts->fits_i32 = fits_i32(array);
     facts->nonzero = is_nonzero(array);
     facts->noalias = !(arguments->overlapping >> index & 1);
@@ -113,7 +136,7 @@ static void find_array_facts(const ArrayUses *uses, const Arguments *arguments, 
         if (use_of_unit_axis(uses, all, other) != AXIS_SCALAR &&
             !(is_aligned(array, facts) &&
               is_aligned(&arguments->args[other], &all->arrays[other])) &&
-            are_alike(array, &arguments->args[other]))
+            are_all_alike(arguments, index, other))
             facts->like = (uint8_t)(1 + other);
 }
 
@@ -209,9 +232,8 @@ static bool array_facts_hold(const ArrayFacts *facts, const Arguments *arguments
 {
     const Argument *array = &arguments->args[index];
     const char *name = arguments->params[index].name;
-    if (array->fold_count > facts->folds ||
-        (array->fold_count &&
-         (facts->unit_axis == 1 || multiple_log2(all_jumps(array)) < facts->stride_log2[0])))
+    if (array->fold_count > facts->folds || is_folded(arguments, index, facts->unit_axis - 1) ||
+        multiple_log2(all_jumps(array)) < facts->stride_log2[!!arguments->params[index].list])
         return UNMET(why, "the strides of the leading axes of `%s` do not line up", name);
     if (facts->unit_axis && !has_unit_stride(array, facts->unit_axis - 1))
         return UNMET(why, "`%s` has stride %" PRId64 " on axis %d, not 1", name,
@@ -228,7 +250,7 @@ static bool array_facts_hold(const ArrayFacts *facts, const Arguments *arguments
         return UNMET(why, "`%s` has a negative stride, or is too large for 32-bit indices", name);
     if (facts->nonzero && !is_nonzero(array))
         return UNMET(why, "`%s` is empty or broadcast", name);
-    if (facts->like && !are_alike(array, &arguments->args[facts->like - 1]))
+    if (facts->like && !are_all_alike(arguments, index, facts->like - 1))
         return UNMET(why, "`%s` is not aligned like `%s`", name,
                      arguments->params[facts->like - 1].name);
     return true;

@@ -72,18 +72,26 @@ static void explain_param(Inquiry *q)
     const Param *param = &q->signature->params[mismatch.index];
     const Argument *arg = &q->arguments->args[mismatch.index];
     const char *declared = param->extents[mismatch.axis].text;
-    TextBuffer passed = {0}, wanted = {0};
-    bool is_batch = param->batched && mismatch.axis == 0;
-    int axis = mismatch.axis;
-    if (param->batched && arg->given && !is_batch)
-        axis += q->arguments->passed[mismatch.index].rank - param->rank;
-    error_append(q->error, "`%s` is %s, but ", param->name,
-                 add_passed(&passed, q->arguments, mismatch.index));
+    TextBuffer passed = {0}, wanted = {0}, axis_name = {0};
+    int axis = mismatch.axis - param->list; /* -1 for a list's length */
+    bool is_batch = param->batched && axis == 0, is_member = param->list && arg->given && axis >= 0;
+    const TileArg *array = is_member ? array_at(q->arguments, mismatch.index, mismatch.member)
+                                     : &q->arguments->passed[mismatch.index];
+    if (param->batched && arg->given && axis > 0)
+        axis += array->rank - param->rank + param->list;
+    if (is_member)
+        error_append(q->error, "`%s` is %s, but ",
+                     name_at(&(TextBuffer){0}, q->arguments, mismatch.index, mismatch.member),
+                     format_passed(&passed, array));
+    else
+        error_append(q->error, "`%s` is %s, but ", param->name,
+                     add_passed(&passed, q->arguments, mismatch.index));
+    const char *place = axis < 0 ? "its length" : buffer_printf(&axis_name, "axis %d", axis);
     if (mismatch.kind == MISMATCH_PRESENCE) {
         error_append(q->error, "no variant was compiled %s it", arg->given ? "with" : "without");
     } else if (mismatch.kind == MISMATCH_FORM) {
-        error_append(q->error, "axis %d must be %s, for a whole `%s` that is 0 or more", axis,
-                     declared, q->signature->symbols[mismatch.symbol]);
+        error_append(q->error, "%s must be %s, for a whole `%s` that is 0 or more", place, declared,
+                     q->signature->symbols[mismatch.symbol]);
     } else if (mismatch.kind == MISMATCH_UNKNOWN) {
         error_append(q->error,
                      "its extent `%s` does not follow from the other arguments: pass the array",
@@ -98,8 +106,8 @@ static void explain_param(Inquiry *q)
             error_append(q->error, "the product of its leading axes, `...%s`, must be %s%s",
                          declared, several, wanted.text);
         else if (mismatch.kind == MISMATCH_EXTENT)
-            error_append(q->error, "axis %d, declared as `%s`, must be %s%s", axis, declared,
-                         several, wanted.text);
+            error_append(q->error, "%s, declared as `%s`, must be %s%s", place, declared, several,
+                         wanted.text);
         else if (mismatch.kind == MISMATCH_TYPE)
             error_append(q->error, "its element type must be %s%s", several, wanted.text);
         else

@@ -8,6 +8,8 @@
  * one dense array take a few steps. */
 #include "runtime/bind/arguments.h"
 
+#include <stdlib.h>
+
 enum { MAX_STEPS = 256 };
 
 typedef struct {
@@ -72,24 +74,81 @@ static bool may_reach(Search *s, int count, uint64_t distance)
     return false;
 }
 
-static bool may_share_bytes(const Arguments *arguments, int a, int b)
+bool may_share_bytes(const TileArg *a, Span a_span, const TileArg *b, Span b_span)
 {
+    if (a_span.begin == b_span.begin)
+        return true;
     Search s = {0};
-    add_array(&s, &arguments->passed[a]);
-    add_array(&s, &arguments->passed[b]);
+    add_array(&s, a);
+    add_array(&s, b);
     merge_axes(&s);
-    return may_reach(&s, s.count, arguments->spans[b].end - 1 - arguments->spans[a].begin);
+    return may_reach(&s, s.count, b_span.end - 1 - a_span.begin);
 }
 
-uint64_t find_overlaps(const Arguments *arguments)
+static int by_address(const void *a, const void *b)
+{
+    uint64_t first = ((const Piece *)a)->span.begin, second = ((const Piece *)b)->span.begin;
+    return (first > second) - (first < second);
+}
+
+Piece *sort_arrays(const Arguments *arguments, size_t *count)
+{
+    size_t room = 1;
+    for (int i = 0; i < arguments->count; i++)
+        room += (size_t)count_arrays(arguments, i);
+    Piece *pieces = malloc(room * sizeof *pieces);
+    *count = 0;
+    for (int i = 0; pieces && i < arguments->count; i++)
+        for (int64_t j = 0; j < count_arrays(arguments, i); j++) {
+            pieces[*count] = (Piece){span_at(arguments, i, j), array_at(arguments, i, j), i};
+            *count += pieces[*count].span.end != 0;
+        }
+    if (pieces)
+        qsort(pieces, *count, sizeof *pieces, by_address);
+    return pieces;
+}
+
+/* The bits of both if they overlap, and else 0. */
+static uint64_t overlap_of(const Arguments *arguments, Piece a, Piece b)
+{
+    bool overlap =
+        (is_written(&arguments->params[a.param]) || is_written(&arguments->params[b.param])) &&
+        may_share_bytes(a.array, a.span, b.array, b.span);
+    return overlap ? 1ULL << a.param | 1ULL << b.param : 0;
+}
+
+/* Lists have too many pairs to try them all. If too many have spans that meet, all are taken to
+ * overlap. */
+static TileStatus sweep(Arguments *arguments, TileError *error)
+{
+    enum { PAIRS_AN_ARRAY = 16 };
+    size_t count, pairs = 0;
+    Piece *pieces = sort_arrays(arguments, &count);
+    if (!pieces)
+        return error_no_memory(error);
+    for (const Piece *a = pieces; a < pieces + count; a++)
+        for (const Piece *b = a + 1; b < pieces + count && b->span.begin < a->span.end; b++) {
+            if (++pairs > PAIRS_AN_ARRAY * count) {
+                arguments->overlapping = UINT64_MAX;
+                break;
+            }
+            arguments->overlapping |= overlap_of(arguments, *a, *b);
+        }
+    free(pieces);
+    return TILE_OK;
+}
+
+TileStatus find_overlaps(Arguments *arguments, TileError *error)
 {
     const Span *spans = arguments->spans;
-    uint64_t overlapping = 0;
+    const TileArg *passed = arguments->passed;
+    arguments->overlapping = 0;
+    if (arguments->lists && !arguments->shapes_only)
+        return sweep(arguments, error);
     for (int i = 0; i < arguments->count; i++)
         for (int j = 0; j < i; j++)
-            if (spans[i].begin < spans[j].end && spans[j].begin < spans[i].end &&
-                (is_written(&arguments->params[i]) || is_written(&arguments->params[j])) &&
-                (spans[i].begin == spans[j].begin || may_share_bytes(arguments, i, j)))
-                overlapping |= 1ULL << i | 1ULL << j;
-    return overlapping;
+            if (spans_meet(spans[i], spans[j]))
+                arguments->overlapping |= overlap_of(arguments, (Piece){spans[i], &passed[i], i},
+                                                     (Piece){spans[j], &passed[j], j});
+    return TILE_OK;
 }

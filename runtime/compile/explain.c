@@ -26,6 +26,12 @@ typedef struct {
     const char *ptx;
 } Explainer;
 
+static void own_lists(Context *c, void *data)
+{
+    Explainer *e = data;
+    copy_lists(c, e->args, (size_t)e->kernel->param_count);
+}
+
 /* Infers the missing outputs, and gives each array that has no address an aligned one of its own,
  * above all real memory. */
 static TileStatus complete_arguments(Explainer *e, const TileArg *args, size_t count,
@@ -37,10 +43,18 @@ static TileStatus complete_arguments(Explainer *e, const TileArg *args, size_t c
         return read_arguments(&e->arguments, kernel->params, (int)all, args, count, true, error);
     for (size_t i = 0; i < count; i++)
         e->args[i] = args[i];
-    TRY(infer_outputs(kernel, e->args, all, error));
-    for (uint64_t i = 0; i < all; i++)
-        if (e->args[i].kind == TILE_ARG_ARRAY && !e->args[i].value.data)
-            e->args[i].value.u = (MAX_PARAMS + i) << 55;
+    TRY(read_arguments(&e->arguments, kernel->params, (int)all, e->args, all, true, error));
+    for (int round = 0; round < 2; round++) { /* a missing list gets its length, then its members */
+        TRY(attempt(e->plan.c, own_lists, e, error));
+        TRY(infer_outputs(kernel, e->args, all, error));
+    }
+    for (uint64_t i = 0; i < all; i++) {
+        bool is_list = e->args[i].kind == TILE_ARG_LIST;
+        TileArg *arrays = is_list ? e->args[i].value.data : &e->args[i];
+        for (uint64_t j = 0; j < (is_list ? (uint64_t)e->args[i].extents[0] : 1); j++)
+            if (arrays[j].kind == TILE_ARG_ARRAY && !arrays[j].value.data)
+                arrays[j].value.u = (MAX_PARAMS + i) << 55 | j << 35;
+    }
     return read_arguments(&e->arguments, kernel->params, (int)all, e->args, all, false, error);
 }
 
@@ -177,11 +191,13 @@ static TileStatus explain(TileKernel *kernel, const TileArg *args, size_t count,
 {
     Context c = {.color = kernel->module->flags & TILE_COLOR};
     Explainer e = {.kernel = kernel, .plan.c = &c};
-    TRY(complete_arguments(&e, args, count, error));
-    TRY(device == TILE_NO_DEVICE ? choose_without_gpu(&e, error)
-                                 : choose_on_gpu(&e, device, error));
-    TileStatus status =
-        attempt(&c, kernel->module->program ? explain_source : explain_compiled, &e, error);
+    TileStatus status = complete_arguments(&e, args, count, error);
+    if (!status)
+        status = device == TILE_NO_DEVICE ? choose_without_gpu(&e, error)
+                                          : choose_on_gpu(&e, device, error);
+    if (!status)
+        status =
+            attempt(&c, kernel->module->program ? explain_source : explain_compiled, &e, error);
     *result = status ? NULL : pack(&e);
     arena_release(&c.arena);
     return status || *result ? status : error_no_memory(error);

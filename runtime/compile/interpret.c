@@ -5,16 +5,37 @@
 
 typedef struct {
     const Choice *choice;
+    Arguments *arguments;
     bool empty;
     Observer observer;
 } Run;
+
+static const Members *list_members(Context *c, const Run *r)
+{
+    const Signature *signature = r->choice->variant->signature;
+    Members *members = NEW(c, Members);
+    members->count = count_members(r->arguments);
+    int64_t *symbols = NEW_ARRAY(c, int64_t, members->count * signature->symbol_count);
+    members->symbols = symbols;
+    bind_lists(signature, r->arguments, &(Call){.num_sms = r->choice->call.num_sms}, symbols);
+    for (uint64_t rest = r->arguments->lists; rest; rest &= rest - 1) {
+        int i = __builtin_ctzll(rest);
+        Argument *arrays = NEW_ARRAY(c, Argument, count_arrays(r->arguments, i));
+        for (int64_t j = 0; j < count_arrays(r->arguments, i); j++)
+            read_member(r->arguments, i, j, &arrays[j]);
+        members->arrays[i] = arrays;
+    }
+    return members;
+}
 
 static void run(Context *c, void *data)
 {
     Run *r = data;
     const Function *f = elaborate(c, r->choice->variant->source);
+    Call call = r->choice->call;
+    call.members = r->arguments->lists ? list_members(c, r) : NULL;
     if (!r->empty)
-        interpret(c, f, &r->choice->call, &r->observer);
+        interpret(c, f, &call, &r->observer);
 }
 
 /* Reading a GPU's memory would kill the process. This asks only a driver that is open already. */
@@ -56,10 +77,11 @@ static TileStatus interpret_call(TileKernel *kernel, const TileArg *args, size_t
                          kernel->module->name);
     TRY(read_arguments(&arguments, kernel->params, kernel->param_count, args, count, false, error));
     for (int i = 0; i < arguments.count; i++)
-        if (is_on_gpu(arguments.spans[i]))
-            return error_set(error, TILE_ERROR_ARGUMENT,
-                             "`%s` is on a GPU, and the interpreter takes host memory",
-                             kernel->params[i].name);
+        for (int64_t j = 0; j < count_arrays(&arguments, i); j++)
+            if (is_on_gpu(span_at(&arguments, i, j)))
+                return error_set(error, TILE_ERROR_ARGUMENT,
+                                 "`%s` is on a GPU, and the interpreter takes host memory",
+                                 name_at(&(TextBuffer){0}, &arguments, i, j));
     /* It takes the values that a GPU would, but has no limit on the size of tiles. */
     TileStatus status =
         kernel->auto_count ? choose_schedule(kernel, &arguments, HOST_NUM_SMS, NULL, &choice, error)
@@ -68,7 +90,7 @@ static TileStatus interpret_call(TileKernel *kernel, const TileArg *args, size_t
         status = choose_variant(kernel, &arguments, HOST_NUM_SMS, &choice, error);
     TRY(status);
     TRY(count_blocks(&choice.call, &blocks, error));
-    return run_choice(kernel, &(Run){&choice, blocks == 0, observer}, error);
+    return run_choice(kernel, &(Run){&choice, &arguments, blocks == 0, observer}, error);
 }
 
 TileStatus tile_interpret_while(TileKernel *kernel, const TileArg *args, size_t count,

@@ -9,31 +9,50 @@ typedef struct {
     uint64_t pinned;   /* bit i: array i is in pinned host memory */
 } Location;
 
+/* `found` is the last allocation that was looked up. */
+static TileStatus locate_array(const Arguments *arguments, int index, const char *name, Span span,
+                               void *stream, Allocation *found, Location *at, TileError *error)
+{
+    if (span.begin == span.end)
+        return TILE_OK;
+    TRY(find_allocation(span.begin, found, error));
+    if (found->type || !may_be_graph_memory(span.begin, stream))
+        TRY(check_allocation(name, span.begin, span.end, found, error));
+    at->pinned |= (uint64_t)(found->type == CU_MEMORYTYPE_HOST) << index;
+    if (found->type != CU_MEMORYTYPE_DEVICE)
+        return TILE_OK;
+    if (at->first < 0) {
+        at->first = index;
+        at->device = found->device;
+    }
+    if (found->device == at->device)
+        return TILE_OK;
+    return error_set(error, TILE_ERROR_ARGUMENT,
+                     "`%s` is on GPU %d, but `%s` is on GPU %d\n"
+                     "put all the arrays on one GPU",
+                     name, found->device, arguments->params[at->first].name, at->device);
+}
+
+/* A member's name takes time to write, so that is done only once it has failed. */
 static TileStatus locate_arrays(const Arguments *arguments, void *stream, Location *at,
                                 TileError *error)
 {
     Allocation found = {0};
     *at = (Location){.first = -1, .device = ANY_DEVICE};
     for (int i = 0; i < arguments->count; i++) {
-        Span span = arguments->spans[i];
-        const char *name = arguments->params[i].name;
-        if (span.begin == span.end)
-            continue;
-        TRY(find_allocation(span.begin, &found, error));
-        if (found.type || !may_be_graph_memory(span.begin, stream))
-            TRY(check_allocation(name, span.begin, span.end, &found, error));
-        at->pinned |= (uint64_t)(found.type == CU_MEMORYTYPE_HOST) << i;
-        if (found.type != CU_MEMORYTYPE_DEVICE)
-            continue;
-        if (at->first < 0) {
-            at->first = i;
-            at->device = found.device;
+        const TileParam *param = &arguments->params[i];
+        if (!param->list)
+            TRY(locate_array(arguments, i, param->name, arguments->spans[i], stream, &found, at,
+                             error));
+        for (int64_t j = 0; param->list && j < count_arrays(arguments, i); j++) {
+            Span span = span_at(arguments, i, j);
+            TileStatus status =
+                locate_array(arguments, i, param->name, span, stream, &found, at, error);
+            if (status == TILE_ERROR_ARGUMENT)
+                locate_array(arguments, i, name_at(&(TextBuffer){0}, arguments, i, j), span, stream,
+                             &found, at, error);
+            TRY(status);
         }
-        if (found.device != at->device)
-            return error_set(error, TILE_ERROR_ARGUMENT,
-                             "`%s` is on GPU %d, but `%s` is on GPU %d\n"
-                             "put all the arrays on one GPU",
-                             name, found.device, arguments->params[at->first].name, at->device);
     }
     return TILE_OK;
 }
@@ -48,7 +67,8 @@ static TileStatus check_reachable(const ContextGuard *guard, const Arguments *ar
                          arguments->params[at.first].name, at.device, guard->device);
     for (; at.pinned; at.pinned &= at.pinned - 1) {
         int i = __builtin_ctzll(at.pinned);
-        TRY(check_mapped(arguments->params[i].name, arguments->spans[i].begin, error));
+        for (int64_t j = 0; j < count_arrays(arguments, i); j++)
+            TRY(check_mapped(arguments->params[i].name, span_at(arguments, i, j).begin, error));
     }
     return TILE_OK;
 }

@@ -1,9 +1,10 @@
 /* A launch: read the arguments, check their pointers, enter a context, find the plan, make the
  * entry's parameters from their recipes, and go. Once the entry is loaded, none of that allocates
- * or takes a lock. */
+ * or takes a lock, unless there are lists. */
 #include "runtime/module.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 static int64_t count_packs(const Entry *entry, const Call *call, int64_t blocks)
 {
@@ -76,7 +77,7 @@ static TileStatus make_plan(TileKernel *kernel, ContextState *state, Arguments *
     TRY(plan_blocks(loaded, count_packs(loaded->entry, &choice.call, blocks), plan, error));
     int symbol_count = loaded->signature->symbol_count;
     memcpy(plan->symbols, choice.call.symbols, symbol_count * sizeof *plan->symbols);
-    if (forced || symbol_count > most_symbols(kernel))
+    if (forced || arguments->lists || symbol_count > most_symbols(kernel))
         return TILE_OK;
 
     /* Choosing may have found more scalars that decide, so the key is made anew. */
@@ -137,9 +138,13 @@ static void mend_map(CUtensorMap *map, Span span, const Limits *limits)
         map->opaque[BIT / 64] &= ~(1ULL << BIT % 64);
 }
 
-static uint64_t describe_fold(const Recipe *recipe, const Argument *array)
+uint64_t describe_array(const Recipe *recipe, const Argument *array)
 {
-    if (recipe->axis >= array->fold_count)
+    if (recipe->kind == RECIPE_POINTER)
+        return array->bits;
+    if (recipe->kind == RECIPE_STRIDE)
+        return (uint64_t)array->strides[recipe->axis];
+    if (recipe->axis >= array->fold_count || !array->folds[recipe->axis].period)
         return 0;
     Fold fold = array->folds[recipe->axis];
     return recipe->kind == RECIPE_JUMP ? (uint64_t)fold.jump
@@ -149,19 +154,46 @@ static uint64_t describe_fold(const Recipe *recipe, const Argument *array)
 static uint64_t follow_recipe(const Recipe *recipe, const LaunchPlan *plan, const Argument *args,
                               const WorkspaceAddresses *workspace)
 {
-    if (recipe->kind == RECIPE_POINTER || recipe->kind == RECIPE_SCALAR)
+    if (recipe->kind == RECIPE_SCALAR)
         return args[recipe->index].bits;
-    if (recipe->kind == RECIPE_STRIDE)
-        return (uint64_t)args[recipe->index].strides[recipe->axis];
     if (recipe->kind == RECIPE_SYMBOL)
         return (uint64_t)plan->symbols[recipe->index];
-    if (recipe->kind == RECIPE_RECIPROCAL || recipe->kind == RECIPE_JUMP)
-        return describe_fold(recipe, &args[recipe->index]);
+    if (recipe_has_index(recipe->kind))
+        return describe_array(recipe, &args[recipe->index]);
     if (recipe->kind == RECIPE_WORKSPACE || recipe->kind == RECIPE_COUNTERS)
         return recipe->kind == RECIPE_WORKSPACE ? workspace->bytes : workspace->counters;
     const Loaded *loaded = plan->loaded;
     return recipe->kind == RECIPE_STATUS ? loaded->record_on_device
                                          : (uint64_t)loaded->state->limits.sm_count;
+}
+
+static TileStatus queue(const LaunchPlan *plan, void **params, void *stream, TileError *error)
+{
+    const Entry *entry = plan->loaded->entry;
+    return DRIVER(error, cuLaunchKernel,
+                  (plan->loaded->function, (unsigned)plan->blocks, 1, 1, entry->threads, 1, 1,
+                   entry->shared_bytes, stream, params, NULL),
+                  "launching %" PRId64 " blocks of %d threads with %d bytes of shared memory",
+                  plan->blocks, entry->threads, entry->shared_bytes);
+}
+
+/* The lock keeps another thread from replacing the table before this launch is queued. */
+static TileStatus queue_with_table(TileModule *module, const LaunchPlan *plan,
+                                   const Arguments *arguments, void **params, void *stream,
+                                   TileError *error)
+{
+    Table table;
+    CUdeviceptr address = 0;
+    TRY(make_table(plan, arguments, &table, error));
+    lock_acquire(&module->lock);
+    TileStatus status =
+        table.size ? upload_table(plan->loaded->state, &table, stream, &address, error) : TILE_OK;
+    point_at_columns(plan, &table, address, params);
+    if (!status)
+        status = queue(plan, params, stream, error);
+    lock_release(&module->lock);
+    free(table.words);
+    return status;
 }
 
 static TileStatus start(TileModule *module, const LaunchPlan *plan, const Arguments *arguments,
@@ -186,11 +218,8 @@ static TileStatus start(TileModule *module, const LaunchPlan *plan, const Argume
             params[i] = &words[i];
         }
     }
-    return DRIVER(error, cuLaunchKernel,
-                  (plan->loaded->function, (unsigned)plan->blocks, 1, 1, entry->threads, 1, 1,
-                   entry->shared_bytes, stream, params, NULL),
-                  "launching %" PRId64 " blocks of %d threads with %d bytes of shared memory",
-                  plan->blocks, entry->threads, entry->shared_bytes);
+    return arguments->lists ? queue_with_table(module, plan, arguments, params, stream, error)
+                            : queue(plan, params, stream, error);
 }
 
 static TileStatus launch_in(const ContextGuard *guard, TileKernel *kernel, Arguments *arguments,
@@ -203,7 +232,7 @@ static TileStatus launch_in(const ContextGuard *guard, TileKernel *kernel, Argum
         error_append(error, "\nthat was an earlier launch; %s is not launched now", kernel->name);
         return TILE_ERROR_ASSERT;
     }
-    if (forced || !recall_plan(kernel, state, arguments, &plan))
+    if (forced || arguments->lists || !recall_plan(kernel, state, arguments, &plan))
         TRY(make_plan(kernel, state, arguments, forced, &plan, error));
     if (plan.blocks == 0)
         return TILE_OK;

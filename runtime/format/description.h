@@ -20,7 +20,12 @@ enum { FIRST_VERSION = 1, FORMAT_VERSION = 2 };
 enum { PROFILE_VERSION = 1 };
 enum { MAGIC_SIZE = 8, VERSION_AT = 8, SIZE_AT = 12, CHECKSUM_AT = 16, HEADER_SIZE = 20 };
 enum { MAX_RECIPES = 640, MAX_TENSOR_MAPS = 32, ROWS_PER_ENTRY = 3 };
-enum { FORM_OPTIONAL = 1, FORM_BATCHED = 2, FORM_LIMIT = 4 }; /* a parameter's, as bits */
+enum {
+    FORM_OPTIONAL = 1,
+    FORM_BATCHED = 2,
+    FORM_LIST = 4,
+    FORM_LIMIT = 8
+};                         /* a parameter's, as bits */
 enum { TF32_NUMBER = 15 }; /* types are numbered as TileType, but a term may have this one too */
 
 typedef enum {

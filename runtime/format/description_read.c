@@ -248,6 +248,14 @@ static Signature *read_signature(Reader *r, Row *row, const Signature *outline)
     signature->symbols = TAKE_ARRAY(r, const char *, signature->symbol_count);
     for (int i = 0; i < signature->symbol_count; i++)
         signature->symbols[i] = take_string(r, &symbols);
+    if (left(&symbols)) {
+        signature->own_symbols = take(r, &symbols);
+        signature->ragged.axis = take_below(r, &symbols, 3, "an axis of the grid");
+        signature->ragged.first =
+            take_below(r, &symbols, signature->symbol_count, "a symbol's index");
+        signature->ragged.total =
+            take_below(r, &symbols, signature->symbol_count, "a symbol's index");
+    }
     signature->terms = read_terms(r, take_row(r, row), MAX_TERMS, &signature->term_count);
 
     Row params = take_row(r, row);
@@ -389,6 +397,7 @@ static void read_recipe(Reader *r, Row *row, RecipeKind kind, EntryReader *e)
             r, row, kind == RECIPE_STRIDE ? signature->params[recipe.index].rank : MAX_FOLDS,
             "an axis");
     if (kind == RECIPE_TENSOR_MAP) {
+        expect(r, !signature->params[recipe.index].list, "a tensor map");
         read_map(r, row, signature->params[recipe.index].rank, &recipe.map);
         e->map_count++;
     }
@@ -567,7 +576,8 @@ static void read_kernel(Reader *r, Row row, DescribedKernel *kernel)
         int form = take_below(r, &row, FORM_LIMIT, "a parameter's form");
         param->optional = form & FORM_OPTIONAL;
         param->batched = form & FORM_BATCHED;
-        expect(r, param->rank >= param->batched, "a parameter's form");
+        param->list = form & FORM_LIST;
+        expect(r, param->rank >= param->batched + param->list, "a parameter's form");
     }
     kernel->variant_count = count_numbers(row);
     expect(r, kernel->variant_count >= 1, "a kernel with no variant");

@@ -124,8 +124,10 @@ void describe_kernel(Describer *d, const Signature *any_variant)
         const Param *param = &any_variant->params[i];
         put_string(d, row, param->name);
         put_numbered(d, row, param_kind_numbers, param->kind);
-        PUT(row, param->rank, FORM_OPTIONAL * param->optional + FORM_BATCHED * param->batched);
-        if (param->batched)
+        PUT(row, param->rank,
+            FORM_OPTIONAL * param->optional + FORM_BATCHED * param->batched +
+                FORM_LIST * param->list);
+        if (param->batched || param->list)
             d->version = MAX(d->version, 2);
     }
 }
@@ -198,6 +200,9 @@ void describe_variant(Describer *d, const Signature *signature)
     put(&d->row, signature->symbol_count);
     for (int i = 0; i < signature->symbol_count; i++)
         put_string(d, &d->row, signature->symbols[i]);
+    if (signature->own_symbols)
+        PUT(&d->row, signature->own_symbols, signature->ragged.axis, signature->ragged.first,
+            signature->ragged.total);
     put_row(d, &d->variant, &d->row);
     put_terms(d, &d->row, signature->terms, signature->term_count);
     put_row(d, &d->variant, &d->row);

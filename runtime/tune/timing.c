@@ -35,29 +35,19 @@ TileStatus stopwatch_close(Stopwatch *watch, TileStatus status, TileError *error
     return RELEASE(status, error, cuStreamDestroy, watch->stream);
 }
 
-static int by_address(const void *a, const void *b)
-{
-    uint64_t first = ((const Span *)a)->begin, second = ((const Span *)b)->begin;
-    return (first > second) - (first < second);
-}
-
 static uint64_t round_up(uint64_t size)
 {
     return (size + KEPT_ALIGNMENT - 1) / KEPT_ALIGNMENT * KEPT_ALIGNMENT;
 }
 
-static void lay_out(Workload *w)
+static void lay_out(Workload *w, const Piece *pieces, size_t count)
 {
-    Span spans[MAX_PARAMS];
-    int count = w->arguments->count;
-    memcpy(spans, w->arguments->spans, count * sizeof *spans);
-    qsort(spans, count, sizeof *spans, by_address);
-    for (int i = 0; i < count; i++) {
+    for (const Piece *at = pieces; at < pieces + count; at++) {
         Span *last = w->stretch_count ? &w->stretches[w->stretch_count - 1].span : NULL;
-        if (last && spans[i].begin < last->end)
-            last->end = MAX(last->end, spans[i].end);
-        else if (spans[i].begin != spans[i].end)
-            w->stretches[w->stretch_count++].span = spans[i];
+        if (last && at->span.begin < last->end)
+            last->end = MAX(last->end, at->span.end);
+        else
+            w->stretches[w->stretch_count++].span = at->span;
     }
     for (int i = 0; i < w->stretch_count; i++) {
         Stretch *stretch = &w->stretches[i];
@@ -70,8 +60,14 @@ static void lay_out(Workload *w)
 
 TileStatus workload_open(Workload *workload, const Arguments *arguments, TileError *error)
 {
+    size_t count;
+    Piece *pieces = sort_arrays(arguments, &count);
     *workload = (Workload){.arguments = arguments};
-    lay_out(workload);
+    if (pieces && (workload->stretches = malloc((count + 1) * sizeof(Stretch))))
+        lay_out(workload, pieces, count);
+    free(pieces);
+    if (!workload->stretches)
+        return error_no_memory(error);
     uint64_t size = workload->sets * workload->set_size;
     return DRIVER(error, cuMemAlloc, (&workload->scratch, size),
                   "allocating %" PRIu64 " bytes for scratch copies", size);
@@ -87,6 +83,7 @@ static TileStatus drop_graph(Workload *w, TileStatus status, TileError *error)
 TileStatus workload_close(Workload *workload, TileStatus status, TileError *error)
 {
     status = drop_graph(workload, status, error);
+    free(workload->stretches);
     return workload->scratch ? RELEASE(status, error, cuMemFree, workload->scratch) : status;
 }
 
@@ -110,20 +107,49 @@ static TileStatus fill(const Workload *w, CUstream stream, TileError *error)
     return TILE_OK;
 }
 
+static int holds_address(const void *address, const void *stretch)
+{
+    Span span = ((const Stretch *)stretch)->span;
+    return (*(const uint64_t *)address >= span.end) - (*(const uint64_t *)address < span.begin);
+}
+
+typedef struct {
+    const Workload *w;
+    int set;
+    TileArg args[MAX_PARAMS];
+} Moving;
+
+static void move_to_set(Context *c, void *data)
+{
+    Moving *m = data;
+    const Workload *w = m->w;
+    const Arguments *arguments = w->arguments;
+    for (int i = 0; i < arguments->count; i++)
+        m->args[i] = arguments->args[i].given ? arguments->passed[i] : tile_none();
+    copy_lists(c, m->args, (size_t)arguments->count);
+    for (int i = 0; i < arguments->count; i++) {
+        TileArg *arrays = arguments->params[i].list ? m->args[i].value.data : &m->args[i];
+        for (int64_t j = 0; j < count_arrays(arguments, i); j++) {
+            uint64_t begin = span_at(arguments, i, j).begin;
+            const Stretch *stretch =
+                bsearch(&begin, w->stretches, w->stretch_count, sizeof *stretch, holds_address);
+            if (stretch)
+                arrays[j].value.u +=
+                    w->scratch + m->set * w->set_size + stretch->offset - stretch->span.begin;
+        }
+    }
+}
+
 static TileStatus launch_on_set(const Workload *w, int set, CUstream stream, TileError *error)
 {
-    const Arguments *arguments = w->arguments;
-    TileArg args[MAX_PARAMS];
-    for (int i = 0; i < arguments->count; i++) {
-        Span span = arguments->spans[i];
-        args[i] = arguments->args[i].given ? arguments->passed[i] : tile_none();
-        for (const Stretch *stretch = w->stretches; stretch < w->stretches + w->stretch_count;
-             stretch++)
-            if (span.begin >= stretch->span.begin && span.begin < stretch->span.end)
-                args[i].value.u +=
-                    w->scratch + set * w->set_size + stretch->offset - stretch->span.begin;
-    }
-    return launch_choice(w->kernel, w->choice, args, arguments->count, stream, error);
+    Context c = {0};
+    Moving moving = {.w = w, .set = set};
+    TileStatus status = attempt(&c, move_to_set, &moving, error);
+    if (!status)
+        status =
+            launch_choice(w->kernel, w->choice, moving.args, w->arguments->count, stream, error);
+    arena_release(&c.arena);
+    return status;
 }
 
 static TileStatus capture(Workload *w, CUstream stream, TileError *error)

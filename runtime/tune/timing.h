@@ -20,7 +20,7 @@ typedef struct {
     const Choice *choice; /* NULL for what a launch would pick */
     const Arguments *arguments;
     int stretch_count, sets, launches;
-    Stretch stretches[MAX_PARAMS];
+    Stretch *stretches; /* by address */
     uint64_t set_size;
     CUdeviceptr scratch;
     CUgraphExec graph;

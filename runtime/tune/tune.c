@@ -307,14 +307,16 @@ static const char copy_source[] =
 static double count_bytes(const Arguments *arguments)
 {
     double total = 0;
-    for (int i = 0; i < arguments->count; i++) {
-        const Argument *array = &arguments->args[i];
-        double bytes = elem_size(array->elem);
-        for (int axis = 0; axis < array->rank; axis++)
-            bytes *= (double)array->extents[axis];
-        bytes = fmin(bytes, (double)(arguments->spans[i].end - arguments->spans[i].begin));
-        total += arguments->params[i].kind == TILE_PARAM_INOUT ? 2 * bytes : bytes;
-    }
+    for (int i = 0; i < arguments->count; i++)
+        for (int64_t j = 0; j < count_arrays(arguments, i); j++) {
+            const TileArg *array = array_at(arguments, i, j);
+            Span span = span_at(arguments, i, j);
+            double bytes = (double)tile_type_size(array->type);
+            for (int axis = 0; axis < array->rank; axis++)
+                bytes *= (double)array->extents[axis];
+            bytes = fmin(bytes, (double)(span.end - span.begin));
+            total += arguments->params[i].kind == TILE_PARAM_INOUT ? 2 * bytes : bytes;
+        }
     return total;
 }
 

@@ -267,3 +267,22 @@ def test_a_tensor_of_another_format_names_the_format(tilec, name, contents, phra
     Path("k.tile").write_text(DOUBLE)
     Path(name).write_bytes(contents)
     tilec.fails(f"run k.tile x={name}:layers.0:w", f"{name}: the file is", phrase)
+
+
+def test_lists(simulated):
+    Path("twice.tile").write_text("""
+        kernel twice(xs: f32[count][...n], ys: out f32[count][...n]) grid(cdiv(n, 8), count) {
+            store(ys[bid(1)][8 * bid(0) +: 8], 2 * load(xs[bid(1)][8 * bid(0) +: 8]));
+        }""")
+    simulated("run twice.tile xs=x.npy xs=random:20:f32 -v --check -o twice.safetensors")
+    saved = load_file("twice.safetensors")
+    assert saved["ys.1"].shape == (20,) and np.array_equal(saved["ys.0"], 2 * X)
+    simulated("run twice.tile xs=twice.safetensors:ys -o again.safetensors")
+    assert np.array_equal(load_file("again.safetensors")["ys.1"], 2 * saved["ys.1"])
+    save_file({"xs.0": X, "xs.1": saved["ys.1"] / 2}, "bare.safetensors")
+    simulated("run twice.tile bare.safetensors --device cpu --expect twice.safetensors")
+    assert simulated("run twice.tile xs=[]").stdout == ""
+    assert "GB/s" in simulated("bench twice.tile xs=x.npy xs=x.npy").stdout
+    simulated.fails("run twice.tile xs=x.npy xs=random:4:i32", "`xs[1]` has the element type i32")
+    simulated("twice.tile -o twice.h")
+    assert "TileArg arg_xs, /* tile_list(), each an array of f32" in Path("twice.h").read_text()

@@ -54,6 +54,8 @@ def describe(value):
         arg.type = 1 + list(TYPES.values()).index(value.dtype)
         arg.extents[: value.ndim] = value.shape
         arg.strides[: value.ndim] = [stride // value.itemsize for stride in value.strides]
+    elif isinstance(value, list):
+        arg.kind, arg.extents[0] = c.ARG_LIST, len(value)
     elif isinstance(value, float | np.floating):
         arg.kind, arg.value.f = c.ARG_FLOAT, value
     elif value is not None and value < 2**63:
@@ -64,7 +66,23 @@ def describe(value):
 
 
 def describe_all(values):
-    return (c.Arg * len(values))(*map(describe, values))
+    """Its `members` has the Args of each list."""
+    args = (c.Arg * len(values))(*map(describe, values))
+    args.members = {i: describe_all(v) for i, v in enumerate(values) if isinstance(v, list)}
+    for i, members in args.members.items():
+        args[i].value.data = ctypes.addressof(members)
+    return args
+
+
+def arrays_of(values):
+    """Each array, by its parameter's index and, in a list, its own."""
+    arrays = {(i, None): v for i, v in enumerate(values) if isinstance(v, np.ndarray)}
+    lists = [(i, value) for i, value in enumerate(values) if isinstance(value, list)]
+    return arrays | {(i, j): array for i, value in lists for j, array in enumerate(value)}
+
+
+def allocate(arg):
+    return blank(arg.extents[: arg.rank], list(TYPES)[arg.type - 1])
 
 
 class Kernel:
@@ -82,11 +100,11 @@ class Kernel:
         """
         __tracebackhide__ = True
         values = self.bind(args, named)
-        arrays = {i: value for i, value in enumerate(values) if isinstance(value, np.ndarray)}
+        arrays = arrays_of(values)
         shared = {}
         buffers = {i: Buffer(array) for i, array in arrays.items()}
         buffers = {i: shared.setdefault(buffer.address, buffer) for i, buffer in buffers.items()}
-        written = [i for i in arrays if self.params[i].kind != c.PARAM_IN]
+        written = [i for i in arrays if self.params[i[0]].kind != c.PARAM_IN]
 
         if self.device.kind == "cpu":
             printer = c.Printer(lambda _, line: self.printed.append(line.decode()))
@@ -99,7 +117,8 @@ class Kernel:
             buffers[i].allow_writes(arrays[i])
         for buffer in shared.values():
             buffer.check()
-        return arrays[written[0]] if len(written) == 1 else tuple(arrays[i] for i in written)
+        results = [v for v, p in zip(values, self.params) if v is not None and p.kind > c.PARAM_IN]
+        return results[0] if len(results) == 1 else tuple(results)
 
     def explain(self, *args, **named):
         """The plan and the PTX that these arguments would get on an H100."""
@@ -114,7 +133,11 @@ class Kernel:
         self.library.kernel_infer(self.handle, inferred, len(values))
         for i, arg in enumerate(inferred):
             if values[i] is None and arg.kind == c.ARG_ARRAY:
-                values[i] = blank(arg.extents[: arg.rank], list(TYPES)[arg.type - 1])
+                values[i] = allocate(arg)
+            elif values[i] is None and arg.kind == c.ARG_LIST:
+                room = describe_all([*values[:i], [None] * arg.extents[0], *values[i + 1 :]])
+                self.library.kernel_infer(self.handle, room, len(values))
+                values[i] = list(map(allocate, room.members[i]))
         return values
 
     def launch(self, args, buffers, outputs, tune, repeats):
@@ -122,8 +145,9 @@ class Kernel:
         library = self.library
         with DeviceMemory(library) as memory:
             copies = {buffer: memory.upload(buffer.bytes) for buffer in set(buffers.values())}
-            for i, buffer in buffers.items():
-                args[i].value.data += copies[buffer] - buffer.address
+            for (i, j), buffer in buffers.items():
+                arg = args[i] if j is None else args.members[i][j]
+                arg.value.data += copies[buffer] - buffer.address
             if tune:
                 self.handle = library.kernel_tune(self.handle, args, len(args), None, None, None)
             self.start(args)

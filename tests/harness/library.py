@@ -4,7 +4,7 @@ import ctypes
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 
 MAX_RANK = 6
-ARG_NONE, ARG_ARRAY, ARG_INT, ARG_UINT, ARG_FLOAT = range(5)
+ARG_NONE, ARG_ARRAY, ARG_INT, ARG_UINT, ARG_FLOAT, ARG_LIST = range(6)
 PARAM_SCALAR, PARAM_IN, PARAM_OUT, PARAM_INOUT = range(4)
 STRICT_FP, REPRODUCIBLE = 4, 8
 

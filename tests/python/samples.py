@@ -44,3 +44,12 @@ kernel positive(x: f32[1]) grid(1) { assert(load(x[0]) > 0, "x must be positive"
 def softmax(x):
     e = np.exp(x.astype(np.float64) - x.astype(np.float64).max(-1, keepdims=True))
     return e / e.sum(-1, keepdims=True)
+
+
+LISTS = """
+kernel spread[T](xs: T[count][...n], ys: out T[count][...n], firsts: out T[count])
+    grid(cdiv(n, 8), count)
+{
+    store(ys[bid(1)][8 * bid(0) +: 8], (2 * load(xs[bid(1)][8 * bid(0) +: 8])) as T);
+    store(firsts[bid(1)], load(xs[bid(1)][0]));
+}"""

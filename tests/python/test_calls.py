@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import tilec
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import ROOT, SOURCE, softmax
+from samples import LISTS, ROOT, SOURCE, softmax
 from tilec import _extents
 
 kernels = tilec.compile(SOURCE)
@@ -80,6 +80,22 @@ def test_results_are_the_out_arrays():
     assert low.shape == (2, 6) and sums.tolist() == [[4, 2], [4, 2]]
     counts = np.zeros(3, np.int32)
     assert kernels.bump(counts, 7) is None and counts.tolist() == [7, 7, 7]
+
+
+def test_lists_of_arrays():
+    spread, xs = tilec.compile(LISTS).spread, (X + 1, np.ones((2, 3, 4), np.float32).T)
+    references = sys.getrefcount(xs[0])
+    ys, firsts = spread(xs)
+    assert isinstance(ys, list) and list(firsts) == [1, 1]
+    for x, y in zip(xs, ys, strict=True):
+        assert_array_equal(y, 2 * x, strict=True)
+    assert spread(xs, ys)[0][1] is ys[1] and spread([])[0] == []
+    assert "a grid of 4 x 1 x 1" in spread.explain(xs).plan
+    after = sys.getrefcount(xs[0])
+    assert after == references
+    for bad, message in (X, "must be a list or a tuple"), ([X, None], r"cannot pass 'xs\[1\]'"):
+        with pytest.raises(tilec.ArgumentError, match=message):
+            spread(bad)
 
 
 def test_static_parameters_by_name():

@@ -16,7 +16,7 @@ import pytest
 import tilec
 from harness.devices import tilec as command
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import ROOT, SOURCE, softmax
+from samples import LISTS, ROOT, SOURCE, softmax
 
 DRIVER = os.environ.get("TILE_CUDA_DRIVER", "")
 pytestmark = pytest.mark.skipif("simcuda" not in DRIVER, reason="TILE_CUDA_DRIVER is not simcuda")
@@ -169,6 +169,16 @@ def stream():
     yield Exchanged.stream
     cuda("cuStreamDestroy_v2", Exchanged.stream)
     Exchanged.stream.value = None
+
+
+@pytest.mark.parametrize("Array", [Exported, Exchanged])
+def test_a_launch_on_lists(Array):
+    spread, firsts = tilec.compile(LISTS).spread, Array(X[:2])
+    xs, ys = [Array(X + 1), Array(X[3:])], [Array(X), Array(X[:2])]
+    spread(xs, ys, firsts)
+    assert [list(y.get()) for y in [*ys, firsts]] == [[2, 4, 6, 8, 10], [6, 8], [1, 3]]
+    with pytest.raises(tilec.ArgumentError, match="is of another framework or device"):
+        spread([xs[0], X[3:]], ys, firsts)
 
 
 @pytest.mark.parametrize("Array", [Exported, Exchanged])

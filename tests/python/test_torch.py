@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import tilec
-from samples import ROOT, SOURCE
+from samples import LISTS, ROOT, SOURCE
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -184,6 +184,35 @@ def test_an_operator_keeps_leading_axes(place):
         x = torch.randn(shape, device=place).movedim(0, max(len(shape) - 2, 0))
         torch.library.opcheck(op, (x,))
         torch.testing.assert_close(op(x), x.softmax(-1))
+
+
+def test_lists_of_parameters(place):
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 5, 3), torch.nn.Linear(7, 1)).to(place)
+    params = list(model.to(memory_format=torch.channels_last).parameters())
+    ours = [p.detach().clone().requires_grad_() for p in params]
+    means, squares = ([torch.zeros_like(p) for p in params] for _ in range(2))
+    optimizer = torch.optim.AdamW(params)
+    for step in 1, 2:
+        for p in params:
+            p.grad = torch.randn(p.shape, device=place)
+        optimizer.step()
+        with torch.no_grad():
+            tilec.kernels.adamw(ours, [p.grad for p in params], means, squares, step)
+    torch.testing.assert_close(ours, params)
+    assert {p._version for p in ours} == {2}
+    with pytest.warns(UserWarning, match="'params' requires a gradient"):
+        tilec.kernels.adamw(ours, means, means, squares, 3)
+
+
+def test_an_operator_on_lists(place):
+    spread = tilec.compile(LISTS).spread
+    with pytest.raises(tilec.ArgumentError, match="cannot allocate the list 'ys'"):
+        spread.torch_op(next(names))
+    op = spread.torch_op(next(names), given=["ys"])
+    xs = [torch.randn(shape, device=place) for shape in [(3, 5), (9,)]]
+    ys = [torch.empty_like(x) for x in xs]
+    firsts = torch.compile(op, fullgraph=True, backend="aot_eager")(xs, ys)
+    torch.testing.assert_close([*ys, firsts[1]], [2 * xs[0], 2 * xs[1], xs[1][0]])
 
 
 def test_an_extent_that_only_the_library_knows(place):

@@ -30,7 +30,8 @@ def outputs(program, device):
     finally:
         device.close()
         device.modules.clear()
-    return results if isinstance(results, tuple) else (results,)
+    results = results if isinstance(results, tuple) else (results,)
+    return [np.concatenate(r, axis=None) if isinstance(r, list) else r for r in results]
 
 
 def difference(program, reference, device):

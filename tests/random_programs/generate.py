@@ -200,7 +200,7 @@ FAMILIES = {
 def add_batch_axes(p):
     shared = [param.twin for param in p.params if param.twin]
     for array in p.params:
-        if isinstance(array, Array) and 1 <= len(array.shape) <= 4 and all(array.shape):
+        if type(array) is Array and 1 <= len(array.shape) <= 4 and all(array.shape):
             is_plain = not (array.twin or array in shared or array.is_copied)
             is_plain &= array.layout in LAYOUTS and array.extents[0] in p.symbols
             array.is_batched = is_plain and p.chance(0.12)

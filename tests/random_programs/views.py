@@ -1,4 +1,4 @@
-"""Chains of subscripts, steps, permutations, reshapes and choices on views.
+"""Chains of subscripts, steps, permutations, reshapes and choices on arrays and members of lists.
 
 The interpreter shares the front end, so NumPy follows each chain too, and the kernel asserts that
 it loads what NumPy does. Then it stores through another chain.
@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from harness import LAYOUTS, place
 
 from .program import Array
 
@@ -20,11 +21,34 @@ class Known(Array):
         return self.values
 
 
+@dataclass
+class Listed(Known):
+    """It is the last of a list, after members of other shapes and layouts."""
+
+    others: tuple = ()
+
+    def declaration(self):
+        extents = ", ".join(f"{self.name}_{axis}" for axis in range(len(self.shape)))
+        return f"{self.name}: {self.kind} i32[{self.name}_count][{extents}]"
+
+    def build(self, earlier, copies):
+        others = [place(np.ones(shape, np.int32), layout) for shape, layout in self.others]
+        return [*others, super().build(earlier, copies)]
+
+
 def known(p, kind, values):
+    symbols = dict(p.symbols)
     array = Known(**vars(p.array(kind, "i32", values.shape)), values=values)
     array.layout = array.layout.replace("repeated", "dense")
     p.params[-1] = array
-    return array.name
+    if p.chance(0.7) or values.ndim > 5:
+        return array.name
+    p.symbols = symbols
+    layouts = p.one_of(["dense"], LAYOUTS)
+    shapes = [[n * p.one_of(0, 1, 1, 2) for n in values.shape] for _ in range(p.rng.randrange(4))]
+    others = tuple((shape, p.rng.choice(layouts)) for shape in shapes)
+    p.params[-1] = Listed(**vars(array), others=others)
+    return f"{array.name}[{number(p, len(others))}]"
 
 
 def number(p, value):

@@ -174,6 +174,17 @@ EXPORT Result cuMemcpyHtoD_v2(uint64_t target, const void *source, size_t size)
     return SUCCESS;
 }
 
+/* A graph would read the host's bytes at each replay. Here it writes zeros, so that shows. */
+EXPORT Result cuMemcpyHtoDAsync_v2(uint64_t target, const void *source, size_t size, Stream *stream)
+{
+    ENTER(HEALTHY);
+    uint8_t *bytes = NULL;
+    TRY(submit(stream, &(Command){.target = target, .size = size, .fills = true}));
+    TRY(find_bytes(target, size, &bytes));
+    memmove(bytes, source, size);
+    return SUCCESS;
+}
+
 EXPORT Result cuMemcpyDtoH_v2(void *target, uint64_t source, size_t size)
 {
     ENTER(CONTEXT | HEALTHY);
