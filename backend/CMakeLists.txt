@@ -6,7 +6,7 @@ add_library(
   entry.c
   gpu/accumulators.c
   gpu/barriers.c
-  gpu/edit.c
+  gpu/edit.c gpu/links.c
   gpu/overlap.c
   gpu/pipelines.c
   gpu/print.c

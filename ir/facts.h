@@ -24,7 +24,8 @@ typedef struct {
      * addresses and each pair of strides are equal modulo 16. It names the first of such a class.
      */
     uint8_t like;
-    uint8_t folds; /* a batch has at most so many; `stride_log2` holds of their jumps too */
+    uint8_t folds;    /* a batch has at most so many; `stride_log2` holds of their jumps too */
+    bool is_constant; /* of an entry that follows: no launch that may still be running writes it */
 } ArrayFacts;
 
 typedef struct {
@@ -41,6 +42,12 @@ typedef enum {
     GRID_SPARSE, /* no more than one for SPARSE_SMS of them */
 } GridSize;
 
+/* How a launch overlaps its neighbours in a sequence: see backend/gpu/links.c. */
+typedef enum {
+    LINK_FOLLOWS = 1, /* it may start while earlier ones run */
+    LINK_LEADS = 2,   /* it lets the next one start */
+} LinkFlag;
+
 typedef struct {
     uint8_t grid;      /* a GridSize, of the grid times `split` */
     uint8_t split;     /* the blocks that should share a loop, if over 1; this too only guides */
@@ -51,6 +58,7 @@ typedef struct {
     /* Each integer term of the signature but a constant is from 0 to below I32_EXTENT_LIMIT. No
      * compiled module relies on it. */
     uint16_t small_terms;
+    uint16_t link; /* of LinkFlag. No compiled module has any */
     ArrayFacts arrays[MAX_PARAMS];
     SymbolFacts symbols[MAX_SYMBOLS];
 } Facts;

@@ -5,11 +5,12 @@ add_library(tilec_runtime OBJECT
   choose/ahead.c choose/anchors.c choose/compiled.c choose/portfolio.c choose/profiles.c choose/samples.c
   choose/search.c choose/settled.c
   compile/ahead.c compile/compile.c compile/explain.c compile/interpret.c
-  cuda/code_cache.c
+  cuda/batch.c cuda/code_cache.c
   cuda/context_guard.c cuda/context_state.c cuda/device.c cuda/driver.c cuda/launch.c
   cuda/launch_cache.c cuda/load.c cuda/memory.c cuda/streams.c cuda/tables.c cuda/workspace.c
   format/description.c format/description_read.c format/description_write.c format/image.c
   format/summary.c
+  sequence/links.c sequence/sequence.c
   tune/file.c tune/records.c tune/timing.c tune/tune.c)
 target_compile_definitions(tilec_runtime PRIVATE TILEC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tilec_runtime PUBLIC m pthread ${CMAKE_DL_LIBS})

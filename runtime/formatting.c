@@ -111,9 +111,9 @@ static void add_array_facts(TextBuffer *list, const Signature *signature, const 
         buffer_printf(list, ", up to %d leading axes that do not merge", facts->folds + 1);
     if (facts->like)
         buffer_printf(list, ", aligned like %s", signature->params[facts->like - 1].name);
-    buffer_printf(list, "%s%s%s", facts->fits_i32 ? ", fits i32" : "",
+    buffer_printf(list, "%s%s%s%s", facts->fits_i32 ? ", fits i32" : "",
                   facts->nonzero ? ", no zero extent or stride" : "",
-                  facts->noalias ? ", noalias" : "");
+                  facts->noalias ? ", noalias" : "", facts->is_constant ? ", constant" : "");
 }
 
 static void add_group(TextBuffer *buffer, size_t start, const char *name, TextBuffer *list)

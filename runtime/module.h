@@ -149,6 +149,12 @@ int find_static(const TileKernel *kernel, const char *name);
 
 /* ---- bind/choose.c ---- */
 
+/* A launch's place in a sequence. Zero is for a launch on its own. */
+typedef struct {
+    uint16_t flags;     /* for Facts.link */
+    uint64_t constants; /* bit i: for array i's `is_constant` */
+} Link;
+
 typedef struct {
     const VariantList *list;
     KernelVariant *variant;
@@ -157,6 +163,7 @@ typedef struct {
     int split;      /* for Facts.split */
     bool is_brief;  /* likewise */
     double seconds; /* as estimated; 0 if there was nothing to choose */
+    Link link;
 } Choice;
 
 /* Of a compiled module's entry. One that is not split will always do, and comes after the others.
@@ -216,6 +223,39 @@ const char *standalone_ptx(Context *c, const TileModule *module, const Entry *en
 Entry *compile_numbered(Context *c, const Function *f, const Facts *facts, int number,
                         const BackendOptions *options);
 
+/* ---- compile/explain.c ---- */
+
+/* Reads the arguments of a call that is not made. Missing outputs are inferred, and each array with
+ * no address gets one of its own. `arguments` points into `complete`, and its lists into `c`. */
+TileStatus imagine_arguments(Context *c, TileKernel *kernel, const TileArg *args, size_t count,
+                             TileArg complete[MAX_PARAMS], Arguments *arguments, TileError *error);
+/* tile_kernel_explain(), without the kernel's name before a message. */
+TileStatus explain_launch(TileKernel *kernel, const TileArg *args, size_t count, int device,
+                          Link link, TileExplanation **result, TileError *error);
+
+/* ---- cuda/batch.c ---- */
+
+/* An entry that some call needs, and that is not loaded yet. */
+typedef struct {
+    const KernelVariant *variant;
+    Facts facts;
+    size_t call;      /* the first that needs it, as the caller counts */
+    const char *text; /* NULL if there is nothing for the JIT to do */
+    SharedCode *code;
+} Wanted;
+
+/* Zero is empty. */
+typedef struct {
+    Context store;
+    LIST(Wanted) wanted;
+} Batch;
+
+/* Has the driver compile the texts side by side, in the guard's context. find_entry() then finds
+ * the code there, or meets any failure again and reports it. */
+void batch_compile(Batch *batch, const ContextGuard *guard);
+/* The context must still be current. */
+void batch_release(Batch *batch);
+
 /* ---- cuda/context_state.c ---- */
 
 /* Checks the arrays' pointers, and enters the context that a launch on `stream` runs in. */
@@ -237,6 +277,9 @@ void close_state(ContextState *state);
 /* The entry for this call, compiled and loaded if need be. The state's context is current. */
 TileStatus find_entry(TileKernel *kernel, ContextState *state, const Choice *choice,
                       const Arguments *arguments, const Loaded **found, TileError *error);
+/* Adds that entry to the batch, unless it is there or is loaded. */
+TileStatus want_entry(Batch *batch, size_t call, TileKernel *kernel, ContextState *state,
+                      const Choice *choice, const Arguments *arguments, TileError *error);
 /* NULL if no call has asked for this entry of a compiled module in that context. */
 const Loaded *find_loaded(const ContextState *state, const Entry *entry);
 /* Gives up the entry's share of what is in its context, with no call to the driver if that is gone.
@@ -273,6 +316,12 @@ void free_workspaces(ContextState *state, bool context_is_alive);
 
 /* ---- cuda/launch.c ---- */
 
+/* Finds the chosen entry, and counts its blocks. They are 0 if the grid is empty. */
+TileStatus plan_launch(TileKernel *kernel, ContextState *state, const Choice *choice,
+                       const Arguments *arguments, LaunchPlan *plan, TileError *error);
+/* Queues a plan that has blocks, for arguments whose scalars are bound. */
+TileStatus start_launch(TileKernel *kernel, const LaunchPlan *plan, const Arguments *arguments,
+                        void *stream, TileError *error);
 /* What a recipe for an address, a stride or a fold gives. */
 uint64_t describe_array(const Recipe *recipe, const Argument *array);
 

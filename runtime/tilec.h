@@ -370,6 +370,44 @@ TILE_API TileStatus tile_kernel_save_tuning(const TileKernel *kernel, const char
  * or card are left out, with a note. */
 TILE_API TileStatus tile_module_load_tuning(TileModule *module, const char *path, TileError *error);
 
+/* Compiles and loads, on several threads, the entries that so many `calls` would get on GPU number
+ * `device`, so that launching them later compiles nothing. `args` holds `count` arguments for each
+ * call in turn, which are taken as by tile_kernel_explain(). Nothing is launched. */
+TILE_API TileStatus tile_kernel_prepare(TileKernel *kernel, const TileArg *args, size_t count,
+                                        size_t calls, int device, TileError *error);
+
+/* ---- Sequences ---- */
+
+/* Launches that are recorded once, and replayed as one. A replay does what tile_launch() would do
+ * with each in turn. The caller keeps their modules open and their arrays allocated from the first
+ * use of the sequence until its last replay has ended. */
+typedef struct TileSequence TileSequence;
+
+/* An empty sequence, which the caller frees; needs no GPU. NULL on failure. */
+TILE_API TileSequence *tile_sequence_new(TileError *error);
+/* Replays that are queued, or captured in the caller's graphs, are not affected. No other thread
+ * may be using it; its modules may be closed already. NULL is allowed. */
+TILE_API void tile_sequence_free(TileSequence *sequence);
+
+/* Checks a launch, and records it at the end. `args` is copied, so every replay has these numbers
+ * and addresses. A sequence that is prepared takes no more, and a failure records nothing. */
+TILE_API TileStatus tile_sequence_add(TileSequence *sequence, TileKernel *kernel,
+                                      const TileArg *args, size_t count, TileError *error);
+/* Does all that the first replay would otherwise do, and runs nothing: it checks the arrays'
+ * memory, compiles the entries on several threads, and makes the graph. From then on the sequence
+ * belongs to the context that its first launch would have on `stream`. */
+TILE_API TileStatus tile_sequence_prepare(TileSequence *sequence, void *stream, TileError *error);
+/* Queues a replay on any stream of that context, which may be being captured. If an `assert` has
+ * failed in one of its modules and is not yet reported, it reports that and queues nothing. */
+TILE_API TileStatus tile_sequence_launch(TileSequence *sequence, void *stream, TileError *error);
+/* tile_synchronize(), for all of the sequence's modules. */
+TILE_API TileStatus tile_sequence_synchronize(TileSequence *sequence, void *stream,
+                                              TileError *error);
+/* tile_kernel_explain() for one launch of a prepared sequence, counted from 0. Its plan says how it
+ * overlaps its neighbours. */
+TILE_API TileExplanation *tile_sequence_explain(TileSequence *sequence, size_t index,
+                                                TileError *error);
+
 /* ---- The GPU, for programs with no other CUDA code ---- */
 
 /* Sets `count` to the number of GPUs. Where there is none it is 0, and the status says why. */

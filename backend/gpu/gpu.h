@@ -31,6 +31,9 @@ typedef enum {
     BARRIER_CLUSTER,
 } BarrierScope;
 
+/* Who waits for earlier launches: all of a role, or all but the producer's early warp. */
+typedef enum { WAITERS_ALL, WAITERS_LATE } Waiters;
+
 /* A ring of stages in shared memory, which the producer fills and the consumer empties in the same
  * order. Each stage has a full and an empty mbarrier. */
 struct Pipeline {
@@ -51,6 +54,7 @@ struct AsyncLoad {
     int width;            /* the elements in one such copy */
     bool is_operand;      /* of a product, as it is or after some work */
     bool multicast;
+    bool is_early; /* the producer's early warp copies it */
     Pipeline *pipeline;
     int offset; /* in a stage */
 };
@@ -60,15 +64,24 @@ void select_async_loads(Plan *plan);
 void split_roles(Plan *plan);
 void tie_accumulators(Plan *plan);
 void build_pipelines(Plan *plan);
+void choose_early_copies(Plan *plan);
 void schedule_tiles(Plan *plan);
 void insert_barriers(Plan *plan);
 void overlap_products(Plan *plan);
+void link_launches(Plan *plan);
 
 /* scheduler.c: whether blocks that stream nothing, or are uneven, will still be persistent. */
 bool persists_alone(const Plan *plan);
 
+/* links.c: the block's first op that earlier launches must end before; else its yield. */
+Op *first_to_wait(const Plan *plan, const Block *block);
+/* Whether an access of the finished schedule can run while earlier launches do. */
+bool precedes_wait(const Plan *plan, const Op *access);
+
 /* verify.c: fails as an internal error that names `pass`, the rule and the op. */
 void verify_schedule(const Plan *plan, const char *pass);
+/* The rules for a launch that follows another, which only the finished schedule keeps. */
+void verify_links(const Plan *plan);
 
 /* print.c */
 const char *print_plan(const Plan *plan);

@@ -26,6 +26,8 @@ static const char *remark(const Op *op, const void *data)
     Text out = {.c = plan->c};
     if (op->code == OP_BARRIER)
         return scopes[op->index];
+    if (op->code == OP_LAUNCH_WAIT && op->index == WAITERS_LATE)
+        return "but for the early warp";
     if (op->code == OP_ASYNC_COPY) {
         const AsyncLoad *load = place(plan, op->args[ARG_VALUE])->load;
         return load->multicast ? "TMA, multicast" : load->map.rank ? "TMA" : "cp.async";

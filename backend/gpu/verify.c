@@ -9,6 +9,8 @@
  *   - The shares of a loop hand over in order. A role barrier comes between the last stage and the
  *     writing, a cluster barrier or an ordered atomic between that and the reading, and a cluster
  *     barrier between a read of another block's shared memory and the end.
+ *   - An entry that follows another launch waits for it on every path. Until then it only reads,
+ * and only arrays that its facts call constant.
  *
  * It shares no reasoning with the passes that it checks, and runs in release builds. */
 #include "backend/gpu/gpu.h"
@@ -293,6 +295,47 @@ static void check_block(Verifier *v, const Block *block)
 {
     EACH_OP(op, block)
         check_op(v, op);
+}
+
+/* The threads of a role that have waited for earlier launches. */
+typedef enum { WAITED_NONE, WAITED_LATE, WAITED_ALL } Waited;
+
+static bool may_run(const Plan *plan, const Op *op, Waited waited)
+{
+    const Exchange *exchange = exchange_of(plan, op);
+    if (waited == WAITED_ALL || !op_is(op, READS | WRITES | REPORTS) ||
+        (exchange && exchange->place == IN_CLUSTER))
+        return true;
+    if (op->code == OP_ASYNC_COPY && waited == WAITED_LATE &&
+        !place(plan, op->args[ARG_VALUE])->load->is_early)
+        return true;
+    return !op_is(op, WRITES | REPORTS) && !exchange &&
+           is_read_only(plan->f->signature, plan->facts, op->access.param) &&
+           plan->facts->arrays[op->access.param].is_constant;
+}
+
+/* A wait in a branch or a loop does not count after it. The consumer's stands for the block's. */
+static Waited check_waits(Verifier *v, const Block *block, Waited waited)
+{
+    EACH_OP(op, block) {
+        v->op = op;
+        require(v, may_run(v->plan, op, waited), "an access may overtake an earlier launch");
+        if (op->code == OP_LAUNCH_WAIT && waited != WAITED_ALL)
+            waited = op->index == WAITERS_ALL ? WAITED_ALL : WAITED_LATE;
+        for (int i = op->block_count - 1; i >= 0; i--) {
+            Waited inside = check_waits(v, op->blocks[i], waited);
+            waited = op->code == OP_ROLES && i == 0 ? inside : waited;
+        }
+    }
+    return waited;
+}
+
+void verify_links(const Plan *plan)
+{
+    Verifier v = {.plan = plan, .pass = "links"};
+    if (plan->facts->link & LINK_FOLLOWS)
+        require(&v, check_waits(&v, plan->f->body, WAITED_NONE) == WAITED_ALL,
+                "a block may end before an earlier launch has");
 }
 
 void verify_schedule(const Plan *plan, const char *pass)

@@ -56,7 +56,7 @@ static void copy_boxes(Lowering *l, const AsyncLoad *load)
     int boxes = shape_size(access->shape);
     for (int i = 0; i < load->map.rank; i++)
         boxes /= load->map.box[i];
-    Branch first = begin_first_thread(l);
+    Branch copier = ptx_if(l->p, is_copier(l, load->is_early)), first = begin_first_thread(l);
     for (int box = 0; box < boxes; box++) {
         Slot corner = first_slot;
         for (int i = 0, rest = box; i < load->map.rank; i++) {
@@ -69,6 +69,7 @@ static void copy_boxes(Lowering *l, const AsyncLoad *load)
         copy_box(l, load, &corner, box % 2);
     }
     end_first_thread(l, &first);
+    ptx_end_if(l->p, &copier);
 }
 
 static void copy_vectors(Lowering *l, const AsyncLoad *load)

@@ -71,6 +71,8 @@ static void (*const lowerings[OP_COUNT])(Lowering *, const Op *) = {
     [OP_BARRIER] = lower_sync,
     [OP_CLUSTER_INIT] = lower_cluster_init,
     [OP_CLUSTER_WAIT] = lower_sync,
+    [OP_LAUNCH_SIGNAL] = lower_sync,
+    [OP_LAUNCH_WAIT] = lower_sync,
 };
 
 /* All but the yield, which belongs to the block's owner. */

@@ -132,6 +132,8 @@ void assign_values(Lowering *l, Value *const *targets, Value *const *sources, in
 void lower_assign(Lowering *l, const Op *op);
 
 /* roles.c */
+/* Whether this is the producer's warp that copies the early tiles, or the one for the others. */
+Operand is_copier(Lowering *l, bool early);
 void lower_roles(Lowering *l, const Op *op);
 
 /* grid.c */

@@ -11,8 +11,8 @@ static Operand read_column(Lowering *l, Recipe column, PtxType type, Operand mem
     Ptx *p = l->p;
     Operand word =
         ptx_mad(p, ptx_resize(p, member, B32), imm(WORD_BYTES), parameter(l, column, B64));
-    return ptx_read(p, vector_suffix(type == B64 ? 8 : 4, 1), ptx_address(p, word, 0),
-                    ptx_resize(p, imm(0), type), guard);
+    return ptx_read(p, "ld.global.nc", vector_suffix(type == B64 ? 8 : 4, 1),
+                    ptx_address(p, word, 0), ptx_resize(p, imm(0), type), guard);
 }
 
 static Operand member_word(Lowering *l, Recipe column, PtxType type, const Value *member,

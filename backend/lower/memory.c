@@ -39,15 +39,17 @@ static Operand read_vector(Lowering *l, const Op *op, const Slot *slot, int widt
     Ptx *p = l->p;
     Elem elem = access_elem(l->plan, op);
     int size = elem_size(elem);
+    /* ptxas moves a non-coherent load across the wait for earlier launches, in either direction. */
+    bool is_coherent = !access_is_stable(l->plan, op) || l->plan->facts->link & LINK_FOLLOWS;
+    const char *mnemonic = is_in_cluster(l, op) ? "ld.shared::cluster"
+                           : is_coherent        ? "ld.global"
+                                                : "ld.global.nc";
     if (l->role.is_producer && elem != ELEM_BOOL)
-        return ptx_read(p, vector_suffix(size, 1), access_address(l, op, slot),
+        return ptx_read(p, mnemonic, vector_suffix(size, 1), access_address(l, op, slot),
                         ptx_resize(p, pad, size == 8 ? B64 : B32), active);
     Operand vector = new_vector(p, size, width, is_value(active, true) ? (Operand){0} : pad);
-    ptx_append(p, active,
-               is_in_cluster(l, op)            ? "ld.shared::cluster"
-               : access_is_stable(l->plan, op) ? "ld.global.nc"
-                                               : "ld.global",
-               vector_suffix(size, width), OPERANDS(vector, access_address(l, op, slot)));
+    ptx_append(p, active, mnemonic, vector_suffix(size, width),
+               OPERANDS(vector, access_address(l, op, slot)));
     return vector;
 }
 

@@ -47,7 +47,8 @@ void lower_pipeline_init(Lowering *l, const Op *op)
         const Pipeline *pipeline = plan->pipelines.items[i];
         for (int stage = 0; stage < pipeline->stages; stage++) {
             PTX(p, "mbarrier.init.shared::cta.b64", mbarrier_at(l, pipeline, FULL, imm(stage)),
-                imm(pipeline->by_tma ? 1 : plan->producer.warps * WARP_SIZE));
+                imm(pipeline->by_tma ? 1 + plan->producer.starts_early
+                                     : plan->producer.warps * WARP_SIZE));
             PTX(p, "mbarrier.init.shared::cta.b64", mbarrier_at(l, pipeline, EMPTY, imm(stage)),
                 imm((int64_t)plan->warps * arriving_lanes(pipeline)));
         }
@@ -94,6 +95,18 @@ void end_first_thread(Lowering *l, Branch *branch)
         PTX(l->p, "bar.warp.sync", imm(ALL_LANES));
 }
 
+/* Where two warps fill a stage, each announces its own bytes. */
+static Operand expected_bytes(Lowering *l, const Op *acquire)
+{
+    int early = 0;
+    for (int i = 0; i < l->plan->loads.count; i++) {
+        const AsyncLoad *load = l->plan->loads.items[i];
+        if (load->is_early && stage_of(load->copy->args[ARG_VALUE])->op == acquire)
+            early += shape_size(load->tile->type.shape) * elem_size(load->tile->type.elem);
+    }
+    return ptx_select(l->p, is_copier(l, false), imm(acquire->index - early), imm(early));
+}
+
 void lower_acquire(Lowering *l, const Op *op)
 {
     const Value *stage = op->results[0];
@@ -106,7 +119,7 @@ void lower_acquire(Lowering *l, const Op *op)
     Branch first = begin_first_thread(l);
     await_mbarrier(l, empty, phase);
     PTX(l->p, "mbarrier.arrive.expect_tx.shared::cta.b64", named("_"), full_mbarrier(l, stage),
-        imm(op->index));
+        expected_bytes(l, op));
     end_first_thread(l, &first);
 }
 

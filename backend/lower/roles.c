@@ -11,6 +11,11 @@ static void lower_consumer(Lowering *l, const Block *block)
     lower_block(l, block);
 }
 
+Operand is_copier(Lowering *l, bool early)
+{
+    return l->plan->producer.starts_early ? ptx_equal(l->p, l->role.warp, imm(early)) : truth(true);
+}
+
 static void lower_producer(Lowering *l, const Block *block)
 {
     Ptx *p = l->p;
@@ -27,8 +32,9 @@ static void lower_producer(Lowering *l, const Block *block)
         lower_block(l, block);
         return;
     }
-    /* One thread drives TMA. It is elected so that ptxas knows that it is alone. */
-    Branch first_warp = ptx_if(p, ptx_equal(p, role->warp, imm(0)));
+    /* One thread of a warp drives TMA. It is elected so that ptxas knows that it is alone. */
+    Branch drives = ptx_if(p, producer->starts_early ? ptx_less(p, role->warp, imm(2))
+                                                     : ptx_equal(p, role->warp, imm(0)));
     Operand elected = ptx_reg(p, PRED);
     ptx_append(p, truth(true), "elect.sync", " _|", OPERANDS(elected, imm(ALL_LANES)));
     Branch one = ptx_if(p, elected);
@@ -36,7 +42,7 @@ static void lower_producer(Lowering *l, const Block *block)
     start_cursors(l);
     lower_block(l, block);
     ptx_end_if(p, &one);
-    ptx_end_if(p, &first_warp);
+    ptx_end_if(p, &drives);
 }
 
 void lower_roles(Lowering *l, const Op *op)

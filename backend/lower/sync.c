@@ -32,6 +32,11 @@ void lower_sync(Lowering *l, const Op *op)
         lower_barrier(l, op->index);
     else if (op->code == OP_MMA_WAIT)
         PTX(l->p, "wgmma.wait_group.sync.aligned", imm(op->index));
+    else if (op->code == OP_LAUNCH_SIGNAL)
+        ptx_do(l->p, "griddepcontrol.launch_dependents");
+    else if (op->code == OP_LAUNCH_WAIT)
+        PTX_IF(l->p, op->index == WAITERS_LATE ? is_copier(l, false) : truth(true),
+               "griddepcontrol.wait", {0});
     else
         ptx_do(l->p, op->code == OP_COPY_WAIT      ? "cp.async.wait_all"
                      : op->code == OP_CLUSTER_WAIT ? "barrier.cluster.wait"

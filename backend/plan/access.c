@@ -22,6 +22,12 @@ Value *access_tile(const Op *op)
     return op->result_count ? op->results[0] : op->args[ARG_VALUE];
 }
 
+bool access_is_constant(const Plan *plan, const Op *op)
+{
+    return access_is_stable(plan, op) && (!(plan->facts->link & LINK_FOLLOWS) ||
+                                          plan->facts->arrays[op->access.param].is_constant);
+}
+
 bool access_is_stable(const Plan *plan, const Op *op)
 {
     return is_read_only(plan->f->signature, plan->facts, op->access.param);

@@ -1,6 +1,7 @@
 /* Moves loads above the first reduction, so that a block with little else to do waits for memory
- * once. ptxas would not: it moves nothing across a barrier, or across the call in a division. */
-#include "backend/plan/plan.h"
+ * once. ptxas would not: it moves nothing across a barrier, or across the call in a division.
+ * Likewise, loads of constant arrays move above the wait for earlier launches. */
+#include "backend/gpu/gpu.h"
 
 enum { MAX_DEPTH = 8 };
 
@@ -28,19 +29,51 @@ static void move_before(Plan *plan, Op *op, Op *limit)
     op->position = limit->position - 1;
 }
 
-void issue_loads_early(Plan *plan)
+static void try_to_move(Plan *plan, Op *load, Op *limit)
 {
-    if (!plan->packing.is_brief || !is_enabled(plan, OPT_EARLY_LOADS))
-        return;
+    for (int i = 0; i < load->arg_count; i++)
+        if (!is_available(load->args[i], limit, MAX_DEPTH))
+            return;
+    move_before(plan, load, limit);
+}
+
+static void load_before_reducing(Plan *plan)
+{
     Op *reduction = NULL;
     EACH_PLANNED(op, plan) {
         if (op->parent != plan->f->body)
             continue;
         reduction = !reduction && op->code == OP_REDUCE ? op : reduction;
-        bool moves = reduction && op->code == OP_LOAD && access_is_stable(plan, op);
-        for (int i = 0; moves && i < op->arg_count; i++)
-            moves = is_available(op->args[i], reduction, MAX_DEPTH);
-        if (moves)
-            move_before(plan, op, reduction);
+        if (reduction && op->code == OP_LOAD && access_is_stable(plan, op))
+            try_to_move(plan, op, reduction);
+    }
+}
+
+/* A tile holds its registers through all that it is moved above, so a large one passes no loop. */
+static void load_before_waiting(Plan *plan)
+{
+    Op *waiter = first_to_wait(plan, plan->f->body);
+    int room = tuning(plan)->early_elements;
+    EACH_PLANNED(op, plan) {
+        if (is_loop(op) && op->position >= waiter->position)
+            room = MIN(room, tuning(plan)->carried_early_elements);
+        int size = op->code == OP_LOAD ? shape_size(op->access.shape) : 0;
+        if (op->parent != plan->f->body || !size || size > room || !access_is_constant(plan, op))
+            continue;
+        try_to_move(plan, op, waiter);
+        place(plan, op->results[0])->is_early = op->position < waiter->position;
+        room -= size;
+    }
+}
+
+void issue_loads_early(Plan *plan)
+{
+    if (!is_enabled(plan, OPT_EARLY_LOADS))
+        return;
+    if (plan->packing.is_brief)
+        load_before_reducing(plan);
+    if (plan->facts->link & LINK_FOLLOWS) {
+        number_ops(plan);
+        load_before_waiting(plan);
     }
 }

@@ -130,7 +130,8 @@ void choose_occupancy(Plan *plan)
         limit_products(plan, false);
         return;
     }
-    plan->producer.warps = plan->producer.copies_vectors ? WARPGROUP : 1;
+    plan->producer.warps =
+        plan->producer.copies_vectors ? WARPGROUP : 1 + plan->producer.starts_early;
     choose_stages(plan);
     plan->registers = launch_registers(plan, plan->blocks_per_sm);
     move_registers(plan);

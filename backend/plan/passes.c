@@ -27,12 +27,14 @@ static const Pass passes[] = {
     {.name = "scratch", .run = plan_scratch},
     {.name = "accumulators", .run = tie_accumulators},
     {.name = "pipelines", .run = build_pipelines},
+    {.name = "head-start", .run = choose_early_copies},
     {.name = "buffers", .run = allocate_shared},
     {.name = "occupancy", .run = choose_occupancy},
     {.name = "stages", .run = allocate_stages},
     {.name = "tiles", .run = schedule_tiles, .is_final = true},
     {.name = "barriers", .run = insert_barriers, .is_final = true, .synchronous = true},
     {.name = "overlap", .run = overlap_products, .is_final = true, .synchronous = true},
+    {.name = "links", .run = link_launches, .is_final = true},
 };
 
 const char *pass_name(int index)
@@ -76,4 +78,5 @@ void run_final_passes(Plan *plan)
     for (int i = 0; i < COUNT_OF(passes); i++)
         if (passes[i].is_final)
             run_pass(plan, &passes[i]);
+    verify_links(plan);
 }

@@ -102,6 +102,7 @@ typedef struct {
     Pipeline *pipeline; /* of a stage */
     const Op *guide;    /* a private load that it comes from: see walk.c */
     bool in_step;       /* all threads must walk it together, so with no guide */
+    bool is_early;      /* a load that is to be issued before the wait for earlier launches */
     const char *note;   /* why a faster way was not taken */
 
     /* For the passes' own use. */
@@ -139,6 +140,7 @@ typedef struct {
     int warps;
     int registers;       /* that it keeps, if it gives the rest to the consumer; else 0 */
     bool copies_vectors; /* by cp.async, which takes many threads */
+    bool starts_early;   /* a second warp copies the constant tiles, and waits for no launch */
 } Producer;
 
 typedef struct {
@@ -384,6 +386,8 @@ Elem access_elem(const Plan *plan, const Op *op);
 Value *access_tile(const Op *op);
 /* Nothing writes the array while the kernel runs. */
 bool access_is_stable(const Plan *plan, const Op *op);
+/* Nor does an earlier launch that may still be running as the kernel starts. */
+bool access_is_constant(const Plan *plan, const Op *op);
 /* The array's axis of stride 1, and the tile's axis along it; or -1. */
 int access_unit_axis(const Plan *plan, const Op *op);
 int access_contiguous_axis(const Plan *plan, const Op *op);

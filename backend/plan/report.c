@@ -84,6 +84,10 @@ static void report_block(const Plan *plan, Text *out)
                         scheduler->raster_axis);
         text_put(out, "\n");
     }
+    if (plan->facts->link & LINK_FOLLOWS)
+        text_put(out, "grid: starts early, while the launch before still runs\n");
+    if (plan->facts->link & LINK_LEADS)
+        text_put(out, "grid: lets the next launch start beside it\n");
     if (plan->orders)
         text_put(out, "block: reproducible, so it sums as for aligned rows in a full grid\n");
     if (plan->rolls_for_size)
@@ -222,6 +226,8 @@ static const char *report_op(const Plan *plan, const Op *op)
                     "%s %s %s: ", op_info[op->code == OP_ASYNC_COPY ? OP_LOAD : op->code].name,
                     plan->f->signature->params[op->access.param].name,
                     type_string(plan->c, access_tile(op)->type));
+        if (precedes_wait(plan, op))
+            text_put(&out, "before the wait, ");
         (op->code == OP_ASYNC_COPY ? report_copy : report_access)(plan, op, &out);
     } else if (is_reported_product(plan, op)) {
         text_printf(&out, "mma %s: ", type_string(plan->c, op->results[0]->type));

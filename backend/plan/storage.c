@@ -99,7 +99,8 @@ static void spill_carried(Plan *plan, Op *op)
 /* Whether a load may wait until its sink wants the elements. */
 static bool can_stream_load(const Plan *plan, const Op *load, const Demand *demand)
 {
-    bool once = !demand->many_sinks && demand->sink->parent == load->parent;
+    bool once = !demand->many_sinks && demand->sink->parent == load->parent &&
+                !place(plan, load->results[0])->is_early;
     if (access_is_stable(plan, load) || exchange_of(plan, load))
         return once || plan->config.reread;
     if (!once || demand->sink->code != OP_TO_SHARED)

@@ -212,14 +212,14 @@ Operand ptx_compute(Ptx *p, PtxType type, int count, const char *mnemonic, const
     return result;
 }
 
-Operand ptx_read(Ptx *p, const char *suffix, Operand address, Operand fill, Operand guard)
+Operand ptx_read(Ptx *p, const char *mnemonic, const char *suffix, Operand address, Operand fill,
+                 Operand guard)
 {
     guard = ptx_known(p, guard);
     if (is_value(guard, false))
         return fill;
     const Instruction *last = p->last;
-    Operand result =
-        ptx_compute(p, fill.type, 1, "ld.global.nc", suffix, OPERANDS(address, fill, guard));
+    Operand result = ptx_compute(p, fill.type, 1, mnemonic, suffix, OPERANDS(address, fill, guard));
     p->last->reads |= p->last != last;
     return result;
 }

@@ -140,7 +140,8 @@ Operand ptx_compute(Ptx *p, PtxType type, int count, const char *mnemonic, const
                     const Operand *);
 /* One element of global memory that nothing writes, or `fill` where the guard is false. It is a
  * pure instruction, whose operands are the result, the address, the fill and the guard. */
-Operand ptx_read(Ptx *p, const char *suffix, Operand address, Operand fill, Operand guard);
+Operand ptx_read(Ptx *p, const char *mnemonic, const char *suffix, Operand address, Operand fill,
+                 Operand guard);
 /* A pure call of a .func, whose operands are the result, the name and the arguments. */
 Operand ptx_call(Ptx *p, const char *name, const Operand *args, int count);
 

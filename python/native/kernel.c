@@ -106,9 +106,8 @@ static PyObject *while_open(PyObject *self, PyObject *(*body)(Kernel *, PyObject
     return result;
 }
 
-/* The same for a `body` that takes a call's arguments. */
-static PyObject *with_call(PyObject *self, PyObject *positional, PyObject *keywords,
-                           PyObject *(*body)(Call *, PyObject *), PyObject *data)
+PyObject *with_call(PyObject *self, PyObject *positional, PyObject *keywords,
+                    PyObject *(*body)(Call *, PyObject *), PyObject *data)
 {
     Kernel *kernel = (Kernel *)self;
     if (!library_enter(kernel->library))
@@ -186,24 +185,85 @@ static PyObject *kernel_call(PyObject *self, PyObject *positional, PyObject *key
     return with_call(self, positional, keywords, run, NULL);
 }
 
-/* (plan, PTX or None) */
+static bool find_device(const Call *call, int *device)
+{
+    *device = TILE_NO_DEVICE;
+    if (call->on_gpu && !streams_device(call, device))
+        return false;
+    if (call->on_gpu && *device < 0) /* the arrays are empty */
+        *device = 0;
+    return true;
+}
+
+PyObject *explanation_texts(TileExplanation *found, const TileError *error)
+{
+    if (!found)
+        return raise_error(error);
+    PyObject *texts = Py_BuildValue("NN", text_of(found->plan), text_of(found->ptx));
+    free(found);
+    return texts;
+}
+
 static PyObject *explain(Call *call, PyObject *Py_UNUSED(nothing))
 {
-    int device = TILE_NO_DEVICE;
-    if (call->on_gpu && !streams_device(call, &device))
+    int device;
+    if (!find_device(call, &device))
         return NULL;
-    if (call->on_gpu && device < 0) /* the arrays are empty */
-        device = 0;
     TileError error;
     PyThreadState *thread = PyEval_SaveThread();
     TileExplanation *found = tile_kernel_explain(call->kernel->handle, call->args,
                                                  (size_t)call->kernel->count, device, &error);
     PyEval_RestoreThread(thread);
-    if (!found)
-        return raise_error(&error);
-    PyObject *texts = Py_BuildValue("NN", text_of(found->plan), text_of(found->ptx));
-    free(found);
-    return texts;
+    return explanation_texts(found, &error);
+}
+
+/* (the kernel with the call's static values, its GPU or -1, the bytes of its TileArgs, the bytes
+ * that its lists point at) */
+static PyObject *describe_call(Call *call, PyObject *Py_UNUSED(nothing))
+{
+    int device;
+    TileArg args[TILE_MAX_PARAMS];
+    Py_ssize_t size = call->kernel->count * (Py_ssize_t)sizeof *args;
+    PyObject *lists = find_device(call, &device) ? PyList_New(0) : NULL;
+    memcpy(args, call->args, (size_t)size);
+    EACH_PARAM(i, lists ? call->lists : 0) {
+        PyObject *members = PyBytes_FromStringAndSize(
+            args[i].value.data, (Py_ssize_t)args[i].extents[0] * (Py_ssize_t)sizeof *args);
+        args[i].value.data = members ? PyBytes_AsString(members) : NULL;
+        if (!append(lists, members)) {
+            Py_DECREF(lists);
+            return NULL;
+        }
+    }
+    return lists ? Py_BuildValue("Oiy#N", call->kernel, device, (const char *)args, size, lists)
+                 : NULL;
+}
+
+static PyObject *kernel_describe_call(PyObject *self, PyObject *positional, PyObject *keywords)
+{
+    return with_call(self, positional, keywords, describe_call, NULL);
+}
+
+/* Takes a GPU, a number of calls, and their bytes. */
+static PyObject *prepare(Kernel *kernel, PyObject *args)
+{
+    int device;
+    Py_ssize_t calls, size;
+    const char *bytes;
+    if (!PyArg_ParseTuple(args, "iny#", &device, &calls, &bytes, &size))
+        return NULL;
+    library_keep_loaded(kernel->library);
+    TileError error;
+    PyThreadState *thread = PyEval_SaveThread();
+    TileStatus status = tile_kernel_prepare(kernel->handle, (const void *)bytes,
+                                            (size_t)kernel->count, (size_t)calls, device, &error);
+    PyEval_RestoreThread(thread);
+    return status ? raise_error(&error) : Py_BuildValue("");
+}
+
+static PyObject *kernel_prepare(PyObject *self, PyObject *args)
+{
+    return while_open(self, prepare, args);
 }
 
 static PyObject *kernel_explain(PyObject *self, PyObject *positional, PyObject *keywords)
@@ -369,6 +429,9 @@ static PyObject *kernel_synchronize(PyObject *self, PyObject *address)
 
 static PyMethodDef methods[] = {
     {"_explain", (PyCFunction)(void (*)(void))kernel_explain, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"_describe_call", (PyCFunction)(void (*)(void))kernel_describe_call,
+     METH_VARARGS | METH_KEYWORDS, NULL},
+    {"_prepare", kernel_prepare, METH_VARARGS, NULL},
     {"_tune", kernel_tune, METH_VARARGS, NULL},
     {"_save_tuning", kernel_save_tuning, METH_O, NULL},
     {"_fix", kernel_fix, METH_O, NULL},

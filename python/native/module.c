@@ -88,10 +88,13 @@ PyMODINIT_FUNC PyInit__native(void)
     PyObject *module = arrays_module && argument_start() ? PyModule_Create(&definition) : NULL;
     PyObject *type = module ? PyType_FromSpec(&kernel_spec) : NULL;
     library_type = type ? (PyTypeObject *)PyType_FromSpec(&library_spec) : NULL;
-    if (!library_type || PyModule_AddObjectRef(module, "Kernel", type) < 0 ||
+    PyObject *sequence = library_type ? PyType_FromSpec(&sequence_spec) : NULL;
+    if (!sequence || PyModule_AddObjectRef(module, "Sequence", sequence) < 0 ||
+        PyModule_AddObjectRef(module, "Kernel", type) < 0 ||
         PyModule_AddType(module, library_type) < 0 ||
         PyModule_AddStringConstant(module, "version", tile_version()) < 0)
         Py_CLEAR(module);
+    Py_XDECREF(sequence);
     Py_XDECREF(type);
     return module;
 }

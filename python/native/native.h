@@ -112,6 +112,14 @@ bool library_tell_notes(Library *library);
 
 /* kernel.c */
 extern PyType_Spec kernel_spec;
+/* Binds a call of the Kernel `self`, and runs `body` with the module held open. */
+PyObject *with_call(PyObject *self, PyObject *positional, PyObject *keywords,
+                    PyObject *(*body)(Call *, PyObject *), PyObject *data);
+/* (plan, PTX or None). It frees `found`, or raises `error` if that is NULL. */
+PyObject *explanation_texts(TileExplanation *found, const TileError *error);
+
+/* sequence.c */
+extern PyType_Spec sequence_spec;
 
 /* call.c: binds positional and keyword arguments. Whatever the result, `call_release` must follow.
  */
@@ -138,8 +146,16 @@ PyObject *argument_unpack(PyObject *self, PyObject *capsule);
 /* streams.c, for a call that runs on a GPU */
 /* Sets `device` to the GPU of the call's arrays, or to -1 if none has any memory. */
 bool streams_device(const Call *call, int *device);
+/* Refuses arrays on the CPU that are not pinned. streams_before_launch() does so too. */
+bool streams_check_pinned(const Call *call);
 bool streams_before_launch(const Call *call);
 bool streams_after_launch(const Call *call);
+bool streams_drain(void *stream, int device);
+/* A new list of what keeps the call's memory alive. */
+PyObject *streams_arrays(const Call *call);
+/* Keeps `arrays`, which it takes and which may be NULL, until the stream's work so far has ended.
+ */
+bool streams_hold(PyObject *arrays, void *stream, int device);
 /* Lets go of the arrays of kernels that have ended: of all, or only as far as one that has not. */
 void streams_release(bool all);
 

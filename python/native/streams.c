@@ -70,12 +70,19 @@ static bool follow(void *later, void *earlier, int device)
     return succeeded(stream_follow(later, earlier, device, &error), &error);
 }
 
-bool streams_before_launch(const Call *call)
+bool streams_check_pinned(const Call *call)
 {
     EACH_PARAM(i, call->on_host)
         for (Py_ssize_t j = 0; j < count_arrays(call, i); j++)
             if (!check_pinned(call, i, array_at(call, i, j)))
                 return false;
+    return true;
+}
+
+bool streams_before_launch(const Call *call)
+{
+    if (!streams_check_pinned(call))
+        return false;
     int device;
     if (call->elsewhere && !streams_device(call, &device))
         return false;
@@ -85,16 +92,16 @@ bool streams_before_launch(const Call *call)
     return true;
 }
 
-static bool drain(const Call *call, int device)
+bool streams_drain(void *stream, int device)
 {
     TileError error;
     PyThreadState *thread = PyEval_SaveThread();
-    TileStatus status = stream_drain(call->stream, device, &error);
+    TileStatus status = stream_drain(stream, device, &error);
     PyEval_RestoreThread(thread);
     return succeeded(status, &error);
 }
 
-static PyObject *arrays_of(const Call *call)
+PyObject *streams_arrays(const Call *call)
 {
     PyObject *arrays = call->views ? Py_NewRef(call->views) : PyList_New(0);
     for (Py_ssize_t i = 0; arrays && i < call->kernel->count; i++)
@@ -103,20 +110,19 @@ static PyObject *arrays_of(const Call *call)
     return arrays;
 }
 
-static bool hold(const Call *call, int device)
+bool streams_hold(PyObject *arrays, void *stream, int device)
 {
     TileError error;
-    Held *launch = PyMem_Calloc(1, sizeof *launch);
-    if (!launch)
-        return PyErr_NoMemory();
-    launch->arrays = arrays_of(call);
-    if (launch->arrays &&
-        succeeded(event_record(call->stream, device, &launch->event, &error), &error)) {
+    Held *launch = arrays ? PyMem_Calloc(1, sizeof *launch) : NULL;
+    if (arrays && !launch)
+        PyErr_NoMemory();
+    if (launch && succeeded(event_record(stream, device, &launch->event, &error), &error)) {
+        launch->arrays = arrays;
         *held_end = launch;
         held_end = &launch->next;
         return true;
     }
-    Py_XDECREF(launch->arrays);
+    Py_XDECREF(arrays);
     PyMem_Free(launch);
     return false;
 }
@@ -162,9 +168,9 @@ bool streams_after_launch(const Call *call)
     if (!streams_device(call, &device))
         return false;
     if (call->stream_given)
-        return captured || hold(call, device);
+        return captured || streams_hold(streams_arrays(call), call->stream, device);
     if (unknown && !captured)
-        return drain(call, device);
+        return streams_drain(call->stream, device);
     EACH_PARAM(i, call->elsewhere)
         if (!follow(call->streams[i], call->stream, device))
             return false;

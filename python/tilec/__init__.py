@@ -19,6 +19,7 @@ from tilec._errors import (
 from tilec._kernel import Explanation, Kernel, Param, Trial
 from tilec._module import Module, compile, load
 from tilec._native import version as __version__
+from tilec._sequence import Sequence
 
 __all__ = [
     "ArgumentError",
@@ -32,6 +33,7 @@ __all__ = [
     "Module",
     "NotFoundError",
     "Param",
+    "Sequence",
     "Trial",
     "__version__",
     "compile",

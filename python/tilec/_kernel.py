@@ -2,7 +2,7 @@
 
 import numbers
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from tilec import _arrays, _native
@@ -114,6 +114,27 @@ class Kernel(_native.Kernel):
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """The plan and the PTX of the entry that a call with these arguments gets. Nothing runs."""
         return Explanation(*self._explain(*args, **kwargs))
+
+    def prepare(self, calls: Iterable[tuple[Any, ...] | Mapping[str, Any]]) -> None:
+        """Compiles, on several threads, what these calls will need on their GPU. Nothing runs.
+
+        Each is a tuple of arguments, or a dictionary of them by name. No array is read or kept.
+        """
+        groups: dict[tuple[Kernel, int], list[bytes]] = {}
+        lists = []  # which the packed arguments point into
+        for call in calls:
+            if not isinstance(call, (tuple, Mapping)):
+                raise ArgumentError(
+                    f"{self.name}: a call to prepare is a tuple or a dictionary of arguments,"
+                    f" not {type(call).__name__}"
+                )
+            args, kwargs = ((), call) if isinstance(call, Mapping) else (call, {})
+            kernel, device, packed, members = self._describe_call(*args, **kwargs)
+            lists += members
+            if device >= 0:
+                groups.setdefault((kernel, device), []).append(packed)
+        for (kernel, device), group in groups.items():
+            kernel._prepare(device, len(group), b"".join(group))
 
     def synchronize(self, array: Any = None, *, stream: Any = None) -> None:
         """Waits for `stream`, or for the one that a call on `array` uses, and raises any failed

@@ -5,6 +5,7 @@ takes short cuts past it: see native/tensors.c."""
 import ctypes
 import functools
 import os
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -126,6 +127,11 @@ def gradient_warning(kernel: str, name: str, tensor: torch.Tensor) -> str | None
 
 def mark_written(kernel: str, name: str, tensor: torch.Tensor) -> None:
     if not tensor.is_inference():
+        torch.autograd.graph.increment_version(tensor)
+
+
+def mark_all_written(tensors: Iterable[torch.Tensor]) -> None:
+    for tensor in tensors:
         torch.autograd.graph.increment_version(tensor)
 
 

@@ -171,6 +171,7 @@ TileStatus choose_variant(TileKernel *kernel, Arguments *arguments, int num_sms,
     choice->split = 1;
     choice->is_brief = false;
     choice->seconds = 0;
+    choice->link = (Link){0};
     if (search(kernel, arguments, choice))
         return TILE_OK;
     if (kernel->auto_count)
@@ -192,6 +193,9 @@ void facts_of_choice(const Choice *choice, const ArrayUses *uses, const Argument
     facts_of_call(choice->variant->signature, uses, arguments, &call, facts);
     facts->is_brief = choice->is_brief;
     facts->split = (uint8_t)(choice->split > 1 ? choice->split : 0);
+    facts->link = choice->link.flags;
+    for (uint64_t rest = choice->link.constants; rest; rest &= rest - 1)
+        facts->arrays[__builtin_ctzll(rest)].is_constant = true;
 }
 
 /* `list` has room for its members, or is not given. */

@@ -17,6 +17,7 @@ typedef struct {
     TileKernel *kernel;
     TileArg args[MAX_PARAMS];
     Arguments arguments;
+    Link link;
     Choice choice;
     int64_t blocks;
     const ContextState *state; /* NULL with no GPU */
@@ -26,42 +27,40 @@ typedef struct {
     const char *ptx;
 } Explainer;
 
-static void own_lists(Context *c, void *data)
+static void own_lists(Context *c, void *args)
 {
-    Explainer *e = data;
-    copy_lists(c, e->args, (size_t)e->kernel->param_count);
+    copy_lists(c, args, MAX_PARAMS);
 }
 
-/* Infers the missing outputs, and gives each array that has no address an aligned one of its own,
- * above all real memory. */
-static TileStatus complete_arguments(Explainer *e, const TileArg *args, size_t count,
-                                     TileError *error)
+/* The addresses are aligned, and above all real memory. */
+TileStatus imagine_arguments(Context *c, TileKernel *kernel, const TileArg *args, size_t count,
+                             TileArg complete[MAX_PARAMS], Arguments *arguments, TileError *error)
 {
-    TileKernel *kernel = e->kernel;
     size_t all = (size_t)kernel->param_count;
     if (count > all || (count && !args)) /* for the usual message */
-        return read_arguments(&e->arguments, kernel->params, (int)all, args, count, true, error);
-    for (size_t i = 0; i < count; i++)
-        e->args[i] = args[i];
-    TRY(read_arguments(&e->arguments, kernel->params, (int)all, e->args, all, true, error));
+        return read_arguments(arguments, kernel->params, (int)all, args, count, true, error);
+    for (size_t i = 0; i < MAX_PARAMS; i++)
+        complete[i] = i < count ? args[i] : tile_none();
+    TRY(read_arguments(arguments, kernel->params, (int)all, complete, all, true, error));
     for (int round = 0; round < 2; round++) { /* a missing list gets its length, then its members */
-        TRY(attempt(e->plan.c, own_lists, e, error));
-        TRY(infer_outputs(kernel, e->args, all, error));
+        TRY(attempt(c, own_lists, complete, error));
+        TRY(infer_outputs(kernel, complete, all, error));
     }
     for (uint64_t i = 0; i < all; i++) {
-        bool is_list = e->args[i].kind == TILE_ARG_LIST;
-        TileArg *arrays = is_list ? e->args[i].value.data : &e->args[i];
-        for (uint64_t j = 0; j < (is_list ? (uint64_t)e->args[i].extents[0] : 1); j++)
+        bool is_list = complete[i].kind == TILE_ARG_LIST;
+        TileArg *arrays = is_list ? complete[i].value.data : &complete[i];
+        for (uint64_t j = 0; j < (is_list ? (uint64_t)complete[i].extents[0] : 1); j++)
             if (arrays[j].kind == TILE_ARG_ARRAY && !arrays[j].value.data)
                 arrays[j].value.u = (MAX_PARAMS + i) << 55 | j << 35;
     }
-    return read_arguments(&e->arguments, kernel->params, (int)all, e->args, all, false, error);
+    return read_arguments(arguments, kernel->params, (int)all, complete, all, false, error);
 }
 
 static TileStatus choose(Explainer *e, int num_sms, TileError *error)
 {
     TRY(choose_schedule(e->kernel, &e->arguments, num_sms, e->state ? &e->state->limits : NULL,
                         &e->choice, error));
+    e->choice.link = e->link;
     return count_blocks(&e->choice.call, &e->blocks, error);
 }
 
@@ -186,12 +185,12 @@ static TileExplanation *pack(const Explainer *e)
     return result;
 }
 
-static TileStatus explain(TileKernel *kernel, const TileArg *args, size_t count, int device,
-                          TileExplanation **result, TileError *error)
+TileStatus explain_launch(TileKernel *kernel, const TileArg *args, size_t count, int device,
+                          Link link, TileExplanation **result, TileError *error)
 {
     Context c = {.color = kernel->module->flags & TILE_COLOR};
-    Explainer e = {.kernel = kernel, .plan.c = &c};
-    TileStatus status = complete_arguments(&e, args, count, error);
+    Explainer e = {.kernel = kernel, .link = link, .plan.c = &c};
+    TileStatus status = imagine_arguments(&c, kernel, args, count, e.args, &e.arguments, error);
     if (!status)
         status = device == TILE_NO_DEVICE ? choose_without_gpu(&e, error)
                                           : choose_on_gpu(&e, device, error);
@@ -208,7 +207,9 @@ TileExplanation *tile_kernel_explain(TileKernel *kernel, const TileArg *args, si
 {
     TileExplanation *result = NULL;
     if (kernel)
-        error_conclude(error, explain(kernel, args, count, device, &result, error), kernel->name);
+        error_conclude(error,
+                       explain_launch(kernel, args, count, device, (Link){0}, &result, error),
+                       kernel->name);
     else
         error_null(error, __func__, "kernel");
     return result;

@@ -111,3 +111,12 @@ TileStatus guard_leave(ContextGuard *guard, TileStatus status, TileError *error)
     guard->pushed = false;
     return status ? status : driver_check(error, result, "cuCtxPopCurrent", "leaving the context");
 }
+
+bool context_is_gone(CUcontext context, unsigned long long id)
+{
+    unsigned long long now = id;
+    CUresult result = driver.cuCtxGetId(context, &now);
+    return now != id || result == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
+           result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_NOT_INITIALIZED ||
+           result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_INVALID_VALUE;
+}

@@ -221,22 +221,13 @@ TileStatus tile_synchronize(TileModule *module, void *stream, TileError *error)
     return error_clear(error);
 }
 
-static bool is_gone(const ContextState *state)
-{
-    unsigned long long id = state->id;
-    CUresult result = driver.cuCtxGetId(state->context, &id);
-    return id != state->id || result == CUDA_ERROR_CONTEXT_IS_DESTROYED ||
-           result == CUDA_ERROR_INVALID_CONTEXT || result == CUDA_ERROR_NOT_INITIALIZED ||
-           result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_INVALID_VALUE;
-}
-
 /* There is nobody to tell of a failure here, so each step runs whatever became of the last. */
 void close_state(ContextState *state)
 {
     CUcontext popped;
     if (!state->all && !state->cubin)
         return;
-    bool alive = !is_gone(state), pushed = false;
+    bool alive = !context_is_gone(state->context, state->id), pushed = false;
     for (int tries = 0; alive && tries < 2 && !pushed; tries++) /* or everything would leak */
         pushed = driver.cuCtxPushCurrent(state->context) == CUDA_SUCCESS;
     if (pushed)

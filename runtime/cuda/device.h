@@ -22,6 +22,8 @@ TileStatus guard_enter(ContextGuard *guard, CUcontext current, void *stream, int
 /* Returns `status`, or its own failure if that was TILE_OK. */
 TileStatus guard_leave(ContextGuard *guard, TileStatus status, TileError *error);
 
+/* Whether the context that had this id has been destroyed, or is out of a forked child's reach. */
+bool context_is_gone(CUcontext context, unsigned long long id);
 bool stream_is_default(const void *stream);
 /* The GPU's primary context if the library has retained it, else NULL. */
 CUcontext retained_context(int device);
@@ -31,6 +33,10 @@ CUcontext retained_context(int device);
  * `status`, or its own failure. */
 TileStatus relax_capture(CUstreamCaptureMode *saved, TileError *error);
 TileStatus restore_capture(CUstreamCaptureMode saved, TileStatus status, TileError *error);
+/* Sets `made` to a graph of what `queue` puts on the stream, even if only cleaning up then fails.
+ */
+TileStatus capture_graph(CUstream stream, TileStatus (*queue)(void *data, CUstream, TileError *),
+                         void *data, CUgraphExec *made, TileError *error);
 
 typedef struct {
     char name[128];

@@ -61,23 +61,29 @@ static TileStatus choose(TileKernel *kernel, const Limits *limits, Arguments *ar
     return TILE_OK;
 }
 
-/* Leaves `plan->blocks` 0 if the grid is empty. */
+TileStatus plan_launch(TileKernel *kernel, ContextState *state, const Choice *choice,
+                       const Arguments *arguments, LaunchPlan *plan, TileError *error)
+{
+    const Loaded *loaded;
+    int64_t blocks;
+    *plan = (LaunchPlan){0};
+    TRY(count_blocks(&choice->call, &blocks, error));
+    if (blocks == 0)
+        return TILE_OK;
+    TRY(find_entry(kernel, state, choice, arguments, &loaded, error));
+    memcpy(plan->symbols, choice->call.symbols,
+           loaded->signature->symbol_count * sizeof *plan->symbols);
+    return plan_blocks(loaded, count_packs(loaded->entry, &choice->call, blocks), plan, error);
+}
+
 static TileStatus make_plan(TileKernel *kernel, ContextState *state, Arguments *arguments,
                             const Choice *forced, LaunchPlan *plan, TileError *error)
 {
     Choice choice;
-    const Loaded *loaded;
-    int64_t blocks;
-    *plan = (LaunchPlan){0};
     TRY(choose(kernel, &state->limits, arguments, forced, &choice, error));
-    TRY(count_blocks(&choice.call, &blocks, error));
-    if (blocks == 0)
-        return TILE_OK;
-    TRY(find_entry(kernel, state, &choice, arguments, &loaded, error));
-    TRY(plan_blocks(loaded, count_packs(loaded->entry, &choice.call, blocks), plan, error));
-    int symbol_count = loaded->signature->symbol_count;
-    memcpy(plan->symbols, choice.call.symbols, symbol_count * sizeof *plan->symbols);
-    if (forced || arguments->lists || symbol_count > most_symbols(kernel))
+    TRY(plan_launch(kernel, state, &choice, arguments, plan, error));
+    if (forced || arguments->lists || !plan->blocks ||
+        plan->loaded->signature->symbol_count > most_symbols(kernel))
         return TILE_OK;
 
     /* Choosing may have found more scalars that decide, so the key is made anew. */
@@ -167,14 +173,26 @@ static uint64_t follow_recipe(const Recipe *recipe, const LaunchPlan *plan, cons
                                          : (uint64_t)loaded->state->limits.sm_count;
 }
 
+/* Only an entry that waits for earlier launches may start before they have ended. */
 static TileStatus queue(const LaunchPlan *plan, void **params, void *stream, TileError *error)
 {
     const Entry *entry = plan->loaded->entry;
-    return DRIVER(error, cuLaunchKernel,
-                  (plan->loaded->function, (unsigned)plan->blocks, 1, 1, entry->threads, 1, 1,
-                   entry->shared_bytes, stream, params, NULL),
-                  "launching %" PRId64 " blocks of %d threads with %d bytes of shared memory",
-                  plan->blocks, entry->threads, entry->shared_bytes);
+    CUfunction function = plan->loaded->function;
+    unsigned blocks = (unsigned)plan->blocks, threads = entry->threads, bytes = entry->shared_bytes;
+    bool follows = entry->facts.link & LINK_FOLLOWS;
+    CUresult result;
+    if (follows) {
+        CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                     .value.programmaticStreamSerializationAllowed = 1};
+        CUlaunchConfig config = {blocks, 1, 1, threads, 1, 1, bytes, stream, &overlap, 1};
+        result = driver.cuLaunchKernelEx(&config, function, params, NULL);
+    } else {
+        result = driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, bytes, stream, params,
+                                       NULL);
+    }
+    return driver_check(error, result, follows ? "cuLaunchKernelEx" : "cuLaunchKernel",
+                        "launching %u blocks of %u threads with %u bytes of shared memory", blocks,
+                        threads, bytes);
 }
 
 /* The lock keeps another thread from replacing the table before this launch is queued. */
@@ -196,7 +214,7 @@ static TileStatus queue_with_table(TileModule *module, const LaunchPlan *plan,
     return status;
 }
 
-static TileStatus start(TileModule *module, const LaunchPlan *plan, const Arguments *arguments,
+TileStatus start_launch(TileKernel *kernel, const LaunchPlan *plan, const Arguments *arguments,
                         void *stream, TileError *error)
 {
     const Entry *entry = plan->loaded->entry;
@@ -205,7 +223,7 @@ static TileStatus start(TileModule *module, const LaunchPlan *plan, const Argume
     void *params[MAX_RECIPES];
     WorkspaceAddresses workspace = {0};
     if (entry->clusters > 1)
-        TRY(find_workspace(module, plan, stream, &workspace, error));
+        TRY(find_workspace(kernel->module, plan, stream, &workspace, error));
     for (int i = 0; i < entry->recipe_count; i++) {
         const Recipe *recipe = &entry->recipes[i];
         if (recipe->kind == RECIPE_TENSOR_MAP) {
@@ -218,8 +236,13 @@ static TileStatus start(TileModule *module, const LaunchPlan *plan, const Argume
             params[i] = &words[i];
         }
     }
-    return arguments->lists ? queue_with_table(module, plan, arguments, params, stream, error)
-                            : queue(plan, params, stream, error);
+    TRY(arguments->lists ? queue_with_table(kernel->module, plan, arguments, params, stream, error)
+                         : queue(plan, params, stream, error));
+    /* Read first: a store on every launch would make threads fight for the cache line. */
+    ContextState *state = plan->loaded->state;
+    if (atomic_load_explicit(&state->last_kernel, memory_order_relaxed) != kernel->name)
+        atomic_store_explicit(&state->last_kernel, kernel->name, memory_order_release);
+    return TILE_OK;
 }
 
 static TileStatus launch_in(const ContextGuard *guard, TileKernel *kernel, Arguments *arguments,
@@ -234,13 +257,7 @@ static TileStatus launch_in(const ContextGuard *guard, TileKernel *kernel, Argum
     }
     if (forced || arguments->lists || !recall_plan(kernel, state, arguments, &plan))
         TRY(make_plan(kernel, state, arguments, forced, &plan, error));
-    if (plan.blocks == 0)
-        return TILE_OK;
-    TRY(start(kernel->module, &plan, arguments, stream, error));
-    /* Read first: a store on every launch would make threads fight for the cache line. */
-    if (atomic_load_explicit(&state->last_kernel, memory_order_relaxed) != kernel->name)
-        atomic_store_explicit(&state->last_kernel, kernel->name, memory_order_release);
-    return TILE_OK;
+    return plan.blocks ? start_launch(kernel, &plan, arguments, stream, error) : TILE_OK;
 }
 
 TileStatus launch_choice(TileKernel *kernel, const Choice *choice, const TileArg *args,

@@ -286,6 +286,7 @@ static bool was_compiled_for(const void *item, const void *key)
            (!loaded->entry->heeds_grid || has->grid == wants->grid) &&
            packs_alike(loaded->entry, wants) && has->is_brief == wants->is_brief &&
            MAX(has->split, 1) == MAX(wants->split, 1) && has->small_terms == wants->small_terms &&
+           has->link == wants->link &&
            memcmp(has->arrays, wants->arrays, sizeof has->arrays) == 0 &&
            memcmp(has->symbols, wants->symbols, sizeof has->symbols) == 0;
 }
@@ -394,7 +395,8 @@ static void compile(Context *c, void *data)
     l->loaded.cluster_limit = l->options.target.max_cluster;
 }
 
-static TileStatus load_from_source(Loading *l, TileError *error)
+/* Finds the target and the facts. The caller holds the module's lock. */
+static TileStatus begin_compiling(Loading *l, TileError *error)
 {
     TileModule *module = l->kernel->module;
     const Limits *limits = &l->state->limits;
@@ -404,7 +406,7 @@ static TileStatus load_from_source(Loading *l, TileError *error)
                                      limits->capability),
                            error);
     l->options = backend_options(module, limits);
-    Target *target = &l->options.target;
+    const Target *target = &l->options.target;
     l->arch = (Arch){.capability = target->capability,
                      .reach = target->exact ? REACH_EXACT : REACH_LATER};
     strncpy(l->arch.name, target->name, sizeof l->arch.name - 1);
@@ -412,6 +414,13 @@ static TileStatus load_from_source(Loading *l, TileError *error)
     if (!atomic_load(&l->variant->uses))
         TRY(module_attempt(module, keep_uses, l, error));
     find_facts(l);
+    return TILE_OK;
+}
+
+static TileStatus load_from_source(Loading *l, TileError *error)
+{
+    Target *target = &l->options.target;
+    TRY(begin_compiling(l, error));
     for (;;) {
         TRY(attempt(l->work, compile, l, error));
         TileStatus status = load_entry(l, error);
@@ -506,5 +515,68 @@ TileStatus find_entry(TileKernel *kernel, ContextState *state, const Choice *cho
     TileStatus status = l.kept ? TILE_OK : load_outside_capture(&l, error);
     lock_release(&kernel->module->lock);
     *found = l.kept;
+    return status;
+}
+
+static bool is_wanted(const Batch *batch, const Loading *l)
+{
+    for (int i = 0; i < batch->wanted.count; i++)
+        if (batch->wanted.items[i].variant == l->variant &&
+            memcmp(&batch->wanted.items[i].facts, &l->facts, sizeof l->facts) == 0)
+            return true;
+    return false;
+}
+
+/* Of a compiled module: takes the facts of the first entry that holds. False if none does. */
+static bool pick_entry(Loading *l)
+{
+    for (int i = 0; i < l->variant->entry_count; i++)
+        if (can_take_call(l, &l->variant->entries[i])) {
+            begin_entry(l, &l->variant->entries[i]);
+            l->facts = l->loaded.entry->facts;
+            return true;
+        }
+    return false;
+}
+
+static TileStatus make_code(Loading *l, TileError *error)
+{
+    TileModule *module = l->kernel->module;
+    if (!l->variant->source)
+        return module->image.kind == IMAGE_PTX && l->loaded.entry ? attempt(l->work, cut, l, error)
+                                                                  : TILE_OK;
+    lock_acquire(&module->lock);
+    TileStatus status = begin_compiling(l, error);
+    lock_release(&module->lock);
+    return status ? status : attempt(l->work, compile, l, error);
+}
+
+typedef struct {
+    Batch *batch;
+    Wanted wanted;
+} Wanting;
+
+static void add_wanted(Context *c, void *data)
+{
+    Wanting *w = data;
+    w->wanted.text = w->wanted.text ? format_string(c, "%s", w->wanted.text) : NULL;
+    PUSH(c, w->batch->wanted, w->wanted);
+}
+
+TileStatus want_entry(Batch *batch, size_t call, TileKernel *kernel, ContextState *state,
+                      const Choice *choice, const Arguments *arguments, TileError *error)
+{
+    Context work = {.color = kernel->module->flags & TILE_COLOR};
+    Loading l = {kernel, state, choice->variant, choice, .arguments = arguments, .work = &work};
+    int64_t blocks;
+    TRY(count_blocks(&choice->call, &blocks, error));
+    if (!blocks || find_ready(&l) ||
+        ((l.variant->source ? find_facts(&l) : pick_entry(&l)) && is_wanted(batch, &l)))
+        return TILE_OK;
+    TileStatus status = make_code(&l, error);
+    if (!status)
+        status = attempt(&batch->store, add_wanted,
+                         &(Wanting){batch, {l.variant, l.facts, call, l.code.text, NULL}}, error);
+    arena_release(&work.arena);
     return status;
 }

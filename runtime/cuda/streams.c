@@ -85,3 +85,20 @@ TileStatus restore_capture(CUstreamCaptureMode saved, TileStatus status, TileErr
     TRY(status);
     return driver_check(error, result, "cuThreadExchangeStreamCaptureMode", "after allocating");
 }
+
+TileStatus capture_graph(CUstream stream, TileStatus (*queue)(void *data, CUstream, TileError *),
+                         void *data, CUgraphExec *made, TileError *error)
+{
+    const char *step = "making a graph";
+    CUgraph graph = NULL;
+    TRY(DRIVER(error, cuStreamBeginCapture, (stream, CU_STREAM_CAPTURE_MODE_RELAXED), "%s", step));
+    TileStatus status = queue(data, stream, error);
+    CUresult ended = driver.cuStreamEndCapture(stream, &graph);
+    if (!status)
+        status = driver_check(error, ended, "cuStreamEndCapture", "%s", step);
+    if (!status)
+        status = DRIVER(error, cuGraphInstantiateWithFlags, (made, graph, 0), "%s", step);
+    CUresult destroyed = graph ? driver.cuGraphDestroy(graph) : CUDA_SUCCESS;
+    TRY(status);
+    return driver_check(error, destroyed, "cuGraphDestroy", "%s", step);
+}

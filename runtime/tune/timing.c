@@ -152,22 +152,18 @@ static TileStatus launch_on_set(const Workload *w, int set, CUstream stream, Til
     return status;
 }
 
+static TileStatus launch_all(void *data, CUstream stream, TileError *error)
+{
+    const Workload *w = data;
+    for (int i = 0; i < w->launches; i++)
+        TRY(launch_on_set(w, i % w->sets, stream, error));
+    return TILE_OK;
+}
+
 static TileStatus capture(Workload *w, CUstream stream, TileError *error)
 {
-    CUgraph graph = NULL;
     TRY(drop_graph(w, TILE_OK, error));
-    TRY(DRIVER(error, cuStreamBeginCapture, (stream, CU_STREAM_CAPTURE_MODE_RELAXED),
-               "capturing a graph"));
-    TileStatus status = TILE_OK;
-    for (int i = 0; i < w->launches && !status; i++)
-        status = launch_on_set(w, i % w->sets, stream, error);
-    CUresult ended = driver.cuStreamEndCapture(stream, &graph);
-    if (!status)
-        status = driver_check(error, ended, "cuStreamEndCapture", "capturing a graph");
-    if (!status)
-        status = DRIVER(error, cuGraphInstantiateWithFlags, (&w->graph, graph, 0),
-                        "preparing a graph of %d launches", w->launches);
-    return graph ? RELEASE(status, error, cuGraphDestroy, graph) : status;
+    return capture_graph(stream, launch_all, w, &w->graph, error);
 }
 
 static int by_value(const void *a, const void *b)

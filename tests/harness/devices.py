@@ -1,6 +1,7 @@
 """The places where a kernel can run: `cpu`, or DRIVER:ARCH[:ptx] for the simulator or a GPU.
 
 With `:ptx` the command compiles the source ahead of time, and the library loads what it wrote.
+With `:linked` in its place, each launch is the middle of a sequence: see linked.py.
 """
 
 import ctypes
@@ -15,6 +16,7 @@ from unittest import mock
 
 from .kernel import Kernel
 from .library import REPRODUCIBLE, STRICT_FP, Library, Options, TileError
+from .linked import LinkedKernel
 
 ROOT = Path(__file__).resolve().parents[2]
 KERNELS = ROOT / "kernels"
@@ -22,7 +24,7 @@ BUILD = Path(os.environ.get("TILEC_BUILD", ROOT / "build")).resolve()
 ARCHES = ["sm_90", "sm_90a", "sm_120"]
 GROUPS = {
     "sim": [f"sim:{arch}{how}" for arch in ARCHES for how in ["", ":ptx"]],
-    "gpu": ["gpu:sm_90", "gpu:sm_90a", "gpu:sm_90a:ptx", "gpu:sm_120:ptx"],
+    "gpu": ["gpu:sm_90", "gpu:sm_90a", "gpu:sm_90a:ptx", "gpu:sm_120:ptx", "gpu:sm_90a:linked"],
 }
 
 
@@ -103,7 +105,7 @@ class Device:
     def __init__(self, name, scratch, **machine):
         """`machine` sets the simulator's variables, as `sms=2` does SIMCUDA_SMS."""
         self.kind, self.arch, how = (*name.split(":"), None, None)[:3]
-        self.ahead_of_time = how == "ptx"
+        self.ahead_of_time, self.is_linked = how == "ptx", how == "linked"
         self.scratch, self.modules = scratch, []
         self.card = None
         if self.kind == "sim":
@@ -135,7 +137,8 @@ class Device:
             options.define_count, options.arch = len(defines), self.arch and self.arch.encode()
         module = self.library.module_open(bytes(path), options)
         self.modules.append(module)
-        return Kernel(self, module, self.library.module_kernel(module, name and name.encode()))
+        handle = self.library.module_kernel(module, name and name.encode())
+        return (LinkedKernel if self.is_linked else Kernel)(self, module, handle)
 
     def scratch_file(self, key, suffix):
         return self.scratch / (hashlib.sha1(repr(key).encode()).hexdigest()[:12] + suffix)

@@ -150,17 +150,22 @@ class Kernel:
                 arg.value.data += copies[buffer] - buffer.address
             if tune:
                 self.handle = library.kernel_tune(self.handle, args, len(args), None, None, None)
-            self.start(args)
+            start = self.starter(args, copies, outputs, memory)
+            start()
             library.synchronize(self.module, None)
             for buffer, copy in copies.items():
                 library.copy_to_host(buffer.address, copy, buffer.bytes.size)
             if repeats:
-                self.repeat(args, {buffer: copies[buffer] for buffer in outputs}, memory, repeats)
+                self.repeat(start, {buffer: copies[buffer] for buffer in outputs}, memory, repeats)
+
+    def starter(self, args, copies, outputs, memory):
+        """A function that queues the launch."""
+        return lambda: self.start(args)
 
     def start(self, args):
         self.library.launch(self.handle, args, len(args), None)
 
-    def repeat(self, args, outputs, memory, repeats):
+    def repeat(self, start, outputs, memory, repeats):
         """All the launches are queued at once, and only a count for each comes back."""
         __tracebackhide__ = True
         compare, wrong = self.device.kernel(COMPARE), np.zeros(1 + repeats, np.int32)
@@ -173,7 +178,7 @@ class Kernel:
             comparisons.append(call)
         for launch in range(1 + repeats):
             if launch:
-                self.start(args)
+                start()
             for call in comparisons:
                 call[-1].value.i = launch
                 compare.start(call)

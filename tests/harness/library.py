@@ -65,6 +65,9 @@ FALLIBLE = {
     "kernel_explain": [c_void_p, *CALL, c_int],
     "launch": [c_int, *CALL, c_void_p],
     "synchronize": [c_int, c_void_p, c_void_p],
+    "sequence_new": [c_void_p],
+    "sequence_add": [c_int, c_void_p, *CALL],
+    "sequence_launch": [c_int, c_void_p, c_void_p],
     "interpret": [c_int, *CALL, Printer, c_void_p],
     "kernel_tune": [c_void_p, *CALL, c_void_p, c_void_p, c_void_p],
     "device_count": [c_int, POINTER(c_int)],
@@ -76,6 +79,7 @@ FALLIBLE = {
 INFALLIBLE = {
     "status_name": [c_char_p, c_int],
     "module_close": [None, c_void_p],
+    "sequence_free": [None, c_void_p],
     "kernel_param": [POINTER(Param), c_void_p, c_size_t],
 }
 

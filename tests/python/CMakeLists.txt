@@ -9,6 +9,7 @@ set(package PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 tilec_add_pytest(python test_calls.py IN_PROCESS ENVIRONMENT ${package})
 tilec_add_pytest(python_modules test_modules.py IN_PROCESS ENVIRONMENT ${package})
 tilec_add_pytest(python_simulated test_simulated.py IN_PROCESS
+  ARGS ${CMAKE_CURRENT_SOURCE_DIR}/test_sequences.py
   ENVIRONMENT ${package} TILE_CUDA_DRIVER=${PROJECT_BINARY_DIR}/libsimcuda.so)
 if(NOT TILEC_SANITIZE)
   tilec_add_pytest(python_frameworks . ENVIRONMENT ${package}

@@ -54,6 +54,11 @@ def test_reproducible_batch(request, family, count):
     run_batch(request, family, count, "--reproducible")
 
 
+@pytest.mark.parametrize("family", ["general", "short_rows", "products", "pipelines", "splits"])
+def test_linked_batch(request, family):
+    run_batch(request, family, 12, "--first", "1000", "--devices", "sim:sm_90a:linked")
+
+
 def test_bits_differ_without_the_flag(tmp_path):
     trials = [trial(seed, "batches") for seed in range(20)]
     found = [disagreement(*each, "sim:sm_90a", tmp_path, reproducible=False) for each in trials]

@@ -434,6 +434,8 @@ def test_a_hand_over_with_a_barrier_taken_out_is_reported(device, barrier, which
 def test_a_launch_that_differs_is_counted(device):
     if device.kind == "cpu":
         pytest.skip("the interpreter launches nothing")
+    if device.is_linked:
+        pytest.skip("a replay's numbers cannot change")
     kernel = device.kernel("""
         kernel add(y: inout i32[n], step: i32) grid(cdiv(n, 64)) {
             store(y[bid(0) * 64 +: 64], load(y[bid(0) * 64 +: 64]) + step);

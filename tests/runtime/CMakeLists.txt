@@ -3,8 +3,8 @@ set(simulated TILE_CUDA_DRIVER=$<TARGET_FILE:simcuda>)
 
 add_executable(test_runtime
   arguments.c captures.c compatibility.c contexts.c docs.c explanations.c failures.c fixtures.c
-  format.c harness.c launches.c lists.c modules.c overlaps.c reuse.c sweeps.c threads.c
-  workspaces.c)
+  format.c harness.c launches.c lists.c modules.c overlaps.c reuse.c sequences.c sweeps.c
+  threads.c workspaces.c)
 target_link_libraries(test_runtime PRIVATE ${layers})
 target_link_options(test_runtime PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 add_dependencies(test_runtime simcuda)

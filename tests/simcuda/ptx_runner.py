@@ -52,6 +52,15 @@ class Controls(ctypes.Structure):
     ]
 
 
+class LaunchConfig(ctypes.Structure):
+    _fields_ = [
+        ("sizes", c_uint32 * 7),
+        ("stream", c_void_p),
+        ("attributes", c_void_p),
+        ("attribute_count", c_uint32),
+    ]
+
+
 class Driver:
     def __init__(self, path=BUILD / "libsimcuda.so"):
         self.library = ctypes.CDLL(str(path))
@@ -86,24 +95,43 @@ class Driver:
             *((c_uint32 * 2)(*box), (c_uint32 * 2)(1, 1), 0, swizzle, 0, 0),
         )
 
-    def run(self, body, data=None, threads=64, cluster=1, shared=4096, tensor=None):
-        """The buffer, after one cluster has run `body`."""
+    def run(self, body, data=None, threads=64, cluster=1, shared=4096, tensor=None, after=()):
+        """The buffer, after one cluster has run `body`. It overlaps launches of those `after`."""
         data = np.zeros(1024, np.uint32) if data is None else data.copy()
-        module = self.load(frame(body, threads, cluster))
-        function, address, size = c_void_p(), c_uint64(), c_size_t(data.nbytes)
-        self.cuModuleGetFunction(byref(function), module, b"test")
+        modules = [self.load(frame(each, threads, cluster)) for each in [*after, body]]
+        functions, address, size = [c_void_p() for _ in modules], c_uint64(), c_size_t(data.nbytes)
+        for function, module in zip(functions, modules):
+            self.cuModuleGetFunction(byref(function), module, b"test")
         self.cuMemAlloc_v2(byref(address), size)
         self.cuMemcpyHtoD_v2(address, c_void_p(data.ctypes.data), size)
         room = ctypes.create_string_buffer(256)
         tensor_map = (ctypes.addressof(room) + 127) // 128 * 128
         self.encode_map(tensor_map, address, *(tensor or ((64, 8), 128, (64, 8), 0)))
         arguments = (c_void_p * 2)(ctypes.addressof(address), tensor_map)
-        self.cuLaunchKernel(function, cluster, 1, 1, threads, 1, 1, shared, None, arguments, None)
+        sizes = cluster, 1, 1, threads, 1, 1, shared
+        if after:
+            self.launch_chain(functions, sizes, arguments)
+        else:
+            self.cuLaunchKernel(functions[0], *sizes, None, arguments, None)
         self.cuCtxSynchronize()
         self.cuMemcpyDtoH_v2(c_void_p(data.ctypes.data), address, size)
         self.cuMemFree_v2(address)
-        self.cuModuleUnload(module)
+        for module in modules:
+            self.cuModuleUnload(module)
         return data
+
+    def launch_chain(self, functions, sizes, arguments):
+        """As one graph, in which each but the first may start early."""
+        stream, graph, executable = c_void_p(), c_void_p(), c_void_p()
+        overlap = (c_uint64 * 9)(6, 1)
+        self.cuStreamCreate(byref(stream), 0)
+        self.cuStreamBeginCapture_v2(stream, 0)
+        for i, function in enumerate(functions):
+            config = LaunchConfig(sizes, stream, ctypes.addressof(overlap), i > 0)
+            self.cuLaunchKernelEx(byref(config), function, arguments, None)
+        self.cuStreamEndCapture(stream, byref(graph))
+        self.cuGraphInstantiateWithFlags(byref(executable), graph, c_uint64(0))
+        self.cuGraphLaunch(executable, None)
 
 
 def frame(body, threads=64, cluster=1, target="sm_90a"):

@@ -35,6 +35,9 @@ WGMMA = """
     wgmma.commit_group.sync.aligned;"""
 FENCE, AWAIT = "wgmma.fence.sync.aligned;", "wgmma.wait_group.sync.aligned 0;"
 
+LAUNCH_WAIT = "griddepcontrol.wait;"
+GLOBAL_LOAD, GLOBAL_STORE = "ld.global.b32 %r2, [%my];", "st.global.b32 [%my], %t;"
+
 
 def init(count):
     return f"@%first mbarrier.init.shared::cta.b64 [{BARRIER}], {count};"
@@ -65,6 +68,20 @@ def case(name, code, message, body, **launch):
 
 # fmt: off
 CASES = [
+    case("early load", FAILED, "reads .* too early: an earlier launch writes it",
+         f"ld.global.b32 %r2, [%my+<<4|0>>]; {LAUNCH_WAIT}", after=[GLOBAL_STORE]),
+    case("early store", FAILED, "writes .* too early: an earlier launch reads it",
+         f"<<{LAUNCH_WAIT}|>> {GLOBAL_STORE} {LAUNCH_WAIT}", after=[GLOBAL_LOAD]),
+    case("early load, two launches on", FAILED, "too early",
+         f"<<{LAUNCH_WAIT}|>> {GLOBAL_LOAD} {LAUNCH_WAIT}", after=[GLOBAL_STORE, LAUNCH_WAIT]),
+    case("another lane's wait", FAILED, "lane 1 reads .* has not waited",
+         f"<<|@%first>> {LAUNCH_WAIT} {GLOBAL_LOAD}", after=[GLOBAL_STORE]),
+    case("early copy", FAILED, "too early",
+         f"{init(1)} bar.sync 0; {ORIGIN} <<{LAUNCH_WAIT}|>> {EXPECT} 1024; {TENSOR_LOAD} "
+         f"{LAUNCH_WAIT} {wait(BARRIER, 0)}", after=[GLOBAL_STORE]),
+    case("non-coherent load after the wait", FAILED, "no wait holds back",
+         f"{LAUNCH_WAIT} ld.global<<|.nc>>.b32 %r2, [%my];", after=[GLOBAL_STORE]),
+    case("no wait at all", FAILED, "exits without waiting", f"<<{LAUNCH_WAIT}|>>", after=[""]),
     case("global overrun", ADDRESS, "out of bounds", "ld.global.b8 %h0, [%mem+<<4095|4096>>];"),
     case("global underrun", ADDRESS, "out of bounds", "st.global.b32 [%my+<<0|-4>>], %t;"),
     case("shared overrun", ADDRESS, "offset 4096 of 4096",

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { JIT_ERROR_LOG = 5, JIT_ERROR_LOG_SIZE = 6, LAUNCH_CLUSTER = 4 };
+enum { JIT_ERROR_LOG = 5, JIT_ERROR_LOG_SIZE = 6, LAUNCH_CLUSTER = 4, LAUNCH_OVERLAP = 6 };
 enum { MAX_PARAMETER_BYTES = 32764, RESERVED_SHARED = 1024 };
 
 enum {
@@ -30,6 +30,7 @@ typedef struct {
     union {
         uint64_t padding[8];
         unsigned cluster[3];
+        int allowed;
     };
 } LaunchAttribute;
 
@@ -356,8 +357,18 @@ static Result launch(const LaunchConfig *config, Function *function, void **argu
         return INVALID_VALUE;
     for (uint32_t i = 0; i < k->parameter_count; i++)
         memcpy(parameters + k->parameters[i].offset, arguments[i], k->parameters[i].size);
-    Launch described = {k,       parameters,           grid[0],        config->block[0],
-                        cluster, config->shared_bytes, context->device};
+    Launch described = {k,
+                        parameters,
+                        grid[0],
+                        config->block[0],
+                        cluster,
+                        config->shared_bytes,
+                        .device = context->device};
+    for (unsigned i = 0; i < config->attribute_count; i++)
+        if (config->attributes[i].id == LAUNCH_OVERLAP)
+            described.follows = config->attributes[i].allowed;
+    if (described.follows && !is_capturing(config->stream))
+        return refuse(NOT_SUPPORTED, "Launches that overlap are simulated only in graphs");
     return submit(config->stream, &(Command){.function = function, .launch = described});
 }
 

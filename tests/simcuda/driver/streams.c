@@ -162,6 +162,8 @@ static void append(Graph *graph, const Command *command)
         copy->launch.parameters =
             memcpy(pool_take(&graph->pool, size), command->launch.parameters, size);
     }
+    if (graph->first && command->launch.follows)
+        graph->last->launch.leads = true;
     *(graph->first ? &graph->last->next : &graph->first) = copy;
     graph->last = copy;
 }

@@ -252,7 +252,23 @@ static bool proxy_fence(Warp *w, const Instruction *in, Mask active)
     return true;
 }
 
+/* A launch that follows is taken to start at once, whatever the one before it signals. */
+static bool signal_launch(Warp *w, const Instruction *in, Mask active)
+{
+    (void)w, (void)in, (void)active;
+    return true;
+}
+
+static bool await_launches(Warp *w, const Instruction *in, Mask active)
+{
+    (void)in;
+    w->waited |= active;
+    return true;
+}
+
 const Row barrier_rows[] = {
+    {"griddepcontrol launch_dependents", "", signal_launch, 0},
+    {"griddepcontrol wait", "", await_launches, 0},
     {"bar|barrier cta? sync aligned?", "u?u", named_sync, CONVERGED},
     {"bar|barrier cta? arrive aligned?", "uu", named_arrive, CONVERGED},
     {"barrier cluster arrive release|relaxed? aligned?", "", cluster_arrive, CONVERGED},

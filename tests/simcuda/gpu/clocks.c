@@ -80,7 +80,8 @@ void fence_proxy(Warp *w, Mask lanes, Space space)
 
 Access access_now(const Warp *w, const Instruction *in, unsigned kind)
 {
-    return (Access){in, kind, ALL_LANES, &w->clock, w->actor, w->epoch, w->actor, w->epoch};
+    return (Access){in,       kind,     ALL_LANES, &w->clock, w->actor,
+                    w->epoch, w->actor, w->epoch,  w->waited};
 }
 
 Access access_later(Warp *w, const Instruction *in, unsigned kind)

@@ -41,6 +41,7 @@ typedef struct {
     uint8_t *parameters;
     uint32_t blocks, threads, cluster, shared_bytes;
     int device;
+    bool follows, leads; /* it may start before the last launch has ended; the next may do so */
 } Launch;
 
 typedef struct {

@@ -36,6 +36,7 @@ static void end_block(Machine *m, Block *block)
             fault(m, LAUNCH_FAILED,
                   "the block exits while a copy into its shared memory is in flight");
         }
+    check_block_waited(m, block);
     if (!block->visitors.count)
         return;
     Clock known = {0};
@@ -241,6 +242,7 @@ void run_launch(const Launch *launch, Outcome *outcome)
             registers[slot][lane] = JUNK * 0x01010101U;
 
     *outcome = (Outcome){0};
+    begin_overlap(launch);
     for (uint32_t block = 0; block < launch->blocks && !outcome->fault; block += launch->cluster) {
         pool_rewind(&cluster_pool);
         Machine m = {.launch = launch, .outcome = outcome, .pool = &cluster_pool};

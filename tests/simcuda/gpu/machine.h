@@ -63,6 +63,7 @@ typedef struct {
     const Clock *clock;
     uint32_t warp, start;
     uint32_t actor, end;
+    Mask waited; /* the lanes that had waited for earlier launches when it started */
 } Access;
 
 typedef struct Record Record;
@@ -159,6 +160,7 @@ struct Warp {
     uint8_t *local;
     int register_count; /* 0 until setmaxnreg */
     Mask live;
+    Mask waited; /* by griddepcontrol.wait */
     int path_count;
     Path paths[WARP_SIZE + 1]; /* by position */
 
@@ -222,6 +224,11 @@ uint8_t *touch_shared(Machine *m, const Access *access, uint32_t address, uint32
                       uint32_t alignment, const void *data);
 /* The block that a shared address lies in; only CLUSTER_SHARED reaches beyond the warp's own. */
 Block *block_at(const Warp *w, Space space, uint64_t address);
+
+/* overlap.c, for launches that follow or lead. */
+void begin_overlap(const Launch *launch);
+void check_overlap(Machine *m, const Access *access, uint64_t address, uint32_t size);
+void check_block_waited(Machine *m, const Block *block);
 
 /* memory.c. The bytes at an address that no other thread can write, or a fault. */
 uint8_t *private_bytes(Warp *w, uint32_t lane, Space space, uint64_t address, uint32_t size);

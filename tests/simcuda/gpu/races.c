@@ -300,6 +300,8 @@ uint8_t *touch_global(Machine *m, const Access *access, uint64_t address, uint32
         address - region->address + size > region->size)
         enter_region(m, access, address, size);
     uint8_t *bytes = region->bytes + (address - region->address);
+    if (m->launch->follows || m->launch->leads)
+        check_overlap(m, access, address, size);
     check_order(m, global_cell(m, address),
                 (Touch){.access = access, .space = GLOBAL, .reach = FAR, .address = address}, size,
                 bytes, data);

@@ -1,0 +1,87 @@
+/* Which launches of a sequence overlap, and what each may read before it waits.
+ *
+ * An array is *constant* for a launch if it shares no byte with any that an earlier launch of the
+ * chain may write. Later launches need no thought, as they write nothing until they have waited.
+ * For the same reason it does not matter what the earlier ones read, or that they share a
+ * workspace. */
+#include "runtime/sequence/sequence.h"
+
+typedef struct {
+    Step *const *steps;
+    int count;
+    LIST(Piece) written; /* by the chain so far */
+    Arguments arguments;
+} Linker;
+
+static bool runs(const Step *step)
+{
+    const int64_t *grid = step->choice.call.grid;
+    return grid[0] > 0 && grid[1] > 0 && grid[2] > 0;
+}
+
+/* A compiled module has no entries that wait. */
+static bool can_overlap(const Step *step)
+{
+    return step->choice.variant->source;
+}
+
+/* A list counts as all the bytes from its lowest member to its highest. */
+static bool may_be_written(const Linker *l, int index)
+{
+    const TileArg *array = &l->arguments.passed[index];
+    Span span = l->arguments.spans[index];
+    for (int i = 0; i < l->written.count; i++) {
+        Piece other = l->written.items[i];
+        if (spans_meet(span, other.span) &&
+            (array->kind == TILE_ARG_LIST || other.array->kind == TILE_ARG_LIST ||
+             may_share_bytes(array, span, other.array, other.span)))
+            return true;
+    }
+    return false;
+}
+
+static uint64_t find_constants(const Linker *l)
+{
+    uint64_t constants = 0;
+    for (int i = 0; i < l->arguments.count; i++)
+        if (l->arguments.params[i].kind == TILE_PARAM_IN && l->arguments.args[i].given &&
+            !may_be_written(l, i))
+            constants |= 1ULL << i;
+    return constants & ~l->arguments.overlapping;
+}
+
+static void note_writes(Context *c, Linker *l)
+{
+    for (int i = 0; i < l->arguments.count; i++)
+        if (is_written(&l->arguments.params[i]) && l->arguments.spans[i].end)
+            PUSH(c, l->written, (Piece){l->arguments.spans[i], &l->arguments.passed[i], i});
+}
+
+static void link_all(Context *c, void *data)
+{
+    Linker *l = data;
+    Step *before = NULL;
+    for (int i = 0; i < l->count; i++) {
+        Step *step = l->steps[i];
+        if (!runs(step))
+            continue;
+        CHECK(c, read_step(step, &l->arguments, NULL) == TILE_OK);
+        if (before && can_overlap(before) && can_overlap(step)) {
+            before->choice.link.flags |= LINK_LEADS;
+            step->choice.link = (Link){LINK_FOLLOWS, find_constants(l)};
+        } else {
+            l->written.count = 0;
+        }
+        note_writes(c, l);
+        before = step;
+    }
+}
+
+TileStatus link_steps(Step *const *steps, int count, TileError *error)
+{
+    Context c = {0};
+    Linker linker = {.steps = steps, .count = count};
+    TileStatus status = attempt(&c, link_all, &linker, error);
+    arena_release(&c.arena);
+    return status;
+}
