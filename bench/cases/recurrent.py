@@ -93,8 +93,7 @@ def selective_scan_reference(*arrays: Tensor) -> Tensor:
 
 def selective_scan(batch: int, channels: int, tokens: int) -> Case:
     shape = batch, channels, tokens
-    configs = grid(ts=[16, 32, 64], num_warps=1) + grid(ts=[64, 128], num_warps=2)
-    configs += grid(ts=128, num_warps=4)
+    configs = grid(ts=[512, 1024], num_warps=1) + grid(ts=2048, num_warps=[2, 4, 8])
 
     def inputs() -> list[Tensor]:
         delta, a = (0.1 * torch.rand(shape)).to(BF16), -16 * torch.rand(channels, 16)
@@ -114,4 +113,4 @@ def selective_scan(batch: int, channels: int, tokens: int) -> Case:
 
 def cases(tiny: bool) -> Iterator[Case]:
     yield from delta_rule(*((1, 128, 2) if tiny else (4, 4096, 32)))
-    yield selective_scan(*((1, 1, 128) if tiny else (4, 4096, 2048)))
+    yield selective_scan(*((1, 1, 2048) if tiny else (4, 4096, 2048)))

@@ -72,19 +72,23 @@ def compose(decay, value, later_decay, later_value):
 def selective_scan_kernel(
     x, delta, a, b, c, skip, gate, y, TOKENS: tl.constexpr, N: tl.constexpr, TS: tl.constexpr
 ):
-    channel, z = tl.program_id(0), tl.program_id(1)
-    n, step = tl.arange(0, N)[:, None], tl.arange(0, TS)[None, :]
-    rates, state = tl.load(a + channel * N + n) * LOG2_E, tl.zeros((N, 1), tl.float32)
+    channel, z, step = tl.program_id(0), tl.program_id(1), tl.arange(0, TS)
+    state = tl.zeros((N,), tl.float32)
     for i in range(0, TOKENS, TS):
-        own, shared = (z * tl.num_programs(0) + channel) * TOKENS + i + step, (z * N + n) * TOKENS
+        own = (z * tl.num_programs(0) + channel) * TOKENS + i + step
         xs, steps = tl.load(x + own).to(tl.float32), tl.load(delta + own).to(tl.float32)
-        pair = tl.exp2(steps * rates), steps * xs * tl.load(b + shared + i + step)
-        decay, value = tl.associative_scan(pair, 1, compose)
-        states = decay * state + value
-        read = tl.sum(states * tl.load(c + shared + i + step), 0) + tl.load(skip + channel) * xs
+        inputs, read = steps * xs, tl.load(skip + channel) * xs
+        for n in range(N):
+            shared, is_own = (z * N + n) * TOKENS + i + step, tl.arange(0, N) == n
+            rate = tl.load(a + channel * N + n) * LOG2_E
+            pair = tl.exp2(steps * rate), inputs * tl.load(b + shared)
+            decay, states = tl.associative_scan(pair, 0, compose)
+            if TS < TOKENS:
+                states += decay * tl.sum(tl.where(is_own, state, 0))
+                state = tl.where(is_own, tl.sum(tl.where(step == TS - 1, states, 0)), state)
+            read += states * tl.load(c + shared)
         gates = tl.load(gate + own).to(tl.float32)
         tl.store(y + own, read * gates * tl.sigmoid(gates))
-        state = tl.sum(tl.where(step == TS - 1, states, 0), 1, keep_dims=True)
 
 
 def selective_scan(*arrays: Tensor, ts: int, **launch: int) -> None:
