@@ -74,6 +74,8 @@ def group_table(group: str, cases: dict[str, Result]) -> Iterator[str]:
         header.append("tilec's values")
         rows = [[*row, text] for row, text in zip(rows, values)]
     yield f"### {TITLES[group]} ({table.UNITS[main_unit]})\n"
+    if group in table.VARIED_GROUPS:
+        yield table.standing(cases) + "\n"
     yield from markdown(header, rows)
 
 

@@ -21,8 +21,9 @@ CONTENDERS = {
 }
 NOT_REACHED = "not reached in time"
 UNITS = {"%": "% of copy", "T": "TFLOP/s", "us": "microseconds", "B": "% of the base"}
+VARIED_GROUPS = "models", "ports"  # of unlike kernels, which are also told as a mean
 IN_MICROSECONDS = (
-    *("few-rows/", "matmul/bf16/16x", "models/", "ports/"),
+    *("few-rows/", "matmul/bf16/16x", *VARIED_GROUPS),
     *("sweep/products", "sweep/batches", "sweep/rows"),
 )
 
@@ -60,6 +61,19 @@ def against_best_peer(case: Result) -> float | None:
     times = [seconds for name in summary.peers_of(case) if (seconds := seconds_of(case, name))]
     ours = seconds_of(case, "tilec")
     return min(times) / ours if times and ours else None
+
+
+def standing(cases: dict[str, Result]) -> str:
+    """How tilec compares with the best peers, over the cases that have one."""
+    scores = [against_best_peer(case) or 0 for case in cases.values() if summary.peers_of(case)]
+    ratios = [score for score in scores if score]
+    if not ratios:
+        return ""
+    failed = f", and {len(scores) - len(ratios)} failed" if len(ratios) < len(scores) else ""
+    return (
+        f"Over {len(ratios)} cases, the geometric mean is {statistics.geometric_mean(ratios):.2f}"
+        f" and the worst is {min(ratios):.2f}{failed}."
+    )
 
 
 def groups(results: Result) -> dict[str, dict[str, Result]]:
@@ -127,6 +141,8 @@ def _group_lines(group: str, cases: dict[str, Result]) -> Iterator[str]:
         note = " ".join([unit_of(name, case), " | ".join(chosen)])
         rows.append([name.removeprefix(group), *cells, f"{ratio:.2f}" if ratio else "", note])
     yield from aligned(rows)
+    if group in VARIED_GROUPS:
+        yield standing(cases)
 
 
 def _candidate_lines(results: Result) -> Iterator[str]:

@@ -91,6 +91,12 @@ def test_partial_runs_merge_and_each_card_keeps_its_sweep():
     ]
 
 
+def test_a_varied_group_is_told_with_its_mean_and_its_failures():
+    run = a_run("2001-01-01", "H100", {"ports/a/x": 8, "ports/b/x": 0.5, "ports/c/x": None})
+    told = "Over 2 cases, the geometric mean is 2.00 and the worst is 0.50, and 1 failed."
+    assert told + "\n" in report.figures(run) and told in table.render(run, False)
+
+
 def test_the_sweep_runs_only_when_asked_for():
     for module in "torch", "triton":
         pytest.importorskip(module, reason=f"the benchmark needs {module}")
