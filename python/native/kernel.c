@@ -180,9 +180,26 @@ static PyObject *run(Call *call, PyObject *Py_UNUSED(nothing))
     return ran ? call_results(call) : NULL;
 }
 
+/* A TileArg holds only so many axes. A call with more is refused before anything runs, and
+ * tilec._batches then merges them, so that other calls pay nothing for this. */
 static PyObject *kernel_call(PyObject *self, PyObject *positional, PyObject *keywords)
 {
-    return with_call(self, positional, keywords, run, NULL);
+    PyObject *result = with_call(self, positional, keywords, run, NULL);
+    if (result || !PyErr_ExceptionMatches(PyExc_TypeError))
+        return result;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    result =
+        PyObject_CallMethod(self, "_call_merged", "OO", positional, keywords ? keywords : Py_None);
+    if (result == Py_NotImplemented) {
+        Py_DECREF(result);
+        PyErr_Restore(type, value, traceback);
+        return NULL;
+    }
+    Py_XDECREF(type);
+    Py_XDECREF(value);
+    Py_XDECREF(traceback);
+    return result;
 }
 
 static bool find_device(const Call *call, int *device)

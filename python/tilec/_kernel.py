@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from tilec import _arrays, _native
+from tilec import _arrays, _batches, _native
 from tilec._errors import ArgumentError
 
 
@@ -154,6 +154,9 @@ class Kernel(_native.Kernel):
         from tilec._torch import register
 
         return register(self, name, given)
+
+    def _call_merged(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        return _batches.call(self, args, kwargs or {})
 
     def _positions(self) -> dict[str, int]:
         """The place of each keyword. The stream's is last, and gives way to the kernel's names."""

@@ -82,6 +82,20 @@ def test_results_are_the_out_arrays():
     assert kernels.bump(counts, 7) is None and counts.tolist() == [7, 7, 7]
 
 
+def test_more_leading_axes_than_the_library_takes():
+    whole = np.random.default_rng(0).standard_normal((2, 3, 1, 2, 2, 4, 2, 5), np.float32)
+    for x in whole, whole[:, 1:].swapaxes(0, 4), whole[:0]:
+        assert_allclose(tilec.kernels.softmax(x), softmax(x).astype("f4"), rtol=1e-5, strict=True)
+    y, weight = np.empty_like(whole), np.ones(5, np.float32)
+    given, mean, _ = tilec.kernels.layer_norm(whole, weight, weight, y)
+    assert given is y
+    assert_allclose(mean, whole.mean(-1), atol=1e-6, strict=True)
+    with pytest.raises(tilec.ArgumentError, match="the leading axes of 'output' are"):
+        tilec.kernels.softmax(whole, y.swapaxes(0, 1))
+    with pytest.raises(tilec.ArgumentError, match="has rank 8, but must have rank 1 to 6"):
+        tilec.kernels.softmax(np.zeros([2] * 8, np.float32).T)
+
+
 def test_lists_of_arrays():
     spread, xs = tilec.compile(LISTS).spread, (X + 1, np.ones((2, 3, 4), np.float32).T)
     references = sys.getrefcount(xs[0])
