@@ -67,15 +67,26 @@ static const Node *add_requirements(Elaborator *e, Checks *checks)
     return NULL;
 }
 
-/* `TS = next_pow2(s)` with TS fixed becomes `TS == next_pow2(s)`. */
+static bool mentions_own_extent(const KernelSyntax *kernel, const Node *node)
+{
+    for (uint64_t rest = kernel->own_symbols; rest; rest &= rest - 1)
+        if (mentions_name(node, kernel->symbols.items[__builtin_ctzll(rest)]->name))
+            return true;
+    return false;
+}
+
+/* `TS = next_pow2(s)` with TS fixed becomes `TS == next_pow2(s)`. It was worked out for a list's
+ * longest member, so the others need only `>=`. */
 static void add_pin(Elaborator *e, Checks *checks, const StaticSyntax *syntax, const Item *value)
 {
     Item sides[] = {*value, evaluate(e, syntax->values)};
     sides[0].at = syntax->name;
-    Item equal = apply_operator(e, syntax->values, OPERATOR_EQUAL, sides);
+    bool is_own = mentions_own_extent(e->kernel, syntax->values);
+    Item equal =
+        apply_operator(e, syntax->values, is_own ? OPERATOR_AT_LEAST : OPERATOR_EQUAL, sides);
     equal = to_condition(e, &equal);
-    const char *text =
-        format_string(e->c, "%s == %s", syntax->name->name->text, quote_node(e, syntax->values));
+    const char *text = format_string(e->c, "%s %s %s", syntax->name->name->text,
+                                     is_own ? ">=" : "==", quote_node(e, syntax->values));
     PUSH(e->c, *checks, (Check){own_tile(e, &equal).value, text, NULL});
 }
 

@@ -34,9 +34,9 @@ def _merged(leading: tuple[int, ...], strides: list[Any]) -> tuple[int, ...]:
 def _merge_batch(kernel: "Kernel", params: list["Param"], values: dict[str, Any]) -> Any:
     """Changes `values`, and gives the leading axes as they were; or None if they are few enough."""
     leading = {
-        param.name: tuple(array.shape[: array.ndim - len(param.extents) + 1])
+        param.name: tuple(values[param.name].shape[: 1 - len(param.extents) or None])
         for param in params
-        if _strides(array := values.get(param.name)) is not None
+        if _strides(values.get(param.name)) is not None
     }
     shape = max(leading.values(), key=len, default=())
     if len(shape) + max(len(param.extents) for param in params) - 1 <= MAX_RANK:

@@ -82,8 +82,7 @@ static TileStatus read_shape(const TileParam *param, const TileArg *passed, Argu
     return TILE_OK;
 }
 
-/* False if the array reaches outside the address space. */
-static bool measure(const TileArg *passed, int64_t size, Span *span)
+bool measure_array(const TileArg *passed, int64_t size, Span *span)
 {
     uint64_t address = passed->value.u;
     int64_t below = 0, above = 1;
@@ -119,7 +118,7 @@ static TileStatus read_memory(const TileParam *param, const TileArg *passed, Arg
     if (arg->bits & (elem_size(arg->elem) - 1))
         return REFUSE("`%s` is at %#" PRIx64 ", but %s elements must be aligned to %d bytes",
                       param->name, arg->bits, elem_info[arg->elem].name, elem_size(arg->elem));
-    if (!measure(passed, elem_size(arg->elem), span))
+    if (!measure_array(passed, elem_size(arg->elem), span))
         return REFUSE("`%s` is %s, and with its strides reaches outside the address space",
                       param->name, format_passed(&(TextBuffer){0}, passed));
     if (passed->rank != arg->rank)

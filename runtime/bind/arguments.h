@@ -33,6 +33,9 @@ typedef struct {
 
 TileStatus read_arguments(Arguments *arguments, const TileParam *params, int param_count,
                           const TileArg *args, size_t count, bool shapes_only, TileError *error);
+/* Of an array that is not empty, with elements of that size. False if it reaches outside the
+ * address space. */
+bool measure_array(const TileArg *passed, int64_t size, Span *span);
 /* `arg` and `span` come in as zeros. */
 TileStatus read_array(const TileParam *param, const TileArg *passed, bool shapes_only,
                       Argument *arg, Span *span, TileError *error);
@@ -64,7 +67,7 @@ static inline const TileArg *array_at(const Arguments *arguments, int index, int
 
 /* lists.c */
 TileStatus read_list(Arguments *arguments, int index, TileError *error);
-Span read_member(const Arguments *arguments, int index, int64_t member, Argument *arg);
+void read_member(const Arguments *arguments, int index, int64_t member, Argument *arg);
 /* These two go with array_at(). A member's name is as in `xs[3]`. */
 Span span_at(const Arguments *arguments, int index, int64_t member);
 const char *name_at(TextBuffer *buffer, const Arguments *arguments, int index, int64_t member);

@@ -8,35 +8,43 @@
 
 #include <inttypes.h>
 
-/* `arg` gets a first axis for the list. */
-static TileStatus read_named_member(const Arguments *arguments, const TileParam *param, int index,
-                                    int64_t member, Argument *arg, Span *span, TileError *error)
+static bool has_memory(const Arguments *arguments, const TileArg *array)
 {
+    for (int axis = 0; axis < array->rank; axis++)
+        if (array->extents[axis] == 0)
+            return false;
+    return !arguments->shapes_only;
+}
+
+/* As read_array() with none of its checks, and then the list's axis is put first. */
+void read_member(const Arguments *arguments, int index, int64_t member, Argument *arg)
+{
+    const TileParam *param = &arguments->params[index];
+    const TileArg *array = array_at(arguments, index, member);
     memset(arg, 0, offsetof(Argument, folds));
-    *span = (Span){0};
-    TRY(read_array(param, array_at(arguments, index, member), arguments->shapes_only, arg, span,
-                   error));
-    for (int axis = arg->rank++; axis > 0; axis--) {
+    arg->given = true;
+    arg->elem = elem_of_type(array->type);
+    arg->rank = param->rank + 1;
+    arg->bits = has_memory(arguments, array) ? array->value.u : 0;
+    if (param->rank)
+        merge_extents(param, array, arg->extents);
+    if (param->rank && arg->bits)
+        merge_strides(param, array, arg);
+    for (int axis = param->rank; axis > 0; axis--) {
         arg->extents[axis] = arg->extents[axis - 1];
         arg->strides[axis] = arg->strides[axis - 1];
     }
     arg->extents[0] = arguments->passed[index].extents[0];
     arg->strides[0] = 0;
-    return TILE_OK;
-}
-
-Span read_member(const Arguments *arguments, int index, int64_t member, Argument *arg)
-{
-    Span span;
-    read_named_member(arguments, &arguments->params[index], index, member, arg, &span, NULL);
-    return span;
 }
 
 Span span_at(const Arguments *arguments, int index, int64_t member)
 {
-    Argument arg;
-    return arguments->params[index].list ? read_member(arguments, index, member, &arg)
-                                         : arguments->spans[index];
+    const TileArg *array = array_at(arguments, index, member);
+    Span span = {0};
+    if (has_memory(arguments, array))
+        measure_array(array, elem_size(arguments->args[index].elem), &span);
+    return span;
 }
 
 const char *name_at(TextBuffer *buffer, const Arguments *arguments, int index, int64_t member)
@@ -52,10 +60,10 @@ static void summarize(Argument *all, const Argument *member, unsigned *strided)
 {
     all->bits |= member->bits;
     for (int axis = 1; axis < all->rank; axis++) {
-        all->extents[axis] = MAX(all->extents[axis], member->extents[axis]);
-        if (!member->bits || member->extents[axis] == 1)
+        all->extents[axis] = MAX(all->extents[axis], member->extents[axis - 1]);
+        if (!member->bits || member->extents[axis - 1] == 1)
             continue;
-        int64_t stride = member->strides[axis], both = all->strides[axis] | stride;
+        int64_t stride = member->strides[axis - 1], both = all->strides[axis] | stride;
         bool differs = *strided >> axis & 1 && all->strides[axis] != stride;
         all->strides[axis] = differs && both == 1 ? 3 : both;
         *strided |= 1U << axis;
@@ -74,7 +82,7 @@ TileStatus read_list(Arguments *arguments, int index, TileError *error)
                          "`%s` must be a list of at most %d arrays, but has %" PRId64 " at %p",
                          param.name, TILE_MAX_LIST, count, passed->value.data);
     Argument *all = &arguments->args[index], member;
-    Span *hull = &arguments->spans[index], span;
+    Span *hull = &arguments->spans[index];
     *all = (Argument){.given = true, .elem = ELEM_F32, .rank = param.rank + 1, .extents = {count}};
     /* Inference is asked to describe the members of such a list. */
     if (arguments->shapes_only && param.kind == TILE_PARAM_OUT && !param.optional && count &&
@@ -85,10 +93,13 @@ TileStatus read_list(Arguments *arguments, int index, TileError *error)
     arguments->lists |= 1ULL << index;
     unsigned strided = 0;
     for (int64_t j = 0; j < count; j++) {
-        if (read_named_member(arguments, &param, index, j, &member, &span, NULL)) {
-            TextBuffer name = {0};
+        const TileArg *array = array_at(arguments, index, j);
+        Span span = {0};
+        memset(&member, 0, offsetof(Argument, folds));
+        if (read_array(&param, array, arguments->shapes_only, &member, &span, NULL)) {
+            TextBuffer name = {0}; /* which takes time to write */
             param.name = name_at(&name, arguments, index, j);
-            return read_named_member(arguments, &param, index, j, &member, &span, error);
+            return read_array(&param, array, arguments->shapes_only, &(Argument){0}, &span, error);
         }
         if (j && member.elem != all->elem)
             return error_set(error, TILE_ERROR_ARGUMENT,

@@ -171,3 +171,13 @@ def test_len_and_a_loop(device):
             store(y, total);
         }""")
     assert kernel([np.arange(n, dtype=np.int32) for n in (5, 0, 3)]) == 3000 + 7 * 5 + 3 * 3
+
+
+def test_a_static_value_suits_the_longest_member(device):
+    source = """
+        kernel k[TS = next_pow2(n)](xs: i32[count][n], sums: out i32[count]) grid(count) {
+            store(sums[bid(0)], sum(load(xs[bid(0)][:TS])));
+        }"""
+    kernel = device.kernel(source, **{"TS": "8,512"} if device.ahead_of_time else {})
+    for xs in arrays([3, 7]), arrays([5, 300, 0]):
+        np.testing.assert_array_equal(kernel(xs), [x.sum() for x in xs])
