@@ -7,8 +7,6 @@
  * bounds of the derived view become a mask. So no stride is ever assumed. */
 #include "frontend/elaborate/elaborator.h"
 
-#include <string.h>
-
 /* Where the tile lies on one axis, as in an Access. A NULL bound is the axis's own. */
 typedef struct {
     Value *start, *low, *high, *index;
@@ -17,8 +15,9 @@ typedef struct {
 
 typedef struct {
     Elaborator *e;
-    Shape shape;
+    Shape shape; /* as it is accessed, which may be with fewer axes than the program sees */
     Value *mask; /* or NULL */
+    int elem_size;
 } Tile;
 
 /* Spreads an index tile over the whole tile, whose axes from `first` on are the gathered ones. */
@@ -139,17 +138,17 @@ static Position unstep(Tile *t, const ViewAxis *axis, Position p)
 }
 
 /* The row-major position over `count` axes. */
-static Position flatten(Tile *t, const ViewAxis *axes, const Position *at, int count)
+static Position flatten(Tile *t, Value *const *extents, const Position *at, int count)
 {
     Builder *b = &t->e->b;
     if (count == 1)
         return at[0];
     Position sum = {.start = ir_i64(b, 0), .along = -1}, last = at[count - 1];
-    Value *stride = axes[count - 1].parts[VIEW_WHOLE], *extent = stride, *guard = NULL;
+    Value *stride = extents[count - 1], *extent = stride, *guard = NULL;
     for (int i = count - 2; i >= 0; i--) {
-        test_bounds(t, at[i], axes[i].parts[VIEW_WHOLE], &guard);
+        test_bounds(t, at[i], extents[i], &guard);
         accumulate(t, &sum, at[i], stride);
-        stride = ir_binary(b, OP_MUL, stride, axes[i].parts[VIEW_WHOLE]);
+        stride = ir_binary(b, OP_MUL, stride, extents[i]);
     }
     Value *high = last.high ? last.high : extent;
     if (sum.index || last.along < 0) {
@@ -195,9 +194,75 @@ static void unflatten(Tile *t, Position p, Value *const *extents, Position *at, 
     }
 }
 
+/* Whether a window is followed by the whole of an axis that would cut its vectors short. */
+static bool can_join(const Tile *t, Position outer, Position inner, Value *extent)
+{
+    enum { VECTOR_BYTES = 16 };
+    Bits start, size;
+    return outer.along >= 0 && inner.along == outer.along + 1 && !inner.low && !inner.high &&
+           ir_constant(inner.start, &start) && start == 0 && ir_constant(extent, &size) &&
+           size == (Bits)length_of(t, inner) && size * (Bits)t->elem_size % VECTOR_BYTES;
+}
+
+/* Makes one window of those two, and one axis of the tile's. `at` has all the positions. */
+static void join_windows(Tile *t, Position *at, int rank, Position *outer)
+{
+    Builder *b = &t->e->b;
+    int along = outer->along, size = t->shape.dims[along + 1];
+    int64_t limit = INT64_MAX / size; /* past which a position would wrap */
+    Value *is_near = ir_binary(b, OP_AND, ir_with(b, OP_LE, outer->start, limit),
+                               ir_binary(b, OP_LE, ir_i64(b, -limit), outer->start));
+    outer->start = ir_with(b, OP_MUL, guarded(t, *outer, is_near).start, size);
+    if (outer->low)
+        outer->low = ir_with(b, OP_MUL, ir_with(b, OP_MIN, outer->low, limit), size);
+    if (outer->high)
+        outer->high = ir_with(b, OP_MUL, ir_with(b, OP_MAX, outer->high, 0), size);
+
+    t->shape.dims[along] *= size;
+    for (int i = along + 1; i < t->shape.rank; i++)
+        t->shape.dims[i] = i + 1 < t->shape.rank ? t->shape.dims[i + 1] : 0;
+    t->shape.rank--;
+    t->mask = t->mask ? ir_reshape(b, t->mask, t->shape) : NULL;
+    for (Position *p = at; p < at + rank; p++) {
+        p->along -= p->along > along;
+        p->index = p->index ? ir_reshape(b, p->index, t->shape) : NULL;
+    }
+}
+
+/* The axes of a reshaped view, and the tile's positions on them. */
+typedef struct {
+    int rank;
+    int sources[MAX_RANK];
+    Value *extents[MAX_RANK];
+    Position at[MAX_RANK];
+} Axes;
+
+static Axes join_axes(Tile *t, const View *view, const Position *at)
+{
+    Axes a = {.rank = view->rank};
+    for (int i = 0; i < a.rank; i++) {
+        a.sources[i] = view->axes[i].source;
+        a.extents[i] = view->axes[i].parts[VIEW_WHOLE];
+        a.at[i] = at[i];
+    }
+    for (int i = a.rank - 1; i > 0; i--) {
+        if (a.sources[i - 1] != a.sources[i] || !can_join(t, a.at[i - 1], a.at[i], a.extents[i]))
+            continue;
+        join_windows(t, a.at, a.rank--, &a.at[i - 1]);
+        a.extents[i - 1] = ir_binary(&t->e->b, OP_MUL, a.extents[i - 1], a.extents[i]);
+        for (int j = i; j < a.rank; j++) {
+            a.sources[j] = a.sources[j + 1];
+            a.extents[j] = a.extents[j + 1];
+            a.at[j] = a.at[j + 1];
+        }
+    }
+    return a;
+}
+
 static void unreshape(Tile *t, const View *view, const Position *at, Position *below)
 {
     Builder *b = &t->e->b;
+    Axes new = join_axes(t, view, at);
     Value *extents[MAX_RANK];
     int rank = 0;
     for (int i = 0; i < view->bases[0]->rank; i++)
@@ -205,12 +270,12 @@ static void unreshape(Tile *t, const View *view, const Position *at, Position *b
             extents[rank++] = view->bases[0]->axes[i].parts[VIEW_EXTENT];
     if (view->rank == 0)
         unflatten(t, (Position){.start = ir_i64(b, 0), .along = -1}, extents, below, rank);
-    for (int first = 0, end; first < view->rank; first = end) {
-        int source = view->axes[first].source;
-        for (end = first + 1; end < view->rank && view->axes[end].source == source;)
+    for (int first = 0, end; first < new.rank; first = end) {
+        int source = new.sources[first];
+        for (end = first + 1; end < new.rank &&new.sources[end] == source;)
             end++;
-        int count = (end < view->rank ? view->axes[end].source : rank) - source;
-        Position flat = flatten(t, view->axes + first, at + first, end - first);
+        int count = (end < new.rank ? new.sources[end] : rank) - source;
+        Position flat = flatten(t, new.extents + first, new.at + first, end - first);
         if (count) {
             unflatten(t, flat, extents + source, below + source, count);
             continue;
@@ -266,13 +331,18 @@ static void step_down(Tile *t, const View *view, Position *at)
 static Value *access_array(Elaborator *e, const View *view, const MemoryOp *wanted)
 {
     Type type = wanted->type;
-    Tile t = {e, type.shape, wanted->args[ARG_MASK]};
+    Tile t = {e, type.shape, wanted->args[ARG_MASK],
+              elem_size(e->signature->params[view->param].elem)};
     Position at[MAX_RANK];
     for (place_tile(&t, view, at); view->kind != VIEW_ARRAY; view = view->bases[0])
         step_down(&t, view, at);
 
     Value *args[ARG_FIRST_AXIS + MAX_RANK * ARGS_PER_AXIS];
-    memcpy(args, wanted->args, sizeof wanted->args);
+    type.shape = t.shape;
+    for (int i = 0; i < ARG_FIRST_AXIS; i++) {
+        bool is_tile = wanted->args[i] && wanted->code != OP_LOAD && i != ARG_MASK;
+        args[i] = is_tile ? ir_reshape(&e->b, wanted->args[i], t.shape) : wanted->args[i];
+    }
     args[ARG_MASK] = wanted->code == OP_INSIDE ? NULL : t.mask;
     for (int i = 0; i < view->rank; i++) {
         Value **to = &args[ARG_FIRST_AXIS + i * ARGS_PER_AXIS];
@@ -292,9 +362,12 @@ static Value *access_array(Elaborator *e, const View *view, const MemoryOp *want
     op->access.ordered = wanted->ordered;
     for (int i = 0; i < view->rank; i++)
         op->access.tile_axis[i] = (int8_t)at[i].along;
+    if (wanted->code == OP_STORE)
+        return NULL;
+    Value *result = op->results[0];
     if (wanted->code == OP_INSIDE && t.mask)
-        return ir_binary(&e->b, OP_AND, op->results[0], t.mask);
-    return op->result_count ? op->results[0] : NULL;
+        result = ir_binary(&e->b, OP_AND, result, t.mask);
+    return ir_reshape(&e->b, result, wanted->type.shape);
 }
 
 Value *access_view(Elaborator *e, const View *view, const MemoryOp *wanted)

@@ -61,6 +61,12 @@ def test_reshapes(check):
             "load(reshape(X, [-1, 4])[one, -one +: 2])": [0, 5],
             "load(reshape(X, [3, 4])[one +: 3, 3 +: 2])": [[8, 0], [12, 0], [0, 0]],
             "load(reshape(X, [3, 4])[one << 62])": [0, 0, 0, 0],
+            "load(reshape(X, [6, 2])[one:3][-one +: 4])": [[0, 0], [3, 4], [5, 6], [0, 0]],
+            "load(reshape(X, [3, 4])[(one << 62) +: 1])": [[0, 0, 0, 0]],
+            "load(reshape(X, [6, 2])[(one << 63) +: 1])": [[0, 0]],
+            "load(reshape(G, [2, 2, 3, 2])[1 - arange(2), one +: 2])[:, 0]": (
+                GRID.reshape(2, 2, 3, 2)[::-1, 1]
+            ),
             "load(reshape(X, [2, 2, 3])[0, 2 * one])": [0, 0, 0],
             "load(reshape(X[2:10], [2 * one, -1])[:3, 1])": [4, 8, 0],
             "load(reshape(G, -1))": GRID.reshape(-1),

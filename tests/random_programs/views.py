@@ -147,7 +147,9 @@ def window(p, text, model):
     for axis in range(model.ndim):
         count = p.one_of(1, 2, 4, 8, model.shape[axis]) if model.size < 4096 else 2
         start = p.one_of(0, 0, -1, 1, model.shape[axis] // 8 * 4)
-        subscripts.append(f"{number(p, start)} +: {count}")
+        if p.chance(0.25) and model.size < 4096:
+            start, count = 0, model.shape[axis]
+        subscripts.append(f"{number(p, start) if start else 0} +: {count}")
         model = pick(model, axis, start + np.arange(count))
     return f"{text}[{', '.join(subscripts)}]", model
 
