@@ -12,6 +12,7 @@ add_library(
   gpu/print.c
   gpu/reads.c
   gpu/roles.c
+  gpu/rounding.c
   gpu/scheduler.c
   gpu/select.c
   gpu/tail.c
@@ -34,7 +35,9 @@ add_library(
   lower/grid.c
   lower/histogram.c
   lower/lower.c
-  lower/functions.c lower/math.c
+  lower/functions.c
+  lower/math.c
+  lower/matrices.c
   lower/members.c
   lower/memory.c
   lower/mma.c
@@ -44,6 +47,7 @@ add_library(
   lower/pipeline.c
   lower/private.c
   lower/reduce.c
+  lower/regroup.c
   lower/roles.c
   lower/scan.c
   lower/shapes.c
@@ -63,8 +67,10 @@ add_library(
   plan/classify.c
   plan/code_size.c
   plan/conversions.c
+  plan/detach.c
   plan/early_loads.c
   plan/lifetimes.c
+  plan/matrices.c
   plan/occupancy.c
   plan/operands.c
   plan/orders.c
@@ -72,6 +78,7 @@ add_library(
   plan/passes.c
   plan/placement.c
   plan/plan.c
+  plan/prefetch.c
   plan/products.c
   plan/promise.c
   plan/reconcile.c
@@ -82,6 +89,7 @@ add_library(
   plan/stencils.c
   plan/storage.c
   plan/tiling.c
+  plan/windows.c
   ptx/arith.c
   ptx/hoist.c
   ptx/print.c

@@ -16,6 +16,7 @@ typedef struct {
     int axes[MAX_MAP_RANK]; /* the array's axes, the one with stride 1 first */
     int box[MAX_MAP_RANK];  /* in elements, in that order */
     int swizzle;            /* bytes: 0, 32, 64 or 128 */
+    int rounds;             /* 1 if the elements are f32, and are copied as tf32 */
 } TensorMap;
 
 /* How the host makes one of an entry's parameters. All take 8 bytes, but a tensor map's 128. For a

@@ -21,9 +21,12 @@ add_library(
   passes/bases.c
   passes/broadcasts.c
   passes/clamps.c
+  passes/corners.c
   passes/dead_code.c
   passes/duplicates.c
+  passes/exponents.c
   passes/fold_ranges.c
+  passes/guards.c
   passes/inductions.c
   passes/invariants.c
   passes/pack.c

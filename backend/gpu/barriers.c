@@ -16,6 +16,7 @@ typedef struct {
     Hazards hazards;
     bool copying;  /* some cp.async to private memory has not been waited for */
     bool arriving; /* nor has the cluster's cluster.init */
+    bool unfenced; /* wgmma will read what has been written since the last proxy fence */
 } State;
 
 static void await_copies(State *s, Op *before)
@@ -116,8 +117,12 @@ static void after_op(State *s, const Op *op)
     note_accesses(s, op);
     s->copying |= op->code == OP_LOAD && is_copied(plan, op);
     if (fills_shared(op)) {
-        if (result->buffer->asynchronous)
+        s->unfenced |= result->buffer->asynchronous;
+        if (result->leaves_barrier)
+            return;
+        if (s->unfenced)
             insert_op(plan, next, OP_PROXY_FENCE, NULL, 0);
+        s->unfenced = false;
         role_barrier(s, next);
     } else if (is_ordered(op) || op_is(op, REPORTS)) {
         /* A later assert or print, perhaps in another warp, must not get there first. */
@@ -157,10 +162,29 @@ static void visit_block(State *s, const Block *block)
     }
 }
 
+/* Whether another tile goes to shared memory before this one is read, or control moves. */
+static bool is_followed(const Plan *plan, const Op *share)
+{
+    for (const Op *op = share->next; op->next && !op->block_count && !is_product(op);
+         op = op->next) {
+        Values read = thread_reads(plan, op);
+        for (int i = 0; i < read.count; i++)
+            if (defined_by(read.items[i], OP_TO_SHARED) &&
+                (read.items[i]->op == share || place(plan, read.items[i])->leaves_barrier))
+                return false;
+        if (op->code == OP_TO_SHARED)
+            return true;
+    }
+    return false;
+}
+
 void insert_barriers(Plan *plan)
 {
     State s = {.plan = plan};
     Block *body = plan->f->body;
+    EACH_PLANNED(op, plan)
+        if (op->code == OP_TO_SHARED && plan->has_products && is_enabled(plan, OPT_ELIDED_BARRIERS))
+            place(plan, op->results[0])->leaves_barrier = is_followed(plan, op);
     find_contention(plan);
     EACH_PLANNED(op, plan)
         s.arriving |= op->code == OP_REDUCE && place(plan, op->results[0])->cluster_buffer;

@@ -62,6 +62,7 @@ struct AsyncLoad {
 /* The passes, in the order in which they run among those of plan.h. */
 void select_async_loads(Plan *plan);
 void split_roles(Plan *plan);
+void round_in_copies(Plan *plan);
 void tie_accumulators(Plan *plan);
 void build_pipelines(Plan *plan);
 void choose_early_copies(Plan *plan);

@@ -66,7 +66,7 @@ static Value *kept_operand(const State *s, Builder *b, Value *operand)
     Value *from =
         stage_of(operand) ? s->slots[SLOT_KEPT] : kept_operand(s, b, operand->op->args[0]);
     Op *copy = ir_op(b, operand->op->code, &from, 1, &operand->type, 1);
-    memcpy(copy->order, operand->op->order, sizeof copy->order);
+    memcpy(&copy->bits, &operand->op->bits, ATTRIBUTES_SIZE);
     *new_place(s->plan, copy->results[0]) = *place(s->plan, operand);
     return copy->results[0];
 }
@@ -125,7 +125,7 @@ static bool may_overwrite_shared(const Plan *plan, const Op *op)
 {
     const Placement *result = op->result_count ? place(plan, op->results[0]) : NULL;
     for (int i = 0; i < op->result_count && op->code != OP_STAGE_TILE; i++)
-        if (place(plan, op->results[i])->buffer)
+        if (place(plan, op->results[i])->buffer && !place(plan, op->results[i])->buffer->alternates)
             return true;
     return (op->code == OP_BARRIER && op->index != BARRIER_WARP) || (result && result->scratch);
 }

@@ -7,6 +7,8 @@
 #include "backend/gpu/gpu.h"
 #include "backend/ptx/arith.h"
 
+enum { SMALL_SHARE = 8 };
+
 typedef struct {
     LIST(AsyncLoad *) loads;
     Op *acquire, *await;
@@ -31,11 +33,27 @@ static bool by_tma(const Group *group)
     return group->loads.items[0]->map.rank > 0;
 }
 
+static int bytes_of(const Plan *plan, const AsyncLoad *load)
+{
+    return place(plan, load->tile)->buffer->size;
+}
+
+/* A stage is released when all its tiles are finished with. Only a small one, such as a row of
+ * scales, may be kept for longer than it is needed, to save a wait and a release of its own. */
+static bool end_together(const Plan *plan, const Group *group, const AsyncLoad *load)
+{
+    int later = last_reader(plan, load->tile)->position - group->last_reader->position, bytes = 0;
+    for (int i = 0; i < group->loads.count; i++)
+        bytes += bytes_of(plan, group->loads.items[i]);
+    return later < 0   ? bytes_of(plan, load) <= bytes / SMALL_SHARE
+           : later > 0 ? bytes <= bytes_of(plan, load) / SMALL_SHARE
+                       : true;
+}
+
 static bool can_join(const Plan *plan, const Group *group, const AsyncLoad *load)
 {
     if (!is_enabled(plan, OPT_JOINT_STAGES) || by_tma(group) != (load->map.rank > 0) ||
-        group->await->parent != load->tile->block ||
-        group->last_reader != last_reader(plan, load->tile))
+        group->await->parent != load->tile->block || !end_together(plan, group, load))
         return false;
     for (const Op *between = group->await; between != load->tile->op; between = between->next)
         if (between->block_count || between->code == OP_MMA)
@@ -68,6 +86,8 @@ static void add_to_group(Groups *all, AsyncLoad *load)
         all->groups[all->count++] = (Group){.acquire = stage_of(load->copy->args[ARG_VALUE])->op,
                                             .await = stage_of(load->tile)->op,
                                             .last_reader = last_reader(all->plan, load->tile)};
+    if (last_reader(all->plan, load->tile)->position > group->last_reader->position)
+        group->last_reader = last_reader(all->plan, load->tile);
     PUSH(all->plan->c, group->loads, load);
 }
 
@@ -182,7 +202,7 @@ static bool *find_thread_reads(const Plan *plan)
 {
     bool *read = NEW_ARRAY(plan->c, bool, plan->f->value_count);
     EACH_PLANNED(op, plan)
-        for (int i = 0; i < op->arg_count && !is_view(op); i++) {
+        for (int i = 0; i < op->arg_count && !is_window(op); i++) {
             Value *arg = op->args[i];
             const Value *stage = arg ? stage_of(operand_root(arg, &(int){COPY})) : NULL;
             if (stage && !wgmma_operand(plan, op, i))

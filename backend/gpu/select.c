@@ -199,4 +199,6 @@ void select_async_loads(Plan *plan)
         if (op->code == OP_LOAD && !feeds[op->position] && is_worth_pipelining(plan, op) &&
             !slice.needed[op->results[0]->id])
             place(plan, op->results[0])->note = try_load(&slice, op, false);
+    for (int id = 0; id < plan->f->value_count; id++)
+        plan->places.items[id]->guides_producer = slice.needed[id];
 }

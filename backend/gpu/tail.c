@@ -32,15 +32,19 @@ bool is_scheduled(const Op *op)
     return is_product(op) || op->code == OP_AWAIT;
 }
 
-bool has_lasting_operands(const Plan *plan, const Op *mma)
+/* The buffer of an operand, if the product's loop writes it, or there is no loop; else NULL. */
+static const Buffer *passing_buffer(const Plan *plan, const Op *mma, int which)
 {
     const Op *loop = innermost_loop(mma);
-    for (int which = 0; which < 2; which++) {
-        const Value *tile = wgmma_operand(plan, mma, which);
-        if (tile && !stage_of(tile) && (!loop || is_inside(tile->op, loop)))
-            return false;
-    }
-    return true;
+    const Value *tile = wgmma_operand(plan, mma, which);
+    return tile && !stage_of(tile) && (!loop || is_inside(tile->op, loop))
+               ? place(plan, tile)->buffer
+               : NULL;
+}
+
+bool has_lasting_operands(const Plan *plan, const Op *mma)
+{
+    return !passing_buffer(plan, mma, 0) && !passing_buffer(plan, mma, 1);
 }
 
 /* Adds the last product on each path through the block; false if a loop of them comes last. */
@@ -68,15 +72,31 @@ static int fewest_stages(const Plan *plan, const Op *mma, const Op *loop)
     return stages;
 }
 
+/* Whether an earlier product reads the stage of its right operand, as where keys are values too. */
+static bool shares_stage(const Plan *plan, const Op *mma)
+{
+    const Value *stage = stage_of(wgmma_operand(plan, mma, 1));
+    for (const Op *op = mma->prev; stage && op; op = op->prev)
+        for (int which = 0; which < 2; which++)
+            if (stage_of(wgmma_operand(plan, op, which)) == stage)
+                return true;
+    return false;
+}
+
 /* Returns why the product must end with its iteration, or NULL. */
 static const char *why_not_outlasting(const Plan *plan, const Op *mma, const Op *loop)
 {
     if (tied_root(plan, mma->results[0])->op != loop)
         return "the loop does more with its result than accumulate it";
-    if (!has_lasting_operands(plan, mma))
-        return "the next iteration writes an operand's shared memory again";
+    /* One half of a buffer lasts until the barrier that follows the writing of the other. */
+    for (int which = 0; which < 2; which++) {
+        const Buffer *buffer = passing_buffer(plan, mma, which);
+        if (buffer && (!buffer->alternates || is_distributed(plan, mma->args[0])))
+            return "the next iteration writes an operand's shared memory again";
+    }
     /* The consumer holds two stages. Unless there is other work, it needs a third being filled. */
-    if (fewest_stages(plan, mma, loop) < (is_distributed(plan, mma->args[0]) ? 2 : 3))
+    bool has_other_work = is_distributed(plan, mma->args[0]) && !shares_stage(plan, mma);
+    if (fewest_stages(plan, mma, loop) < (has_other_work ? 2 : 3))
         return "there are too few stages to hold one for another iteration";
     return NULL;
 }
@@ -86,8 +106,8 @@ static bool lie_alike(const Plan *plan, const Value *a, const Value *b)
 {
     if (a == b || !type_equal(a->type, b->type) || a->op->code != b->op->code)
         return a == b;
-    if (is_view(a->op))
-        return memcmp(a->op->order, b->op->order, sizeof a->op->order) == 0 &&
+    if (is_window(a->op))
+        return memcmp(&a->op->bits, &b->op->bits, ATTRIBUTES_SIZE) == 0 &&
                lie_alike(plan, a->op->args[0], b->op->args[0]);
     const Placement *left = place(plan, a), *right = place(plan, b);
     return left->load && left->load->pipeline == right->load->pipeline &&

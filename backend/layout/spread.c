@@ -218,6 +218,17 @@ const Layout *spread_right_fragments(Context *c, Shape shape, int warps)
     return layout_finish(c, &draft);
 }
 
+const Digit *fragment_lanes(const Layout *layout)
+{
+    EACH_DIGIT(digit, layout)
+        if (digit->level == LEVEL_LANE)
+            return digit->size == 4 && digit->axis != COPY && digit[1].size == 8 &&
+                           digit[1].axis != COPY && digit[1].axis != digit->axis
+                       ? digit
+                       : NULL;
+    return NULL;
+}
+
 bool has_fragment_lanes(const Layout *layout, int rank)
 {
     const Digit *down = rank >= 2 ? layout_digit_at(layout, rank - 2, 1) : NULL;

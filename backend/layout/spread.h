@@ -42,6 +42,8 @@ typedef struct {
 const Layout *spread_fragments(Context *c, Shape shape, int run, WarpGrid grid, int warps);
 /* A 16-bit right operand of rank 2, for warps that each multiply their own columns. */
 const Layout *spread_right_fragments(Context *c, Shape shape, int warps);
+/* The first of the lanes' digits, if they are 4 along one axis and 8 along another; else NULL. */
+const Digit *fragment_lanes(const Layout *layout);
 /* Whether the lanes are 8 rows of 4 short runs, as in an accumulator or some of its columns. */
 bool has_fragment_lanes(const Layout *layout, int rank);
 /* How many pieces of an accumulator a warp holds side by side; 0 for any other layout. */

@@ -92,12 +92,26 @@ static Operand integer_to_float(Ptx *p, Elem from, Elem to, Operand x)
     return from_float(p, to, ptx_or(p, cut, ptx_select(p, inexact, imm(1), imm(0))));
 }
 
+/* The unit that converts integers is slow. A byte in the last place of 2^23 needs none: it is made
+ * unsigned first, and the excess is then subtracted. */
+static Operand byte_to_float(Ptx *p, Elem from, Operand x)
+{
+    enum { TWO_TO_23 = 0x4b000000, OTHER_BYTES = 0x7650 };
+    int bias = elem_is_signed(from) ? 0x80 : 0, part = x.part;
+    x.part = 0;
+    x = ptx_xor(p, x, imm(bias * 0x1010101LL));
+    x = PURE_PTX(p, B32, "prmt.b32", x, imm(TWO_TO_23), imm(OTHER_BYTES + part));
+    return lower_math(p, OP_SUB, OPERANDS(x, imm(TWO_TO_23 + bias)));
+}
+
 Operand lower_convert(Ptx *p, Elem from, Elem to, Operand x)
 {
     if (elem_is_float(from) && elem_size(from) == 1 && to == ELEM_F16)
         return fp8_to_f16(p, from, x);
     if (elem_is_float(from))
         return from_float(p, to, widen_float(p, from, x));
+    if ((from == ELEM_I8 || from == ELEM_U8) && elem_is_float(to))
+        return from_float(p, to, byte_to_float(p, from, x));
     x = widen_integer(p, from, x);
     if (to == ELEM_BOOL)
         return ptx_unequal(p, x, imm(0));

@@ -84,17 +84,29 @@ static Operand load_element(Lowering *l, const Op *op, const Slot *slot)
     return registers(l, value)[register_of(layout_of(l, value), slot, rank)];
 }
 
-/* Floats are narrowed a word at a time, which leaves them packed as a store or a product wants. */
+/* Whether a conversion may as well go by way of f32. */
+static bool is_exact_as_float(const Lowering *l, const Value *value, Elem to)
+{
+    enum { WHOLE_FLOATS = 1 << 24 };
+    Range range = place(l->plan, value)->range;
+    Elem from = value->type.elem;
+    if (elem_is_float(from))
+        return elem_size(from) > 1 || to != ELEM_F16; /* which has an instruction of its own */
+    return from != ELEM_U64 && range.min >= -WHOLE_FLOATS && range.max <= WHOLE_FLOATS;
+}
+
+/* Floats are narrowed two or four at a time, which leaves them packed as a store or a product
+ * wants. */
 static int narrowing_axis(const Lowering *l, const Op *op, const Slot *slot)
 {
     const Value *value = op->results[0];
     Elem to = value->type.elem;
-    if (op->code != OP_CONVERT || op->args[0]->type.elem != ELEM_F32 || !elem_is_float(to) ||
-        elem_size(to) == 4 || !is_distributed(l->plan, value))
+    if (op->code != OP_CONVERT || !elem_is_float(to) || elem_size(to) == 4 ||
+        !is_exact_as_float(l, op->args[0], to) || !is_distributed(l->plan, value))
         return -1;
     const Digit *first = layout_of(l, value)->digits;
     bool whole = first->level == LEVEL_REG && first->stride == 1 &&
-                 (first->size | value->type.shape.dims[first->axis]) % (4 / elem_size(to)) == 0 &&
+                 (first->size | value->type.shape.dims[first->axis]) % 2 == 0 &&
                  !slot->at[first->axis].edge;
     return whole ? first->axis : -1;
 }
@@ -102,12 +114,19 @@ static int narrowing_axis(const Lowering *l, const Op *op, const Slot *slot)
 static Operand narrow_element(Lowering *l, const Op *op, const Slot *slot, int axis)
 {
     const Value *value = op->results[0];
-    int count = 4 / elem_size(value->type.elem), part = slot->at[axis].offset % count;
+    int run = layout_of(l, value)->digits->size | value->type.shape.dims[axis];
+    int count = power_dividing(run, 4 / elem_size(value->type.elem));
+    int part = slot->at[axis].offset % count;
     int first = register_of(layout_of(l, value), slot, value->type.shape.rank) - part;
     Operand floats[4];
     Slot start = *slot;
     start.at[axis].offset -= part;
     emit_run(l, op->args[0], start, axis, count, floats);
+    for (int i = 0; i < count && op->args[0]->type.elem != ELEM_F32; i++)
+        floats[i] =
+            lower_convert(l->p, op->args[0]->type.elem, ELEM_F32, ptx_in_reg(l->p, floats[i]));
+    for (int i = count; i < COUNT_OF(floats); i++)
+        floats[i] = floats[i - count];
     Operand word = narrow_floats(l->p, value->type.elem, floats);
     for (word.part = 0; word.part < count; word.part++)
         remember_element(l, value, first + word.part, word);

@@ -36,6 +36,10 @@ static void lower_value(Lowering *l, const Op *op)
         return;
     if (op->code == OP_LOAD && is_copied(l->plan, op))
         copy_to_private(l, op);
+    else if (place(l->plan, value)->matrices.run)
+        load_matrices(l, op);
+    else if (place(l->plan, value)->conversion.regroups)
+        regroup_fragments(l, op);
     else
         materialize(l, value, value);
 }
@@ -107,5 +111,6 @@ void lower_function(Lowering *l)
     /* Not %clusterid, which ptxas works out in f32. */
     l->block =
         ptx_div(p, special(l, "%ctaid.x"), imm((int64_t)plan->config.cluster * plan->split.shares));
+    start_halves(l);
     lower_block(l, plan->f->body);
 }

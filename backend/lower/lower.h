@@ -76,6 +76,7 @@ typedef struct {
     int *scopes;        /* in which each register was worked out, for a value that is not held */
     Operand *variables; /* that it and the values tied to it are assigned to */
     Operand *uses;      /* of a reduction over a cluster: a variable that counts them */
+    Operand half, next_half; /* of a buffer that alternates, in bytes; the second is a variable */
     Scan *scan;
 } Lowered;
 
@@ -213,8 +214,9 @@ void materialize(Lowering *l, const Value *value, const Value *source);
 
 /* shapes.c */
 Operand lower_shape_op(Lowering *l, const Op *op, const Slot *slot);
-/* Moves `slot` from a view's result to its operand. */
+/* Moves `slot` from the result of a view, or of any window, to its operand. */
 void follow_view(const Op *view, Slot *slot);
+void follow_window(Lowering *l, const Op *window, Slot *slot);
 
 /* shuffles.c: the route by which an operand reaches the op's result, or NULL. */
 const Route *route_from(const Lowering *l, const Op *op, int operand);
@@ -287,7 +289,15 @@ void copy_async(Lowering *l, Operand guard, Operand to, Operand from, int bytes,
 /* shared.c */
 Operand shared_address(Lowering *l, const Value *tile, const Slot *slot, bool swizzled);
 Operand read_shared(Lowering *l, const Value *tile, const Slot *slot);
+void start_halves(Lowering *l);
 void lower_to_shared(Lowering *l, const Op *op);
+
+/* matrices.c */
+void load_matrices(Lowering *l, const Op *op);
+void store_matrices(Lowering *l, const Op *op);
+
+/* regroup.c */
+void regroup_fragments(Lowering *l, const Op *op);
 
 /* reduce.c, scan.c */
 void lower_cluster_init(Lowering *l, const Op *init);

@@ -47,8 +47,8 @@ void piece_registers(const Multiply *x, const int corner[MAX_RANK], int regs[4])
 
 Operand operand_address(Lowering *l, const Value *operand, Slot slot, bool swizzled)
 {
-    for (; is_view(operand->op); operand = operand->op->args[0])
-        follow_view(operand->op, &slot);
+    for (; is_window(operand->op); operand = operand->op->args[0])
+        follow_window(l, operand->op, &slot);
     return shared_address(l, operand, &slot, swizzled);
 }
 

@@ -29,10 +29,7 @@ static Operand load_fragments(Lowering *l, const Multiply *x, int which, const i
     slot.at[inner] =
         coord_at(l, deep, k, along_k ? half_step : 1, 0, operand->type.shape.dims[inner]);
     Operand regs = ptx_regs(p, B32, 4);
-    PTX(p,
-        along_k ? "ldmatrix.sync.aligned.m8n8.x4.shared.b16"
-                : "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16",
-        regs, operand_address(l, operand, slot, true));
+    PTX(p, load_mnemonic(!along_k), regs, operand_address(l, operand, slot, true));
     return regs;
 }
 

@@ -20,6 +20,7 @@ void piece_registers(const Multiply *x, const int corner[MAX_RANK], int regs[4])
 Operand operand_address(Lowering *l, const Value *operand, Slot slot, bool swizzled);
 const Tiling *operand_tiling(const Lowering *l, const Multiply *x, int which, bool *along_k);
 const char *operand_type(Elem elem);
+const char *load_mnemonic(bool transposed);
 
 void multiply_by_warps(Lowering *l, Multiply *x);
 void multiply_by_warpgroups(Lowering *l, Multiply *x);

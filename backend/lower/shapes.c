@@ -54,6 +54,23 @@ static void follow_slice(Lowering *l, const Op *op, Slot *slot)
     }
 }
 
+/* Merged rows keep their number, which addresses take just as well past the end of the last axis
+ * that has any. */
+void follow_window(Lowering *l, const Op *window, Slot *slot)
+{
+    if (is_view(window)) {
+        follow_view(window, slot);
+    } else if (window->code == OP_SLICE) {
+        follow_slice(l, window, slot);
+    } else {
+        Shape from = window->args[0]->type.shape;
+        Slot result = *slot;
+        *slot = first_slot;
+        slot->at[last_row_axis(from)] = result.at[0];
+        slot->at[from.rank - 1] = result.at[1];
+    }
+}
+
 static Operand zero_of(Lowering *l, const Op *op)
 {
     return fit(l, op->results[0], constant_element(op->results[0]->type.elem, 0));

@@ -44,6 +44,8 @@ Operand shared_address(Lowering *l, const Value *tile, const Slot *slot, bool sw
     if (at->load)
         address =
             ptx_mad(p, scalar(l, stage_of(tile)), imm(at->load->pipeline->stage_bytes), address);
+    if (at->buffer->alternates)
+        address = ptx_add(p, address, lowered_of(l, tile)->half);
     address = ptx_mad(p, row.base, imm(t.panel_bytes), address);
     int offset = at->buffer->offset + row.offset * t.panel_bytes, across = column.offset * size;
     if (t.phases == 1)
@@ -104,10 +106,31 @@ static Operand is_taken(Lowering *l, const Op *op, const Slot *slot, Operand *in
     return ptx_equal(p, ptx_sub(p, index, slot->at[op->axis].base), imm(slot->at[op->axis].offset));
 }
 
+void start_halves(Lowering *l)
+{
+    EACH_PLANNED(op, l->plan)
+        if (fills_shared(op) && place(l->plan, op->results[0])->buffer->alternates)
+            lowered_of(l, op->results[0])->next_half = ptx_variable(l->p, imm(0));
+}
+
+static void take_half(Lowering *l, const Value *shared)
+{
+    Lowered *lowered = lowered_of(l, shared);
+    Operand size = imm(place(l->plan, shared)->buffer->size / 2);
+    lowered->half = ptx_variable(l->p, lowered->next_half);
+    ptx_move(l->p, lowered->next_half, ptx_xor(l->p, lowered->half, size));
+}
+
 void lower_to_shared(Lowering *l, const Op *op)
 {
     const Value *tile = op->args[0], *shared = op->results[0];
     const Buffer *buffer = place(l->plan, shared)->buffer;
+    if (buffer->alternates)
+        take_half(l, shared);
+    if (place(l->plan, shared)->matrices.run) {
+        store_matrices(l, op);
+        return;
+    }
     int size = stored_size(l->plan, shared), inner = buffer->tiling.inner;
     Operand first = is_first_copy(l, layout_of(l, tile)), inside = truth(true);
     Operand zero = fit(l, shared, constant_element(tile->type.elem, 0));

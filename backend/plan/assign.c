@@ -25,14 +25,23 @@ struct Group {
 
 typedef struct {
     Plan *plan;
+    const bool *apart; /* by id: values to leave out; or NULL */
     Group **by_value;
     LIST(Group *) groups;
 } Assigner;
 
+static Group *root_of(Group *group)
+{
+    for (; group->parent; group = group->parent)
+        if (group->parent->parent)
+            group->parent = group->parent->parent;
+    return group;
+}
+
 /* NULL unless the value is distributed. */
 static Group *group_of(Assigner *a, const Value *value)
 {
-    if (!is_distributed(a->plan, value))
+    if (!is_distributed(a->plan, value) || (a->apart && a->apart[value->id]))
         return NULL;
     Group *group = a->by_value[value->id];
     if (!group) {
@@ -40,10 +49,7 @@ static Group *group_of(Assigner *a, const Value *value)
         *group = (Group){.order = a->groups.count, .constraints.shape = value->type.shape};
         PUSH(a->plan->c, a->groups, group);
     }
-    for (; group->parent; group = group->parent)
-        if (group->parent->parent)
-            group->parent = group->parent->parent;
-    return group;
+    return root_of(group);
 }
 
 /* Joins the distributed ones among `values` to `first`, which may be NULL, and returns their group.
@@ -143,6 +149,15 @@ static void share_periods(Assigner *a, const Op *op)
     reshape_periods(&before, &to->constraints);
 }
 
+/* It lapses if the code has since been found too long. */
+static const Layout *preferred_layout(const Plan *plan, const Value *tile)
+{
+    const Layout *layout = place(plan, tile)->preferred;
+    return layout && !plan->rolls_for_size && layout_size(layout, LEVEL_WARP) == plan->warps
+               ? layout
+               : NULL;
+}
+
 static void note_constraints(Assigner *a, Op *op)
 {
     Context *c = a->plan->c;
@@ -168,6 +183,7 @@ static void note_constraints(Assigner *a, Op *op)
     if ((op->code == OP_REDUCE || op->code == OP_SCAN) && from) {
         from->constraints.reduced |= 1U << op->axis;
         from->pinned = from->pinned ? from->pinned : pinned_layout(a->plan, op);
+        from->pinned = from->pinned ? from->pinned : preferred_layout(a->plan, op->args[0]);
         from->constraints.scanned |= op->code == OP_SCAN;
         a->plan->by_rows |= from->product && op->axis == from->constraints.shape.rank - 1;
     }
@@ -260,6 +276,8 @@ static void choose_layouts(Assigner *a)
         if (op->code != OP_MMA)
             continue;
         const Layout *layout = product_layout(plan, op);
+        const Group *right = group_of(a, op->args[1]);
+        plan->works_between |= plan->by_rows || (right && right->product);
         if (is_distributed(plan, op->results[0]))
             group_of(a, op->results[0])->layout = layout;
     }
@@ -288,11 +306,26 @@ static void set_layouts(Assigner *a, Value *const *values, int count)
     }
 }
 
-static void assign_once(Plan *plan)
+static Assigner join_all(Plan *plan, const bool *apart)
 {
-    Assigner a = {.plan = plan, .by_value = NEW_ARRAY(plan->c, Group *, plan->f->value_count)};
+    Assigner a = {plan, apart, .by_value = NEW_ARRAY(plan->c, Group *, plan->f->value_count)};
     EACH_PLANNED(op, plan)
         join_values(&a, op);
+    return a;
+}
+
+Constraints **group_values(Plan *plan, const bool *apart)
+{
+    Assigner a = join_all(plan, apart);
+    Constraints **groups = NEW_ARRAY(plan->c, Constraints *, plan->f->value_count);
+    for (int id = 0; id < plan->f->value_count; id++)
+        groups[id] = a.by_value[id] ? &root_of(a.by_value[id])->constraints : NULL;
+    return groups;
+}
+
+static void assign_once(Plan *plan)
+{
+    Assigner a = join_all(plan, NULL);
     EACH_PLANNED(op, plan)
         note_constraints(&a, op);
     EACH_PLANNED(op, plan)
@@ -309,5 +342,5 @@ void assign_layouts(Plan *plan)
 {
     do
         assign_once(plan);
-    while (shrink_code(plan));
+    while (shrink_code(plan) || detach_from_products(plan));
 }

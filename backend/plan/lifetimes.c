@@ -47,7 +47,7 @@ static void add_buffers(Plan *plan, const Op *op)
     for (int i = 0; i < op->result_count; i++) {
         const Placement *result = place(plan, op->results[i]);
         int last = MAX(result->last_use, end_of(op));
-        if (!result->load && !result->tied)
+        if (!result->load && !result->tied && !(result->buffer && result->buffer->alternates))
             add_buffer(plan, result->buffer, op->position, last);
         if (i == 0)
             add_buffer(plan, result->scratch, op->position,
@@ -60,9 +60,12 @@ void collect_buffers(Plan *plan)
     find_last_uses(plan);
     /* Other warps and other blocks write these at times of their own. */
     add_buffer(plan, plan->epilogue, 0, INT32_MAX);
-    EACH_PLANNED(op, plan)
+    EACH_PLANNED(op, plan) {
         if (op->code == OP_REDUCE)
             add_buffer(plan, place(plan, op->results[0])->cluster_buffer, 0, INT32_MAX);
+        if (fills_shared(op) && place(plan, op->results[0])->buffer->alternates)
+            add_buffer(plan, place(plan, op->results[0])->buffer, 0, INT32_MAX);
+    }
     const Op *exchange = plan->split.overlays_stages ? NULL : exchange_start(plan);
     EACH_PLANNED(op, plan) {
         add_buffers(plan, op);
@@ -77,8 +80,11 @@ static bool has_barrier(const Plan *plan, const Block *block, const Buffer *buff
 {
     EACH_OP(op, block) {
         const Placement *result = op->result_count ? place(plan, op->results[0]) : NULL;
-        bool waits =
-            fills_shared(op) || (result && result->scratch && result->storage != STORAGE_REMAT);
+        bool is_share = fills_shared(op);
+        bool waits = (is_share && !result->leaves_barrier) ||
+                     (result && result->scratch && result->storage != STORAGE_REMAT);
+        /* One that is known to need a barrier first has it before it reads anything. */
+        waits |= is_share && result->buffer->contended && op->position > first;
         if (waits && op->position >= first && op->position < end && op->position != buffer->first)
             return true;
     }
@@ -107,6 +113,8 @@ void find_contention(Plan *plan)
     int count = plan->buffers.count;
     for (int i = 0; i < count; i++) {
         Buffer *buffer = plan->buffers.items[i];
+        if (buffer->alternates)
+            continue;
         buffer->contended = count > FEW_BUFFERS || !is_enabled(plan, OPT_ELIDED_BARRIERS);
         for (int j = 0; j < count && !buffer->contended; j++)
             buffer->contended = contends(plan, buffer, plan->buffers.items[j]);

@@ -53,7 +53,9 @@ static int count_accumulators(const Plan *plan)
 
 int least_stages(const Plan *plan)
 {
-    return plan->f->hints.stages ? MIN(plan->f->hints.stages, MAX_STAGES) : plan->by_rows ? 2 : 3;
+    return plan->f->hints.stages ? MIN(plan->f->hints.stages, MAX_STAGES)
+           : plan->works_between ? 2
+                                 : 3;
 }
 
 /* With several blocks on an SM, one's start and end hide behind another's loop. */
@@ -72,9 +74,9 @@ static void choose_stages(Plan *plan)
     stage = MAX(stage, 1);
     int64_t wanted = MIN(MAX(knobs->enough_in_flight / stage, knobs->enough_stages), MAX_STAGES);
     wanted = plan->f->hints.stages ? least_stages(plan) : wanted;
-    int needed =
-        plan->accumulators +
-        (plan->by_rows || !plan->has_products ? knobs->work_registers : knobs->product_registers);
+    int needed = plan->accumulators + (plan->works_between || !plan->has_products
+                                           ? knobs->work_registers
+                                           : knobs->product_registers);
     int most = plan->few_blocks ? 1 : plan->streams_operands ? 2 : knobs->most_blocks;
     for (plan->blocks_per_sm = most; plan->blocks_per_sm > 1; plan->blocks_per_sm--) {
         int64_t room = plan->target->shared_per_sm / plan->blocks_per_sm - RESERVED_BYTES - fixed;

@@ -7,33 +7,19 @@ enum {
     LEFT_REGISTERS = 32, /* a thread, at most, for an A that could as well be in shared memory */
 };
 
-Value *operand_root(Value *operand, int *axis)
-{
-    for (const Op *op; (op = operand->op) && is_view(op); operand = op->args[0]) {
-        int map[MAX_RANK];
-        if (*axis != COPY && op->code == OP_PERMUTE)
-            *axis = op->order[*axis];
-        else if (*axis != COPY && op->code == OP_RESHAPE)
-            *axis =
-                match_axes(operand->type.shape, op->args[0]->type.shape, map) ? map[*axis] : COPY;
-        else if (*axis != COPY && is_constant_along(operand, *axis))
-            *axis = COPY;
-    }
-    return operand;
-}
-
-/* The layout in which an operand can stay in registers, as no two warps want the same part of it;
- * or NULL. */
+/* The layout in which an operand can stay in registers, or NULL. Warps that lie side by side each
+ * hold a copy of the left one. */
 static const Layout *held_layout(const Plan *plan, const Op *mma, int which)
 {
     const Product *product = place(plan, mma->results[0])->product;
     Shape shape = mma->args[which]->type.shape;
     int run = 4 / elem_size(mma->args[which]->type.elem);
+    WarpGrid down = {product->grid.rows, 1, product->grid.batches};
     if (product->kind == PRODUCT_FMA || !is_enabled(plan, OPT_HELD_OPERANDS))
         return NULL;
-    if (which == 0 && product->grid.columns == 1)
-        return layout_drop_units(
-            plan->c, spread_fragments(plan->c, shape, run, product->grid, plan->warps), shape);
+    if (which == 0 && (product->grid.columns == 1 || down.batches == 1))
+        return layout_drop_units(plan->c, spread_fragments(plan->c, shape, run, down, plan->warps),
+                                 shape);
     if (which == 1 && run == 2 && product->kind == PRODUCT_WARP &&
         product->grid.columns == plan->warps && shape.rank == 2 &&
         shape.dims[1] % (8 * plan->warps) == 0)
@@ -77,29 +63,77 @@ static const Layout *passing_layout(Plan *plan, Value *operand, int which)
 }
 
 /* Weights that are widened, say, need not go back to shared memory. An operand that a loop does not
- * change does, as it would hold its registers throughout. */
+ * change does, as it would hold its registers throughout; so does one that many warps would each
+ * work out. */
 const Layout *operand_layout(Plan *plan, const Op *mma, int which)
 {
     Value *operand = mma->args[which];
     const Layout *held = operand->block == mma->parent ? held_layout(plan, mma, which) : NULL;
-    if (held && (which == 1 || layout_words(held, operand->type.elem) <= LEFT_REGISTERS))
+    const Product *product = product_of(plan, mma);
+    if (held && (which == 1 || (layout_words(held, operand->type.elem) <= LEFT_REGISTERS &&
+                                product->grid.columns <= 1 + (product->kind == PRODUCT_WARPGROUP))))
         return held;
     return passing_layout(plan, operand, which);
 }
 
-/* The buffer under the operand's views, if the product can read it as it lies. */
+/* The buffer under the operand's windows, if the product can read it as it lies. */
 static Buffer *readable_buffer(const Plan *plan, Value *operand, int k_axis)
 {
-    int rank = operand->type.shape.rank, axes[2] = {rank - 2, rank - 1};
-    operand_root(operand, &axes[0]);
-    const Placement *root = place(plan, operand_root(operand, &axes[1]));
-    if (root->storage != STORAGE_SHARED || !is_layout_free(plan, operand))
-        return NULL;
-    for (int i = 0; i < 2; i++)
-        if (axes[i] == root->buffer->tiling.inner && reads_along(operand, k_axis, rank - 2 + i) &&
-            (axes[1 - i] != COPY || operand->type.shape.dims[rank - 1 - i] == 1))
-            return root->buffer;
-    return NULL;
+    int axis = shared_row_axis(plan, operand);
+    return axis >= operand->type.shape.rank - 2 && reads_along(operand, k_axis, axis)
+               ? place(plan, operand_root(operand, &axis))->buffer
+               : NULL;
+}
+
+/* The same permutation of the tile's copy in shared memory. */
+static Value *permuted_copy(Plan *plan, Op *mma, const Op *permute)
+{
+    Builder b = ir_builder_before(plan->f, mma);
+    Value *view = ir_permute(&b, place(plan, permute->args[0])->shared, permute->order);
+    *new_place(plan, view) = (Placement){.storage = STORAGE_FORMULA,
+                                         .range = place(plan, permute->results[0])->range,
+                                         .reads_shared = true};
+    return view;
+}
+
+/* One trip serves a tile and its transpose, as in mma(k, transpose(k)). */
+static Value *shared_operand(Plan *plan, Op *mma, Value *operand, int k_axis)
+{
+    const Op *permute = defined_by(operand, OP_PERMUTE);
+    if (permute && !is_distributed(plan, permute->args[0]))
+        permute = NULL;
+    Value *tile = permute ? permute->args[0] : operand;
+    Placement *from = place(plan, tile);
+    if (from->shared) {
+        Value *copy = permute ? permuted_copy(plan, mma, permute) : from->shared;
+        if (readable_buffer(plan, copy, k_axis))
+            return copy;
+    }
+    int lanes = layout_lane_axis(place(plan, operand)->layout);
+    int inner = lanes != COPY && reads_along(operand, k_axis, lanes) ? lanes : k_axis;
+    from->shared = insert_to_shared(plan, tile, permute ? permute->order[inner] : inner);
+    if (in_loop(from->shared->op))
+        place(plan, from->shared)->note =
+            "a product cannot read this operand from the registers in which it is made";
+    return permute ? permuted_copy(plan, mma, permute) : from->shared;
+}
+
+/* A result in one product's fragments has the rows that a left operand wants, whatever its type. */
+static bool regroup(Plan *plan, Op *mma, const Layout *held)
+{
+    Value *left = mma->args[0];
+    Shape shape = left->type.shape;
+    WarpGrid grid = product_of(plan, mma)->grid;
+    grid.columns = 1;
+    int words = layout_words(held, left->type.elem);
+    if (left->block != mma->parent || words > LEFT_REGISTERS || !is_enabled(plan, OPT_ROUTES) ||
+        !layout_equal(place(plan, left)->layout,
+                      spread_fragments(plan->c, shape, 2, grid, plan->warps)))
+        return false;
+    mma->args[0] = insert_conversion(plan, mma, left, held);
+    place(plan, mma->args[0])->conversion =
+        (Conversion){.grade = GRADE_SHUFFLES, .shuffles = words, .regroups = true};
+    return true;
 }
 
 static void share_operand(Plan *plan, Op *mma, int which)
@@ -109,29 +143,20 @@ static void share_operand(Plan *plan, Op *mma, int which)
     int k_axis = operand->type.shape.rank - 1 - which;
     if (product->kind == PRODUCT_FMA && !is_distributed(plan, operand))
         return;
-    const Layout *held = is_distributed(plan, operand) ? held_layout(plan, mma, which) : NULL;
-    if (held && layout_equal(held, place(plan, operand)->layout))
-        return;
-    Placement *from = place(plan, operand);
-    if (is_distributed(plan, operand) && from->shared &&
-        readable_buffer(plan, from->shared, k_axis))
-        operand = mma->args[which] = from->shared;
-    Buffer *buffer = readable_buffer(plan, operand, k_axis);
-    if (!buffer) {
-        if (!is_distributed(plan, operand)) {
-            const Layout *passing = passing_layout(plan, operand, which);
-            passing = passing ? passing : layout_along(plan, operand, k_axis, plan->warps);
-            operand = insert_conversion(plan, mma, operand, passing);
-        }
-        int lanes = layout_lane_axis(place(plan, operand)->layout);
-        bool as_it_lies = lanes != COPY && reads_along(operand, k_axis, lanes);
-        from->shared = mma->args[which] =
-            insert_to_shared(plan, operand, as_it_lies ? lanes : k_axis);
-        buffer = place(plan, mma->args[which])->buffer;
-        if (in_loop(mma->args[which]->op))
-            place(plan, mma->args[which])->note =
-                "a product cannot read this operand from the registers in which it is made";
+    if (!is_distributed(plan, operand) && !readable_buffer(plan, operand, k_axis)) {
+        const Layout *layout =
+            place(plan, operand)->reads_shared ? operand_layout(plan, mma, which) : NULL;
+        layout = layout ? layout : layout_along(plan, operand, k_axis, plan->warps);
+        operand = mma->args[which] = insert_conversion(plan, mma, operand, layout);
     }
+    if (is_distributed(plan, operand)) {
+        const Layout *held = held_layout(plan, mma, which);
+        if (held && (layout_equal(held, place(plan, operand)->layout) ||
+                     (which == 0 && regroup(plan, mma, held))))
+            return;
+        operand = mma->args[which] = shared_operand(plan, mma, operand, k_axis);
+    }
+    Buffer *buffer = place(plan, operand_root(operand, &k_axis))->buffer;
     buffer->is_operand = true;
     buffer->asynchronous |= product->kind == PRODUCT_WARPGROUP;
 }

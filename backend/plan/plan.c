@@ -110,11 +110,17 @@ static Plan *deeper_of(Plan *plan, Plan *other)
     return works(other) && (!works(plan) || other->stages > plan->stages) ? other : plan;
 }
 
-/* A second stage is worth more than the epilogue buffer, and enough of them for the operands more
- * than a pipeline for the loads beside those. */
+/* A second stage is worth more than the epilogue buffer. Enough of them for the operands are worth
+ * more than a buffer's second half, and than a pipeline for the loads beside those. */
 static Plan *deepen(const Plan *base, const Range *ranges, Plan *plan)
 {
     Config config = plan->config;
+    if (plan->has_halves &&
+        (!works(plan) || (plan->pipelines.count && plan->stages < least_stages(plan)))) {
+        config.single_buffers = true;
+        plan = deeper_of(plan, attempt(base, ranges, config));
+        config = plan->config;
+    }
     if (plan->epilogue && plan->stages == 1 && !base->f->hints.stages) {
         Config lean = config;
         lean.minimal_shared = true;

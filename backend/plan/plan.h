@@ -50,6 +50,7 @@ typedef struct {
     int first, last; /* the positions of the ops between which it is in use */
     bool contended;  /* other threads may still be using these bytes when it is first written */
     bool is_operand, asynchronous; /* of a matrix product; of wgmma */
+    bool alternates;               /* its two halves are written in turn: see scratch.c */
     Tiling tiling;
 } Buffer;
 
@@ -76,6 +77,7 @@ typedef struct {
     int shuffles;           /* a thread */
     const char *why;        /* no cheaper grade is enough */
     const Route *routes[2]; /* of the operands that stay in registers */
+    bool regroups;          /* it has none: see lower/regroup.c */
 } Conversion;
 
 /* An earlier load, which has at `distance` further along `axis` the elements of this one. */
@@ -83,6 +85,13 @@ typedef struct {
     const Value *tile; /* or NULL */
     int axis, distance;
 } Neighbour;
+
+/* How `ldmatrix` or `stmatrix` moves a tile in fragments. */
+typedef struct {
+    int run;           /* the elements in a word; 0 if it is not moved so */
+    int along, across; /* the axes of those runs, and of the eight lines */
+    bool transposed;   /* the rows in shared memory lie across */
+} Matrices;
 
 typedef struct {
     Storage storage;
@@ -98,20 +107,25 @@ typedef struct {
     Product *product;
     Conversion conversion;
     Neighbour neighbour;
-    AsyncLoad *load;    /* of a tile in a stage */
-    Pipeline *pipeline; /* of a stage */
-    const Op *guide;    /* a private load that it comes from: see walk.c */
-    bool in_step;       /* all threads must walk it together, so with no guide */
-    bool is_early;      /* a load that is to be issued before the wait for earlier launches */
-    const char *note;   /* why a faster way was not taken */
+    Matrices matrices;
+    AsyncLoad *load;      /* of a tile in a stage */
+    Pipeline *pipeline;   /* of a stage */
+    const Op *guide;      /* a private load that it comes from: see walk.c */
+    bool in_step;         /* all threads must walk it together, so with no guide */
+    bool is_early;        /* a load that is to be issued before the wait for earlier launches */
+    bool guides_producer; /* the producer needs it for the position of a load */
+    bool leaves_barrier;  /* of a to_shared: the barrier after the next one serves for it too */
+    bool is_ahead;        /* of a load: it is for the next iteration */
+    const char *note;     /* why a faster way was not taken */
 
     /* For the passes' own use. */
     int uses;
-    int last_use;       /* the position of the last op at which it is read */
-    Value *replacement; /* that later ops read in its place */
-    Value *shared;      /* its copy in shared memory, if it has one */
-    int cost;           /* of a formula, in ops */
-    bool reads_shared;  /* as a formula */
+    int last_use;            /* the position of the last op at which it is read */
+    Value *replacement;      /* that later ops read in its place */
+    Value *shared;           /* its copy in shared memory, if it has one */
+    int cost;                /* of a formula, in ops */
+    bool reads_shared;       /* as a formula */
+    const Layout *preferred; /* for its reductions, to the one that a product would give it */
 } Placement;
 
 /* What one attempt at a plan may do. */
@@ -123,6 +137,7 @@ typedef struct {
     bool minimal_shared; /* no shared memory that only buys speed */
     bool no_producer;
     bool operands_only;  /* the producer takes no load but the products' operands */
+    bool single_buffers; /* none has two halves that alternate */
     bool shares_briefly; /* a tile is in shared memory only for the one op that rearranges it */
     bool unrolled;       /* hold wide tiles in registers */
     bool reread;         /* load wide tiles again for each use */
@@ -206,6 +221,7 @@ typedef struct {
     bool few_blocks; /* the grid is known to have about one block for each SM, or fewer */
     bool has_products, has_wgmma;
     bool by_rows; /* a product's rows are reduced or multiplied again, so a warp wants them whole */
+    bool works_between;    /* that, or one is a right operand: its loops do more than multiply */
     bool streams_operands; /* its products load all their operands in loops */
 
     /* What was chosen. */
@@ -224,6 +240,7 @@ typedef struct {
     bool rolls_for_size;        /* tiles are walked in loops, since the code would be too long */
     bool has_subroutines;       /* long functions are called, for the same reason */
     Buffer *epilogue;
+    bool has_halves; /* some buffer alternates */
     int shared_bytes, private_bytes;
     bool bad_peel, bad_cluster; /* the config does not suit the kernel */
 } Plan;
@@ -411,11 +428,13 @@ bool access_follows(const Plan *plan, const Op *op, const Peel *peel);
 void pad_products(Plan *plan);
 void reload_sums(Plan *plan);
 void issue_loads_early(Plan *plan);
+void prefetch_loads(Plan *plan);
 void classify_values(Plan *plan);
 void find_stencils(Plan *plan);
 void assign_layouts(Plan *plan);
 void reconcile_layouts(Plan *plan);
 void place_operands(Plan *plan);
+void plan_matrices(Plan *plan);
 void choose_storage(Plan *plan);
 void plan_scratch(Plan *plan);
 void allocate_shared(Plan *plan);
@@ -466,8 +485,17 @@ int product_depth(Elem elem);
 /* operands.c */
 /* For operand 0 or 1, if it is worked out from pipelined tiles; NULL leaves the choice open. */
 const Layout *operand_layout(Plan *plan, const Op *mma, int which);
-/* The tile under an operand's views, and which of its axes is the operand's `*axis`. */
+
+/* windows.c: whether the op only shows a tile, or a part of one in shared memory, in another way.
+ */
+bool is_window(const Op *op);
+/* The last axis but the very last that is longer than 1. */
+int last_row_axis(Shape shape);
+/* The tile under an operand's windows, and which of its axes is the operand's `*axis`. */
 Value *operand_root(Value *operand, int *axis);
+/* If the tile is a window on shared memory that tensor cores could read, its axis along the rows
+ * there; else COPY. */
+int shared_row_axis(const Plan *plan, Value *tile);
 
 /* choose.c: layouts for values that inherit none. */
 typedef struct {
@@ -497,6 +525,15 @@ const Layout *layout_across(Plan *plan, const Value *tile, int axis);
 /* stencils.c: the consecutive rows that a thread holds, if it takes some of them from the tile's
  * neighbour; else 0. */
 int shared_run(const Plan *plan, const Value *tile);
+
+/* assign.c: for each value by id, what stands for its group once those that are `apart` are left
+ * out; NULL if it has none. Only the shape is filled in. */
+Constraints **group_values(Plan *plan, const bool *apart);
+
+/* detach.c: whether it has cut some work loose, so that layouts should be chosen again. */
+bool detach_from_products(Plan *plan);
+/* About how often a block of the IR runs, for each time that the function's body does. */
+int64_t block_weight(const Plan *plan, const Block *block);
 
 /* tiling.c */
 Buffer *tile_buffer(Plan *plan, const Value *tile, int inner);

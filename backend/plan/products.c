@@ -5,6 +5,8 @@
 enum {
     REGISTER_FILE = 256 << 10,
     ACCUMULATOR_REGISTERS = 128, /* a thread, before it spills */
+    LIVE_REGISTERS = 192,        /* likewise, for all the results that it holds and works on */
+    RESULT_DEPTH = 128, /* the work on an element of a result costs as much as so many bytes of K */
 };
 
 static const MmaAtom *const wgmma = &mma_atoms[PRODUCT_WARPGROUP];
@@ -90,21 +92,12 @@ static int warps_for(const Plan *plan, Sizes s)
     return warps;
 }
 
-int product_warps(const Plan *plan)
-{
-    int warps = 0;
-    EACH_PLANNED(op, plan)
-        if (op->code == OP_MMA)
-            warps = MAX(warps, warps_for(plan, sizes_of(op)));
-    return warps;
-}
-
 /* Warpgroups go down the rows, and those left over across whole panels of columns. */
-static bool grid_of_warpgroups(const Plan *plan, Sizes s, WarpGrid *grid)
+static bool grid_of_warpgroups(const Plan *plan, Sizes s, int warps, WarpGrid *grid)
 {
-    if (!suits_wgmma(plan, s) || plan->warps % WARPGROUP)
+    if (!suits_wgmma(plan, s) || warps % WARPGROUP)
         return false;
-    int groups = plan->warps / WARPGROUP, down = groups, across = 1;
+    int groups = warps / WARPGROUP, down = groups, across = 1;
     while (groups % down || s.m / wgmma->rows % down)
         down--;
     for (int more = 2; more <= groups / down; more++)
@@ -115,13 +108,13 @@ static bool grid_of_warpgroups(const Plan *plan, Sizes s, WarpGrid *grid)
 }
 
 /* The grid with the fewest instructions a warp, counting fragment loads. */
-static WarpGrid grid_of_warps(const Plan *plan, Shape shape)
+static WarpGrid grid_of_warps(const Plan *plan, Shape shape, int all)
 {
     int m = ceil_div(shape.dims[shape.rank - 2], 16), n = ceil_div(shape.dims[shape.rank - 1], 8);
-    int batches = shape.rank > 2 ? plan->warps : 1;
-    while (plan->warps % batches || shape.dims[0] % batches)
+    int batches = shape.rank > 2 ? all : 1;
+    while (all % batches || shape.dims[0] % batches)
         batches--;
-    int warps = plan->warps / batches, least = INT32_MAX;
+    int warps = all / batches, least = INT32_MAX;
     WarpGrid best = {0};
     for (int rows = MIN(warps, m); rows > 0; rows--)
         for (int columns = 1; warps % rows == 0 && columns <= MIN(warps / rows, n); columns++) {
@@ -135,17 +128,72 @@ static WarpGrid grid_of_warps(const Plan *plan, Shape shape)
     return best;
 }
 
+/* It does not depend on the operands' types, so products that share a result agree. Returns whether
+ * it is one of warpgroups. */
+static bool choose_grid(const Plan *plan, const Op *mma, int warps, WarpGrid *grid)
+{
+    Sizes any = sizes_of(mma);
+    any.elem = ELEM_F16;
+    if (grid_of_warpgroups(plan, any, warps, grid))
+        return true;
+    *grid = grid_of_warps(plan, mma->results[0]->type.shape, warps);
+    return false;
+}
+
+static bool is_yielded(const Value *value)
+{
+    const Op *yield = value->block->last;
+    for (int i = 0; i < yield->arg_count; i++)
+        if (yield->args[i] == value)
+            return true;
+    return false;
+}
+
+/* What the products ask of an SM with so many warps, counting the parts that several warps each do
+ * because there are too few to go round. It is INT64_MAX if the accumulators would not fit. */
+static int64_t cost_with(const Plan *plan, int warps)
+{
+    int64_t cost = 0;
+    int carried = 0, passing = 0;
+    EACH_PLANNED(op, plan) {
+        if (op->code != OP_MMA)
+            continue;
+        WarpGrid grid;
+        Type left = op->args[0]->type;
+        choose_grid(plan, op, warps, &grid);
+        int slots = layout_size(
+            spread_fragments(plan->c, op->results[0]->type.shape, 2, grid, warps), LEVEL_REG);
+        int depth = left.shape.dims[left.shape.rank - 1] * elem_size(left.elem);
+        cost += block_weight(plan, op->parent) * slots * warps * (depth + RESULT_DEPTH);
+        carried += is_yielded(op->results[0]) ? slots : 0;
+        passing = MAX(passing, is_yielded(op->results[0]) ? 0 : slots);
+    }
+    return carried + 2 * passing > LIVE_REGISTERS ? INT64_MAX : cost;
+}
+
+/* The most that any product wants, unless fewer would do much less work in all. */
+int product_warps(const Plan *plan)
+{
+    int most = 0, fewest = INT32_MAX;
+    EACH_PLANNED(op, plan)
+        if (op->code == OP_MMA) {
+            most = MAX(most, warps_for(plan, sizes_of(op)));
+            fewest = MIN(fewest, warps_for(plan, sizes_of(op)));
+        }
+    int best = most;
+    for (int warps = most / 2; warps >= fewest && is_enabled(plan, OPT_FEWER_WARPS); warps /= 2)
+        if (cost_with(plan, warps) < cost_with(plan, best) / 8 * 7)
+            best = warps;
+    return best;
+}
+
 const Layout *product_layout(Plan *plan, Op *mma)
 {
     Value *result = mma->results[0];
     Shape shape = result->type.shape;
     Product *product = place(plan, result)->product = NEW(plan->c, Product);
-    /* The grid does not depend on the operands' types, so products that share a result agree. */
-    Sizes s = sizes_of(mma), any = s;
-    any.elem = ELEM_F16;
-    bool grouped = grid_of_warpgroups(plan, any, &product->grid);
-    if (!grouped)
-        product->grid = grid_of_warps(plan, shape);
+    Sizes s = sizes_of(mma);
+    bool grouped = choose_grid(plan, mma, plan->warps, &product->grid);
     product->kind = s.elem == ELEM_F32 || missing_depth(mma) ? PRODUCT_FMA
                     : grouped && suits_wgmma(plan, s)        ? PRODUCT_WARPGROUP
                                                              : PRODUCT_WARP;

@@ -195,6 +195,8 @@ void reconcile_layouts(Plan *plan)
         else if ((op->code == OP_REDUCE || is_view(op)) && is_distributed(plan, op->args[0]) &&
                  !is_uniform(op->results[0]))
             (op->code == OP_REDUCE ? reconcile_reduction : reconcile_view)(plan, op);
+        else if (op->code == OP_CONVERT_LAYOUT && is_distributed(plan, op->args[0]))
+            grade_conversion(plan, op, -1);
         else if (op_is(op, READS | WRITES) && op->code != OP_ASYNC_COPY &&
                  (op->code == OP_ATOMIC || !exchange_of(plan, op)))
             reconcile_access(plan, op);

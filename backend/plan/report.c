@@ -108,6 +108,8 @@ static void report_copy(const Plan *plan, const Op *op, Text *out)
         text_printf(out, "cp.async of %d bytes", load->width * elem_size(access_elem(plan, op)));
     text_printf(out, " into pipeline %d, of %d stage%s", load->pipeline->index,
                 load->pipeline->stages, plural(load->pipeline->stages));
+    if (load->map.rounds)
+        text_put(out, ", rounded to tf32");
     put_loss(out, place(plan, load->tile)->note);
 }
 
@@ -150,6 +152,8 @@ static void report_access(const Plan *plan, const Op *op, Text *out)
     if (op->code == OP_LOAD && tile->storage == STORAGE_PRIVATE)
         text_printf(out, ", into private shared memory%s",
                     is_copied(plan, op) ? " by cp.async" : "");
+    if (op->code == OP_LOAD && tile->is_ahead)
+        text_put(out, ", an iteration ahead");
     if (tile->storage == STORAGE_FORMULA)
         text_put(out, ", by the producer");
     else if (!is_uniform(access_tile(op)))

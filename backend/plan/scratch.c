@@ -71,6 +71,26 @@ static void slow_swizzle(const Plan *plan, const Op *share)
         buffer->tiling.phase_rows = VECTOR_BYTES / stored_size(plan, tile);
 }
 
+/* A loop that puts just one tile in shared memory would need a barrier before that as well as
+ * after. With two halves that are written in turn, the one after serves for both. And a product can
+ * go on reading one half while the next iteration fills the other. */
+static void alternate_halves(Plan *plan, const Op *share)
+{
+    const Op *loop = innermost_loop(share);
+    if (!loop || !plan->has_products || plan->config.minimal_shared ||
+        plan->config.single_buffers || !is_enabled(plan, OPT_ALTERNATION))
+        return;
+    for (int at = loop->position; at < end_of(loop); at++) {
+        const Op *op = plan->ops.items[at];
+        if (op != share && op->result_count &&
+            (fills_shared(op) || place(plan, op->results[0])->scratch))
+            return;
+    }
+    Buffer *buffer = place(plan, share->results[0])->buffer;
+    buffer->alternates = plan->has_halves = true;
+    buffer->size = 2 * round_up(buffer->size, buffer->align);
+}
+
 /* The shares of a loop meet in the pipelines' bytes, unless a tile there is read afterwards. */
 static void add_exchange_buffer(Plan *plan)
 {
@@ -100,4 +120,7 @@ void plan_scratch(Plan *plan)
             plan->epilogue =
                 new_buffer(plan, NULL, (int64_t)plan->warps * EPILOGUE_BYTES, BANK_BYTES);
     }
+    EACH_PLANNED(op, plan)
+        if (fills_shared(op))
+            alternate_halves(plan, op);
 }

@@ -144,7 +144,7 @@ static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *dema
     if (!is_pointwise(op) || demand->routed || (plan->config.unrolled && reads_shared(plan, op)))
         return false;
     /* A sink may ask for an element in a branch that only some lanes take. */
-    if (place(plan, value)->conversion.shuffles)
+    if (place(plan, value)->conversion.shuffles || place(plan, value)->matrices.run)
         return false;
     return is_view(op) || (place(plan, value)->uses == 1 && demand->user->parent == op->parent &&
                            !is_view(demand->user));

@@ -233,6 +233,48 @@ static bool lower_guesses(Analysis *a, const Op *op, bool gives_up)
     return fell;
 }
 
+enum { MAX_TESTS = 8 };
+
+/* Lists the comparisons `<` that must hold for a condition to. */
+static void find_tests(const Value *condition, const Op *tests[MAX_TESTS], int *count, int depth)
+{
+    for (int i = 0; depth && defined_by(condition, OP_AND) && i < 2; i++)
+        find_tests(condition->op->args[i], tests, count, depth - 1);
+    if (defined_by(condition, OP_LT) && *count < MAX_TESTS)
+        tests[(*count)++] = condition->op;
+}
+
+/* A `for` with a `break` has become a `while`, which starts if start < stop, and goes on only if
+ * its first carried value is more than a step short of that stop. Returns the stop, or NULL. */
+static const Value *stop_of(const Analysis *a, const Op *loop)
+{
+    const Block *body = loop->blocks[0];
+    const Op *tests[MAX_TESTS],
+        *next = loop->result_count ? defined_by(body->last->args[1], OP_ADD) : NULL;
+    const Value *stop = NULL;
+    Bits step, least;
+    int count = 0;
+    if (!next || next->args[0] != body->params[0] || next->args[0]->type.shape.rank ||
+        next->args[0]->type.elem != ELEM_I64 || !ir_constant(next->args[1], &step) ||
+        (int64_t)step <= 0)
+        return NULL;
+    find_tests(body->last->args[0], tests, &count, MAX_TESTS);
+    for (int i = 0; i < count; i++) {
+        const Op *room = defined_by(tests[i]->args[1], OP_CONVERT);
+        const Op *rest = room ? defined_by(room->args[0], OP_SUB) : NULL;
+        if (rest && rest->args[1] == body->params[0] && rest->args[0]->block != body &&
+            room->results[0]->type.elem == ELEM_U64 && ir_constant(tests[i]->args[0], &least) &&
+            least == step)
+            stop = rest->args[0];
+    }
+    bool starts_below = stop && range_at(a, loop->args[1])->max < range_at(a, stop)->min;
+    count = 0;
+    find_tests(loop->args[0], tests, &count, MAX_TESTS);
+    for (int i = 0; i < count; i++)
+        starts_below |= tests[i]->args[0] == loop->args[1] && tests[i]->args[1] == stop;
+    return starts_below ? stop : NULL;
+}
+
 static void walk_loop(Analysis *a, const Op *op)
 {
     const Block *body = op->blocks[0];
@@ -245,6 +287,13 @@ static void walk_loop(Analysis *a, const Op *op)
         const Value *param = body->params[body->param_count - op->result_count + i];
         *range_at(a, param) = range_of_type(param->type.elem);
         range_at(a, param)->zeros = a->ops_left > 0 ? range_at(a, initial[i])->zeros : 0;
+    }
+    const Value *stop = op->code == OP_WHILE ? stop_of(a, op) : NULL;
+    if (stop) {
+        Range bounds =
+            loop_variable(*range_at(a, initial[0]), *range_at(a, stop), (Range){1, 1, 0});
+        range_at(a, body->params[0])->min = bounds.min;
+        range_at(a, body->params[0])->max = bounds.max;
     }
     do
         walk(a, body);

@@ -7,6 +7,7 @@
 
 bool simplify(Function *f);
 bool sink_broadcasts(Function *f);
+bool hoist_guards(Function *f);
 bool merge_duplicates(Function *f);
 bool unswitch_loops(Function *f);
 
@@ -23,6 +24,7 @@ bool find_padding(Function *f, Indices *x);
 bool split_clamps(Function *f, Indices *x);
 bool reduce_remainders(Function *f, Indices *x);
 bool hoist_loads(Function *f, Indices *x);
+bool branch_round_masks(Function *f, Indices *x);
 bool narrow_comparisons(Function *f, Indices *x);
 void measure_runs(Function *f, Indices *x);
 
@@ -30,8 +32,10 @@ void measure_runs(Function *f, Indices *x);
  * those may be loads. Tells whether the value is now defined outside the loop. */
 bool hoist_invariant(Function *f, Op *loop, const Value *value, const Facts *facts);
 
-/* Only these two change values. With no `sensitivity`, every quotient is rounded correctly. */
+/* Only these three change values. With no `sensitivity`, every quotient is rounded correctly. */
 bool fuse_sums(Function *f, const unsigned *sensitivity);
+/* `count` is the number of values that `sensitivity` covers. */
+bool fuse_exponents(Function *f, const unsigned *sensitivity, int count);
 bool choose_quotients(Function *f, const unsigned *sensitivity);
 
 #endif

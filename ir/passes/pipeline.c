@@ -8,9 +8,13 @@ typedef struct {
 } Pass;
 
 static const Pass for_variants[] = {
-    {"merging duplicates", merge_duplicates}, {"simplifying", simplify},
-    {"sinking broadcasts", sink_broadcasts},  {"merging duplicates", merge_duplicates},
-    {"removing dead code", remove_dead_code}, {0},
+    {"merging duplicates", merge_duplicates},
+    {"simplifying", simplify},
+    {"hoisting guards", hoist_guards},
+    {"sinking broadcasts", sink_broadcasts},
+    {"merging duplicates", merge_duplicates},
+    {"removing dead code", remove_dead_code},
+    {0},
 };
 
 static const Pass tidying[] = {
@@ -41,8 +45,13 @@ void optimize(Function *f)
 void choose_roundings(Function *f, bool strict)
 {
     const unsigned *sensitivity = strict ? NULL : analyze_sensitivity(f);
+    int analyzed = f->value_count;
     bool fused = !strict && fuse_sums(f, sensitivity);
     bool divided = choose_quotients(f, sensitivity);
+    if (!strict && fuse_exponents(f, sensitivity, analyzed)) {
+        optimize(f);
+        fused = true;
+    }
     f->is_rounded = true;
     if (!divided && !fused)
         return;
@@ -86,6 +95,7 @@ void specialize(Function *f, const Facts *facts)
 
     /* Narrowing hides divisibility, but changes no mask, so the runs are measured first. */
     measure_runs(f, &x);
+    run_analyzed(f, &x, "branching round masks", branch_round_masks);
     run_analyzed(f, &x, "narrowing comparisons", narrow_comparisons);
     run_analyzed(f, &x, "hoisting loads", hoist_loads);
 }

@@ -128,10 +128,10 @@ static TileStatus encode_map(CUtensorMap *out, const TensorMap *map, const Argum
         strides[i] = extents[i] == 1 ? 16 : (uint64_t)array->strides[map->axes[i]] * size;
     }
     return DRIVER(error, cuTensorMapEncodeTiled,
-                  (out, types[size], map->rank, (void *)(uintptr_t)array->bits, extents,
-                   strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                   swizzles[map->swizzle / 32], CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                  (out, map->rounds ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : types[size], map->rank,
+                   (void *)(uintptr_t)array->bits, extents, strides + 1, box, steps,
+                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzles[map->swizzle / 32],
+                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                   "making a tensor map of `%s`", name);
 }
 

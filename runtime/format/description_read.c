@@ -373,7 +373,9 @@ static void read_map(Reader *r, Row *row, int rank, TensorMap *map)
 {
     unsigned seen = 0;
     map->rank = rank;
-    map->swizzle = take_below(r, row, 129, "a swizzle");
+    int mode = take_below(r, row, 130, "a swizzle");
+    map->rounds = mode % 2;
+    map->swizzle = mode - map->rounds;
     expect(r, rank >= 1 && rank <= MAX_MAP_RANK && map->swizzle % 32 == 0 && map->swizzle != 96,
            "a tensor map");
     for (int i = 0; i < rank; i++) {
@@ -399,6 +401,8 @@ static void read_recipe(Reader *r, Row *row, RecipeKind kind, EntryReader *e)
     if (kind == RECIPE_TENSOR_MAP) {
         expect(r, !signature->params[recipe.index].list, "a tensor map");
         read_map(r, row, signature->params[recipe.index].rank, &recipe.map);
+        expect(r, !recipe.map.rounds || signature->params[recipe.index].elem == ELEM_F32,
+               "a tensor map's type");
         e->map_count++;
     }
     expect(r, e->recipes.count < MAX_RECIPES && e->map_count <= MAX_TENSOR_MAPS, "a recipe count");

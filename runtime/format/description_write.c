@@ -256,7 +256,7 @@ static void put_recipe(Text *row, const Recipe *recipe)
     if (recipe_has_axis(recipe->kind))
         put(row, recipe->axis);
     if (recipe->kind == RECIPE_TENSOR_MAP) {
-        put(row, recipe->map.swizzle);
+        put(row, recipe->map.swizzle + recipe->map.rounds);
         for (int i = 0; i < recipe->map.rank; i++)
             PUT(row, recipe->map.axes[i], recipe->map.box[i]);
     }
@@ -336,8 +336,11 @@ void describe_entry(Describer *d, const Signature *signature, const Entry *entry
     }
     put_row(d, &d->variant, row);
 
-    for (int i = 0; i < entry->recipe_count; i++)
+    for (int i = 0; i < entry->recipe_count; i++) {
         put_recipe(row, &entry->recipes[i]);
+        if (entry->recipes[i].map.rounds)
+            d->version = MAX(d->version, 2);
+    }
     for (int i = 0; i < entry->assert_count; i++) {
         PUT(row, TAG_ASSERT, entry->asserts[i].line);
         put_string(d, row, entry->asserts[i].file);

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import KERNELS, assert_close, assert_same_bits, narrow, normal, wide
+from harness import KERNELS, assert_close, assert_same_bits, narrow, normal, tilec, wide
 from harness.devices import ROOT, Device
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -66,6 +66,41 @@ def interpreter(tmp_path):
     cpu = Device("cpu", tmp_path)
     yield cpu
     cpu.close()
+
+
+# Each sets `e` in proportion to exp(t * s), with `least` as the peak of the tiles before.
+SOFTMAXES = {
+    "scaled after": "let e = exp(t * s - maximum(least, m * s));",
+    "base two": "let e = exp2(t * (s * 1.442695) - maximum(least, m * (s * 1.442695)));",
+    "shifted first": "let e = exp((t - maximum(least, m)) * s);",
+    "scaled before": "let u = t * s; let e = exp(u - maximum(least, peak(u)));",
+    "masked between": """
+        var u = t * s;
+        if s != 3 { u = where(arange(64) < 62, u, neg_inf); }
+        let e = exp(u - maximum(least, peak(u)));""",
+}
+
+
+@pytest.mark.parametrize("spelling", SOFTMAXES)
+def test_a_softmax_of_scores_takes_one_fma(device, interpreter, spelling, tmp_path):
+    source = f"""
+        fn peak(t) {{ return max(t, axis = 1, keepdims = true); }}
+        kernel k(x: f32[64, 64], y: out f32[64, 64], s: f32, least: f32) grid(1) {{
+            let t = where(arange(64)[:, none] == 63, neg_inf, {SOURCES["scores"]});
+            let m = peak(t);
+            {SOFTMAXES[spelling]}
+            store(y, e / (sum(e, axis = 1, keepdims = true) + 1e-30));
+        }}"""
+    assert re.search(
+        r"64\] = fma.*\n.* = exp2", tilec(interpreter.save(source), "--emit", "ir:pad")
+    )
+    x = np.resize(masked_rows(), (64, 64))
+    x[8:12] = narrow([[-1e4], [-1e6], [-2e7], [-3e38]], "f32")
+    kernel, meaning = device.kernel(source), interpreter.kernel(source)
+    for s in 0.18, 0.7, 11.3137, 1e9, *[0, -0.7] * ("let u" in source or "var u" in source):
+        for least in np.finfo(np.float32).min, -np.inf, 2:
+            expected = meaning(x, s=s, least=least)
+            assert_close(kernel(x, s=s, least=least), expected, 1e-4 * wide(expected) + 1e-30)
 
 
 @pytest.mark.parametrize("source", SOURCES)

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import aligned_entry, assert_same_bits, narrow, small, wide
+from harness import aligned_entry, assert_same_bits, narrow, normal, small, wide
 
 
 def product(stored, type, left_axes, right_axes):
@@ -43,7 +43,17 @@ def test_converted_operands_in_each_order(device, stored, type, left_axes, right
     assert_same_bits(got, narrow(wide(a) @ wide(b).T, "i32" if type == "i8" else "f32"))
 
 
-@pytest.mark.parametrize(("stored", "type"), CASTS[:3])
+def test_a_copy_rounds_to_tf32_as_a_conversion_does(device):
+    """The operands lie on ties, and just to either side of them."""
+    low = np.resize(np.uint32([0, 0xFFF, 0x1000, 0x1001, 0x1FFF]), (128, 64))
+    a = (normal((128, 64), "f32").view(np.uint32) & 0xFFFFE000 | low).view(np.float32)
+    bits = a.view(np.uint32)
+    rounded = ((bits + 0xFFF + (bits >> 13 & 1)) & 0xFFFFE000).view(np.float32)
+    got = device.kernel(product("f32", "tf32", "ok", "ok"))(a, np.eye(64, dtype=np.float32))
+    assert_same_bits(got, rounded)
+
+
+@pytest.mark.parametrize(("stored", "type"), CASTS[1:3])
 def test_a_converted_left_operand_stays_in_registers(stored, type, tmp_path):
     entry = aligned_entry(product(stored, type, "ok", "ok"), tmp_path)
     assert re.search(r"wgmma.mma_async\S+ {.*?}, {", entry)

@@ -2,11 +2,11 @@
 
 import contextlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .control import statements, store_unused
 from .memory import ragged, store
-from .operands import BOUND, PAIRS, as_operand, coordinate
+from .operands import BOUND, PAIRS, as_operand, cast, coordinate, small
 from .operations import ELEMENTWISE, reduction
 from .program import Tile
 
@@ -32,6 +32,23 @@ def tiled(p, size, count, start, regular):
     return Side(size, max(count - 1, 0) * size + last * (count > 0), start)
 
 
+def through_window(p, sides, subscripts, extents):
+    """Has more loaded, or the rows in pages. Returns what makes the operand of that."""
+    rows, columns = sides
+    if len(extents) == 2 and rows.size % 4 == 0 and p.chance(0.3):
+        pages = p.one_of(2, 4)
+        extents[:1] = [rows.extent // rows.size * pages + 1, rows.size // pages]
+        subscripts[:1] = [f"({rows.start}) // {rows.size} * {pages} +: {pages}", f":{extents[1]}"]
+        return f"reshape({{}}, [{rows.size}, {columns.size}])"
+    parts = [":"] * (len(extents) - 2)
+    for axis, side in zip((-2, -1), sides):
+        before, after = p.one_of(0, 0, 0, 4, 8, 16, 32, 64), p.one_of(0, 0, 8, 32, 64)
+        before, after = (before, after) if side.size <= 128 else (0, 0)
+        subscripts[axis] = f"{side.start} - {before} +: {before + side.size + after}"
+        parts.append(f"{before}:{before + side.size}")
+    return f"({{}})[{', '.join(parts)}]"
+
+
 def operand(p, type, batch, rows, columns):
     """Loaded as it is, or transposed, gathered, masked or computed."""
     transposed, computed = p.chance(0.4), p.chance(0.15)
@@ -40,19 +57,23 @@ def operand(p, type, batch, rows, columns):
     extents = [*batch, *(side.extent for side in sides)]
     subscripts = [*(f":{size}" for size in batch), *(side.window() for side in sides)]
     shape = (*batch, *(side.size for side in sides))
-    if p.chance(0.1):
-        subscripts[-2] = f"(arange({sides[0].size}) * 3 + {sides[0].start}) % {extents[-2] + 1}"
-    elif p.chance(0.05):
-        subscripts[-1] = f"{p.one_of(1, -8, 8)} + {subscripts[-1]}"
     shared = batch and p.chance(0.3)  # one matrix for the whole batch
     if shared:
         extents, subscripts = extents[len(batch) :], subscripts[len(batch) :]
+    cut = "{}"
+    if p.chance(0.2):
+        cut = through_window(p, sides, subscripts, extents)
+    elif p.chance(0.1):
+        subscripts[-2] = f"(arange({sides[0].size}) * 3 + {sides[0].start}) % {extents[-2] + 1}"
+    elif p.chance(0.05):
+        subscripts[-1] = f"{p.one_of(1, -8, 8)} + {subscripts[-1]}"
     if p.chance(0.2):
         extents, subscripts = [2, *extents], ["block % 2", *subscripts]
     bound = math.inf if stored in ("i8", "u8") else BOUND
     array = p.array("", stored, extents, bound=bound)
     options = p.one_of(*[""] * 18, ", pad = 1", f", mask = {coordinate(shape[-2:], 0)} % 5 > 0")
-    text = f"load({array.name}[{', '.join(subscripts)}]{options})"
+    options *= cut == "{}" or "mask" not in options
+    text = cut.format(f"load({array.name}[{', '.join(subscripts)}]{options})")
     text = f"transpose({text})" if transposed else text
     text = f"broadcast({text}, {[*batch, rows.size, columns.size]})" if shared else text
     return as_operand(Tile(text, stored, (*batch, rows.size, columns.size), bound, True), type)
@@ -152,14 +173,51 @@ def chained(p, types, batch, rows, columns, depth, regular):
     return acc
 
 
+def recurrent(p, types, batch, rows, columns, depth, regular):
+    """A state is one product's operand and the next one's accumulator, as in linear attention."""
+    state = accumulator(p, types, (*batch, rows.size, columns.size))
+    with sweep(p, depth, regular) as along:
+        queries = operand(p, types[0], batch, along, rows)
+        fresh = Tile(p.name("v"), state.type, (*batch, along.size, columns.size))
+        p.emit(f"let {fresh} = mma({queries}, {as_operand(state, types[1])});")
+        if p.chance(0.5):
+            other = operand(p, types[1], batch, along, columns)
+            fresh = Tile(f"({fresh} - {cast(other, state.type)})", state.type, fresh.shape)
+        if p.chance(0.5):
+            store(p, fresh)
+        add_product(p, state, operand(p, types[0], batch, rows, along), as_operand(fresh, types[1]))
+    return state
+
+
+def settled(p, x):
+    """Sums or scans along either axis of a product, again and again."""
+    y, index = Tile(p.name("w"), x.type, x.shape, x.bound, True), p.name("k")
+    axis, is_unrolled = len(x.shape) - p.one_of(1, 2, 2, 2), p.chance(0.2)
+    p.emit(f"var {y} = {x};")
+    trips = "static_range(4)" if is_unrolled else f"range({p.one_of(5, p.scalar('i32', 3))})"
+    with p.block(f"for {index} in {trips}"):
+        step = cast(small(y), y.type)
+        total = p.one_of(
+            *[f"sum({step}, axis = {axis}, keepdims = true)"] * 4, f"cumsum({step}, axis = {axis})"
+        )
+        other = p.one_of(y, y, x)
+        p.emit(f"{y} = where({coordinate(y.shape, axis)} == {index}, {total}, {other} - {total});")
+    p.used.add(x.text)
+    p.scopes[-1].append(y)
+    return replace(y, bound=2**15)
+
+
 def products(p):
     """`regular` programs have the sizes and strides that the fastest paths want."""
     regular, types = p.chance(0.6), p.rng.choice(PAIRS)
     if regular:
         sizes = [p.one_of(16, 64, 64, 128, 128, 192), p.one_of(8, 32, 64, 96, 128, 128, 256)]
         sizes = [min(sizes[0], 128 * 256 // sizes[1]), sizes[1], p.one_of(16, 32, 64, 64, 128)]
-        if p.chance(0.08):
-            sizes = [*p.one_of((256, 128), (64, 512), (512, 64), (256, 192), (320, 40)), 32]
+        if p.chance(0.12):
+            sizes = [
+                *p.one_of((256, 128), (64, 512), (64, 384), (512, 64), (256, 192), (320, 40)),
+                32,
+            ]
     else:
         sizes = [p.one_of(1, 8, 16, 24, 48, 64, *p.rng.sample(range(1, 80), 5)) for _ in range(3)]
     if "32" in types[0]:
@@ -169,10 +227,11 @@ def products(p):
     p.max_size = max(1024, math.prod(batch) * sizes[0] * sizes[1])
     rows = tiled(p, sizes[0], p.grid[0], f"bid(0) * {sizes[0]}", regular)
     columns = tiled(p, sizes[1], p.grid[1], f"bid(1) * {sizes[1]}", regular)
-    form = chained if p.chance(0.3) and sizes[1] <= 128 else single
+    form = p.one_of(*[single] * 5, chained, chained, recurrent)
+    form = form if sizes[1] <= 128 or (sizes[0] <= 64 and form == chained) else single
     x = form(p, types, batch, rows, columns, sizes[2], regular)
     p.scopes[-1].append(x)
-    epilogue(p, x, rows, columns)
+    epilogue(p, settled(p, x) if p.chance(0.15) else x, rows, columns)
 
 
 def epilogue(p, x, rows, columns):

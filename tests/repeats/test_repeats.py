@@ -343,6 +343,34 @@ SHORT_TRIPS = {
             acc = mma(t, transpose(u), acc);
         }
         store(c[bid(0)], acc + total);""",
+    "an operand that is worked out": """
+        var acc = zeros([64, 64], i32);
+        for p in range(0, n, 64) {
+            let t, u = load(a[:64, p +: 64]), load(a[64 +: 64, p +: 64]);
+            acc = mma(t, transpose((u + 1) as i8), acc);
+        }
+        store(c[bid(0)], acc + max(acc, axis = 1, keepdims = true));""",
+    "two that are": """
+        var acc = zeros([64, 64], i32);
+        for p in range(0, n, 64) {
+            let t, u = (load(a[:64, p +: 64]) + 1) as i8, (load(a[64 +: 64, p +: 64]) - 1) as i8;
+            acc = mma(t, transpose(u), mma(u, transpose(t), acc));
+        }
+        store(c[bid(0)], acc);""",
+    "a state as an operand": """
+        var state = full([64, 64], 1, i32);
+        for p in range(0, n, 64) {
+            let t = load(a[:64, p +: 128]);
+            state = mma(t[:, 64:], mma(t[:, :64], state as i8) as i8, state >> 1);
+        }
+        store(c[bid(0)], state);""",
+    "a row of scales in the stage": """
+        var acc = zeros([64, 64], i32);
+        for p in range(0, n, 128) {
+            let t = (load(a[:64, p +: 128]) * load(a[p // 128, p +: 128])) as i8;
+            acc = mma(t, transpose(load(a[64 +: 64, p +: 128])), acc);
+        }
+        store(c[bid(0)], acc);""",
     "no product": """
         var total = zeros([64, 64], i32);
         for p in range(0, n, 64) {

@@ -278,17 +278,19 @@ EXPORT Result cuTensorMapEncodeTiled(void *result, unsigned type, uint32_t rank,
                                      unsigned interleave, unsigned swizzle, unsigned promotion,
                                      unsigned fill)
 {
-    static const uint8_t type_bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2};
+    enum { TFLOAT32 = 11 };
+    static const uint8_t type_bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, [TFLOAT32] = 4};
     ENTER(CONTEXT);
-    if ((uintptr_t)result % 64 || type >= COUNT_OF(type_bytes) || rank < 1 || rank > MAX_RANK ||
-        (uintptr_t)address % 16 || swizzle > 3 || promotion > 3)
+    if ((uintptr_t)result % 64 || type >= COUNT_OF(type_bytes) || !type_bytes[type] || rank < 1 ||
+        rank > MAX_RANK || (uintptr_t)address % 16 || swizzle > 3 || promotion > 3)
         return INVALID_VALUE;
     TensorMap map = {.magic = TENSOR_MAP_MAGIC,
                      .rank = (uint8_t)rank,
                      .element_bytes = type_bytes[type],
                      .swizzle = swizzle ? (uint16_t)(16 << swizzle) : 0,
                      .flags = 1 << 21,
-                     .address = (uintptr_t)address};
+                     .address = (uintptr_t)address,
+                     .rounds = type == TFLOAT32};
     uint32_t row_bytes = box[0] * map.element_bytes;
     if (row_bytes % 16 || (swizzle && row_bytes > map.swizzle))
         return INVALID_VALUE;

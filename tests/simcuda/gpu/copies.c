@@ -176,6 +176,11 @@ static void finish_tensor_load(Pending *op, Mask lanes)
         if (piece.size)
             memcpy(target, touch_global(m, &op->access, piece.global, piece.size, CELL_BYTES, NULL),
                    piece.size);
+        for (uint32_t at = 0, word = 0; op->tensor.map.rounds && at < piece.size; at += 4) {
+            memcpy(&word, target + at, sizeof word);
+            word = (uint32_t)narrow(TF32, as_float(word), NEAREST_EVEN, false);
+            memcpy(target + at, &word, sizeof word);
+        }
     }
     mbarrier_update(m, op->barrier, 0, -(int32_t)total);
 }

@@ -34,6 +34,7 @@ typedef struct {
     uint64_t address;
     uint64_t extents[MAX_RANK], strides[MAX_RANK];
     uint16_t box[MAX_RANK];
+    bool rounds; /* f32 to tf32 */
 } TensorMap;
 
 typedef struct {
