@@ -107,24 +107,57 @@ static bool grid_of_warpgroups(const Plan *plan, Sizes s, int warps, WarpGrid *g
     return s.n / across <= wgmma->max_columns;
 }
 
-/* The grid with the fewest instructions a warp, counting fragment loads. */
-static WarpGrid grid_of_warps(const Plan *plan, Shape shape, int all)
+/* The columns that go best with so many rows of warps, and what a warp then does for one step of K,
+ * counting fragment loads. */
+static int best_columns(const Plan *plan, Sizes s, int warps, int rows, int *least)
 {
-    int m = ceil_div(shape.dims[shape.rank - 2], 16), n = ceil_div(shape.dims[shape.rank - 1], 8);
-    int batches = shape.rank > 2 ? all : 1;
-    while (all % batches || shape.dims[0] % batches)
-        batches--;
-    int warps = all / batches, least = INT32_MAX;
-    WarpGrid best = {0};
-    for (int rows = MIN(warps, m); rows > 0; rows--)
-        for (int columns = 1; warps % rows == 0 && columns <= MIN(warps / rows, n); columns++) {
-            int down = ceil_div(m, rows), across = ceil_div(n, columns);
-            int cost = 2 * down * across + (plan->by_rows && columns == 1 ? 0 : 2 * down + across);
-            if (warps / rows % columns == 0 && cost < least) {
-                least = cost;
-                best = (WarpGrid){rows, columns, batches};
-            }
+    int n = ceil_div(s.n, 8), down = ceil_div(ceil_div(s.m, 16), rows), best = 1;
+    *least = INT32_MAX;
+    for (int columns = 1; columns <= MIN(warps / rows, n); columns++) {
+        int across = ceil_div(n, columns);
+        int cost = 2 * down * across + (plan->by_rows && columns == 1 ? 0 : 2 * down + across);
+        if (warps / rows % columns == 0 && cost < *least) {
+            *least = cost;
+            best = columns;
         }
+    }
+    return best;
+}
+
+/* Products whose rows meet, as in attention, spread them alike, or every row's maximum and total
+ * would pass from warp to warp. */
+static int64_t cost_of_rows(const Plan *plan, Sizes s, int warps, int rows)
+{
+    int each = 0;
+    int64_t cost = 0;
+    best_columns(plan, s, warps, rows, &each);
+    if (!plan->by_rows || s.rank > 2)
+        return each;
+    EACH_PLANNED(op, plan)
+        if (op->code == OP_MMA && sizes_of(op).m == s.m && sizes_of(op).rank == 2) {
+            best_columns(plan, sizes_of(op), warps, rows, &each);
+            cost += (int64_t)each * op->args[0]->type.shape.dims[1];
+        }
+    return cost;
+}
+
+/* The grid with the fewest instructions a warp. */
+static WarpGrid grid_of_warps(const Plan *plan, const Op *mma, int all)
+{
+    Sizes s = sizes_of(mma);
+    WarpGrid best = {.batches = s.rank > 2 ? all : 1};
+    while (all % best.batches || mma->results[0]->type.shape.dims[0] % best.batches)
+        best.batches--;
+    int warps = all / best.batches;
+    int64_t least = INT64_MAX;
+    for (int rows = MIN(warps, ceil_div(s.m, 16)); rows > 0; rows--) {
+        int64_t cost = warps % rows ? INT64_MAX : cost_of_rows(plan, s, warps, rows);
+        if (cost < least) {
+            least = cost;
+            best.rows = rows;
+        }
+    }
+    best.columns = best_columns(plan, s, warps, best.rows, &(int){0});
     return best;
 }
 
@@ -136,7 +169,7 @@ static bool choose_grid(const Plan *plan, const Op *mma, int warps, WarpGrid *gr
     any.elem = ELEM_F16;
     if (grid_of_warpgroups(plan, any, warps, grid))
         return true;
-    *grid = grid_of_warps(plan, mma->results[0]->type.shape, warps);
+    *grid = grid_of_warps(plan, mma, warps);
     return false;
 }
 
