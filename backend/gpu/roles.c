@@ -12,6 +12,43 @@
 
 #include <string.h>
 
+enum { LEAST_BRANCHED_ELEMENTS = 64 * 64 };
+
+/* Whether a window is wholly in bounds; NULL if the access is a gather. */
+static Value *is_all_inside(Builder *b, const Op *op)
+{
+    Value *all = ir_const(b, ELEM_BOOL, true);
+    for (int axis = 0; axis < op->access.rank; axis++) {
+        int along = op->access.tile_axis[axis];
+        Value *start = AXIS_ARG(op, axis, AXIS_START), *high = AXIS_ARG(op, axis, AXIS_HIGH);
+        if (AXIS_ARG(op, axis, AXIS_INDEX))
+            return NULL;
+        high = ir_with(b, OP_SUB, high, along < 0 ? 1 : op->access.shape.dims[along]);
+        all = ir_binary(b, OP_AND, all, ir_binary(b, OP_LE, AXIS_ARG(op, axis, AXIS_LOW), start));
+        all = ir_binary(b, OP_AND, all, ir_binary(b, OP_LE, start, high));
+    }
+    return all;
+}
+
+/* The select, and the test of each element's bounds, go into a branch for tiles on an edge. */
+static void pad_edges_only(Plan *plan, Op *select, Op *inside)
+{
+    Builder b = ir_builder_before(plan->f, select);
+    Value *all = is_all_inside(&b, inside), *pad = select->args[2];
+    if (!all)
+        return;
+    Value *tile = insert_conversion(plan, select, select->args[1], NULL);
+    select->code = OP_IF;
+    select->args[0] = all;
+    select->arg_count = 1;
+    b = (Builder){.f = plan->f, .block = ir_add_block(plan->f, select, NULL, 0), .loc = b.loc};
+    ir_yield(&b, &tile, 1);
+    b.block = ir_add_block(plan->f, select, NULL, 0);
+    ir_move(&b, inside);
+    ir_yield(&b, &(Value *){ir_ternary(&b, OP_SELECT, inside->results[0], tile, pad)}, 1);
+    new_place(plan, &(Value){.id = plan->f->value_count - 1});
+}
+
 /* Asynchronous copies pad with zero only, so any other padding is selected afterwards. */
 static void pad_afterwards(Plan *plan, AsyncLoad *load)
 {
@@ -25,6 +62,7 @@ static void pad_afterwards(Plan *plan, AsyncLoad *load)
     raw->args[ARG_VALUE] = inside->args[ARG_VALUE] = inside->args[ARG_MASK] = NULL;
     op->code = OP_SELECT;
     op->arg_count = 3;
+    memset(&op->access, 0, sizeof op->access);
     op->args[0] = mask ? ir_binary(&b, OP_AND, inside->results[0], mask) : inside->results[0];
     op->args[1] = load->tile = raw->results[0];
     op->args[2] = ir_broadcast(&b, pad, tile->type.shape);
@@ -36,6 +74,9 @@ static void pad_afterwards(Plan *plan, AsyncLoad *load)
     copied->buffer->tile = load->tile;
     if (!copied->note)
         copied->note = "padded afterwards, since TMA pads with zero only";
+    if (plan->has_products && !mask &&
+        shape_size(tile->type.shape) >= LEAST_BRANCHED_ELEMENTS)
+        pad_edges_only(plan, op, inside);
 }
 
 /* Both roles need the grid, so they part after it. */
