@@ -146,6 +146,9 @@ static bool disturbs(const Plan *plan, const Op *op, const Op *mma)
 /* The blocks of an op are looked into, unless they will be scheduled themselves. */
 static bool needs_wait(const State *s, const Op *op, bool look_inside)
 {
+    /* A fence is slow, and would leave the tensor cores with nothing to go on to. */
+    if (op->code == OP_PROXY_FENCE && s->unissued && s->in_flight)
+        return true;
     for (int i = 0; i < op->arg_count; i++)
         if (s->unissued && op->args[i] == s->unissued)
             return true;

@@ -74,8 +74,7 @@ static void pad_afterwards(Plan *plan, AsyncLoad *load)
     copied->buffer->tile = load->tile;
     if (!copied->note)
         copied->note = "padded afterwards, since TMA pads with zero only";
-    if (plan->has_products && !mask &&
-        shape_size(tile->type.shape) >= LEAST_BRANCHED_ELEMENTS)
+    if (plan->has_products && !mask && shape_size(tile->type.shape) >= LEAST_BRANCHED_ELEMENTS)
         pad_edges_only(plan, op, inside);
 }
 

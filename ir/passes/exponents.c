@@ -1,7 +1,7 @@
 /* Leaves one fma for each of a product's scores on the way to an exponential, however the scaling
  * and the shift are spelled:
  *
- *     exp2(t * r - peak)    exp((t - peak) * r)    exp(t - peak)     become    exp2(fma(t, a, c))
+ *     exp2(t * r - peak)    exp((t - peak) * r)     become    exp2(fma(t, a, c))
  *
  * That moves an exponent by about a unit in the last place of c, as the scores' own rounding does,
  * and is done only if the exponentials are summed, as for a softmax. But on a row that is masked
@@ -163,7 +163,7 @@ static Value *apply_scales(Builder *b, Op *op, void *data)
 
 /* ---- Exponents ---- */
 
-/* An exponent as (tile * scale + shift), or as (tile + shift) * scale. Either may be absent. */
+/* An exponent as (tile * scale + shift), or as (tile + shift) * scale. */
 typedef struct {
     Value *tile, *scale, *shift;
     bool subtracts, scales_shift;
@@ -228,19 +228,17 @@ static Value *fuse_exponent(Builder *b, Op *op, void *data)
     Exponent e = {.tile = op->args[0]};
     while (peel_step(pass, &e))
         continue;
-    bool scales_first = e.scale && !e.scales_shift;
-    Value *peak = scales_first && e.tile->id < pass->count ? pass->peaks[e.tile->id] : NULL;
-    if (!e.shift || (!e.scale && op->code == OP_EXP2) ||
-        (scales_first && !(peak && block_encloses(peak->block, op->parent))))
+    Value *peak = !e.scales_shift && e.tile->id < pass->count ? pass->peaks[e.tile->id] : NULL;
+    if (!e.shift || !e.scale ||
+        (!e.scales_shift && !(peak && block_encloses(peak->block, op->parent))))
         return NULL;
 
     Shape shape = e.tile->type.shape;
     Type rows = e.tile->type;
     rows.shape.dims[shape.rank - 1] = 1;
-    Value *one = ir_splat(b, rows, f32_to_bits(1));
-    Value *unit = op->code == OP_EXP ? ir_splat(b, rows, f32_to_bits(1.44269504F)) : one;
+    Value *unit = ir_splat(b, rows, f32_to_bits(op->code == OP_EXP ? 1.44269504F : 1));
     e.shift = ir_broadcast(b, e.subtracts ? ir_unary(b, OP_NEG, e.shift) : e.shift, rows.shape);
-    e.scale = e.scale ? ir_broadcast(b, e.scale, rows.shape) : one;
+    e.scale = ir_broadcast(b, e.scale, rows.shape);
     Value *near[2] = {ir_binary(b, OP_MUL, e.scale, unit)}, *far[2];
     near[1] = ir_binary(b, OP_MUL, e.shift, e.scales_shift ? near[0] : unit);
     if (peak)
