@@ -157,7 +157,7 @@ void reference_facts(Context *c, const Function *f, Facts *facts)
     assume_apart(f->signature, true, facts);
 }
 
-static int list_facts(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES])
+static int facts_without_folds(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES])
 {
     const ArrayUses *uses = find_array_uses(c, f);
     memset(facts, 0, MAX_AHEAD_ENTRIES * sizeof *facts);
@@ -197,7 +197,7 @@ static bool allow_folds(const Signature *signature, int most, Facts *facts)
 int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES])
 {
     enum { USUAL_FOLDS = 2 };
-    int count = list_facts(c, f, facts);
+    int count = facts_without_folds(c, f, facts);
     Facts folded = facts[0], general = facts[count - 1];
     if (!allow_folds(f->signature, MAX_FOLDS, &general))
         return count;

@@ -51,9 +51,9 @@ static inline bool is_written(const TileParam *param)
 static inline int64_t count_arrays(const Arguments *arguments, int index)
 {
     const Argument *arg = &arguments->args[index];
-    return arguments->params[index].list
-               ? arg->given * arg->extents[0]
-               : arg->given && arguments->params[index].kind != TILE_PARAM_SCALAR;
+    if (!arg->given || arguments->params[index].kind == TILE_PARAM_SCALAR)
+        return 0;
+    return arguments->params[index].list ? arg->extents[0] : 1;
 }
 
 /* A list that is too short, but not empty, gives its last. */
