@@ -57,7 +57,7 @@ static void note_access(const Op *op, int largest, ArrayUses *uses)
             axes[axis] = MAX(axes[axis], use);
         const Op *symbol = defined_by(AXIS_ARG(op, axis, AXIS_EXTENT), OP_SYMBOL);
         if (along >= 0 && symbol && defined_by(AXIS_ARG(op, axis, AXIS_START), OP_CONST) &&
-            axis == access->rank - 1 && largest < HELD_ELEMENTS)
+            axis == access->rank - 1 && largest <= HELD_ELEMENTS)
             uses->row_tiles[symbol->index] =
                 MAX(uses->row_tiles[symbol->index], access->shape.dims[along]);
     }

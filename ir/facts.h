@@ -30,8 +30,8 @@ typedef struct {
 
 typedef struct {
     uint8_t multiple_log2;
-    bool fits_i32;    /* below I32_EXTENT_LIMIT */
-    uint16_t at_most; /* unless it is 0. No compiled module relies on it */
+    bool fits_i32;              /* below I32_EXTENT_LIMIT */
+    uint16_t at_least, at_most; /* unless they are 0. No compiled module relies on these */
 } SymbolFacts;
 
 /* How much of the GPU the grid leaves idle. This only guides choices: code for any is right for

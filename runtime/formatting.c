@@ -134,6 +134,8 @@ const char *format_facts(TextBuffer *buffer, const Signature *signature, const F
     for (int i = 0; i < signature->symbol_count; i++) {
         if (facts->symbols[i].multiple_log2)
             buffer_printf(&list, ", a multiple of %d", 1 << facts->symbols[i].multiple_log2);
+        if (facts->symbols[i].at_least)
+            buffer_printf(&list, ", at least %d", facts->symbols[i].at_least);
         if (facts->symbols[i].at_most)
             buffer_printf(&list, ", at most %d", facts->symbols[i].at_most);
         if (facts->symbols[i].fits_i32)

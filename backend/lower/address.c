@@ -12,6 +12,13 @@ static bool within(Range range, int64_t size)
     return range.min >= -size && range.max <= size;
 }
 
+/* Whether the start is the block's place along an axis of the grid that is as long as the bound. */
+static bool starts_below_high(const Lowering *l, const Op *op, int axis)
+{
+    const Op *bid = defined_by(AXIS_ARG(op, axis, AXIS_START), OP_BID);
+    return bid && l->plan->f->grid[bid->axis] == AXIS_ARG(op, axis, AXIS_HIGH);
+}
+
 /* bound - start, cut to 0..extent. */
 static Operand cut_to_tile(Lowering *l, const Op *op, int axis, AxisArg which)
 {
@@ -21,7 +28,8 @@ static Operand cut_to_tile(Lowering *l, const Op *op, int axis, AxisArg which)
     int extent = op->access.shape.dims[op->access.tile_axis[axis]];
     if (bounds.max <= starts.min)
         return imm(0);
-    if (bounds.min >= 0 && bounds.min - extent >= starts.max)
+    if ((bounds.min >= 0 && bounds.min - extent >= starts.max) ||
+        (extent == 1 && which == AXIS_HIGH && starts_below_high(l, op, axis)))
         return imm(extent);
 
     Operand start = scalar(l, from), bound = scalar(l, to);
@@ -43,6 +51,13 @@ static Operand cut_to_tile(Lowering *l, const Op *op, int axis, AxisArg which)
 Operand access_limit(Lowering *l, const Op *op, int axis)
 {
     return cut_to_tile(l, op, axis, AXIS_HIGH);
+}
+
+bool is_before_limit(const Lowering *l, const Op *op, int axis, int64_t position)
+{
+    int64_t high = range_of(l, AXIS_ARG(op, axis, AXIS_HIGH)).min;
+    return position < op->access.shape.dims[op->access.tile_axis[axis]] && position < high &&
+           range_of(l, AXIS_ARG(op, axis, AXIS_START)).max < high - position;
 }
 
 static bool follows_shift(const Lowering *l, const Op *op, int axis, Coord coord)
@@ -67,7 +82,8 @@ static Operand inside_window(Lowering *l, const Op *op, int axis, Coord coord)
         return peel_inside(l, coord);
     Operand offset = imm(round_down(coord.offset, granule)), inside = coord.live;
     Operand first = cut_to_tile(l, op, axis, AXIS_LOW), limit = access_limit(l, op, axis);
-    if (!is_value(limit, extent))
+    if (!is_value(limit, extent) &&
+        !is_before_limit(l, op, axis, ptx_most(p, coord.base) + coord.offset))
         inside = ptx_and(p, inside, ptx_less(p, offset, ptx_sub(p, limit, coord.base)));
     if (!is_value(first, 0))
         inside = ptx_and(p, inside, ptx_less_equal(p, ptx_sub(p, first, coord.base), offset));
@@ -107,7 +123,8 @@ static Operand inside_at(Lowering *l, const Op *op, int axis, const Slot *slot)
         return ptx_within(p, position, scalar(l, high));
     if (range.min < lows.max)
         inside = ptx_less_equal(p, scalar(l, low), position);
-    if (range.max >= range_of(l, high).min)
+    if (range.max >= range_of(l, high).min &&
+        (AXIS_ARG(op, axis, AXIS_INDEX) || !starts_below_high(l, op, axis)))
         inside = ptx_and(p, inside, ptx_less(p, position, scalar(l, high)));
     return inside;
 }

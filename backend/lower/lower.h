@@ -268,6 +268,8 @@ Operand array_word(Lowering *l, const Op *op, RecipeKind kind, int axis, PtxType
 Operand lower_member_op(Lowering *l, const Op *op);
 /* How many of the tile's elements along an axis of the array come before its high bound. */
 Operand access_limit(Lowering *l, const Op *op, int axis);
+/* Whether the ranges alone put a position in the tile among those. */
+bool is_before_limit(const Lowering *l, const Op *op, int axis, int64_t position);
 
 /* memory.c, atomic.c, epilogue.c */
 /* The elements that one instruction moves at `slot`. */

@@ -41,8 +41,13 @@ const Shift *cached_shift(Lowering *l, const Peel *peel)
 
 Operand peel_inside(Lowering *l, Coord coord)
 {
-    Operand room = ptx_sub(l->p, cached_shift(l, coord.peel)->end, coord.base);
-    return ptx_less(l->p, imm(round_down(coord.offset, coord.peel->width)), room);
+    const Op *dominant = coord.peel->dominant;
+    const Shift *s = cached_shift(l, coord.peel);
+    int start = round_down(coord.offset, coord.peel->width);
+    int64_t last = ptx_most(l->p, coord.base) + start + coord.peel->width - 1;
+    if (last < s->last && is_before_limit(l, dominant, access_unit_axis(l->plan, dominant), last))
+        return truth(true);
+    return ptx_less(l->p, imm(start), ptx_sub(l->p, s->end, coord.base));
 }
 
 Coord shifted_coord(Lowering *l, Coord coord, const Peel *peel)
@@ -50,7 +55,10 @@ Coord shifted_coord(Lowering *l, Coord coord, const Peel *peel)
     Ptx *p = l->p;
     const Shift *s = cached_shift(l, peel);
     Operand start = ptx_add(p, coord.base, imm(round_down(coord.offset, peel->width)));
+    int64_t most = ptx_most(p, coord.base) + peel->span - 1;
     coord.base = ptx_add(p, coord.base, s->shift);
+    if (most < INT32_MAX)
+        ptx_set_most(p, coord.base, (int)most);
     coord.multiple = 1;
     coord.peel = peel;
     Operand regular = ptx_and(p, ptx_less(p, start, imm(s->last)),

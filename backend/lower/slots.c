@@ -27,9 +27,13 @@ Operand digit_value(Lowering *l, const Layout *layout, const Digit *digit)
 Operand thread_position(Lowering *l, const Layout *layout, int axis, unsigned levels)
 {
     Operand position = imm(0);
+    int most = 0;
     EACH_DIGIT(digit, layout)
-        if (digit->axis == axis && levels >> digit->level & 1)
+        if (digit->axis == axis && levels >> digit->level & 1) {
             position = ptx_mad(l->p, digit_value(l, layout, digit), imm(digit->stride), position);
+            most += (digit->size - 1) * digit->stride;
+        }
+    ptx_set_most(l->p, position, most);
     return position;
 }
 

@@ -244,6 +244,18 @@ Operand ptx_known(const Ptx *p, Operand predicate)
     return ptx_scope_is_open(p, reg->known_in) ? truth(reg->known) : predicate;
 }
 
+void ptx_set_most(Ptx *p, Operand x, int most)
+{
+    if (x.kind == OPERAND_REG)
+        p->registers.items[x.id].limit = most + 1;
+}
+
+int64_t ptx_most(const Ptx *p, Operand x)
+{
+    int limit = x.kind == OPERAND_REG ? p->registers.items[x.id].limit : 0;
+    return is_imm(x) ? x.value : limit ? limit - 1 : INT32_MAX;
+}
+
 const Instruction *ptx_definition(const Ptx *p, Operand x, const char *mnemonic)
 {
     const Instruction *definition =

@@ -65,6 +65,7 @@ typedef struct {
     const Instruction *definition; /* if pure */
     int known_in;                  /* a scope in which this predicate is `known` */
     bool known;
+    int limit;     /* if not 0, it lies from 0 to below this */
     bool is_named; /* by ptx_hoist() */
     int mark;      /* see hoist.c */
 } Register;
@@ -159,6 +160,10 @@ void ptx_line(Ptx *p, const char *line);
 void ptx_assume(Ptx *p, Operand predicate, bool value);
 /* The predicate, or its constant value where the enclosing branches decide it. */
 Operand ptx_known(const Ptx *p, Operand predicate);
+/* Notes that `x`, which nothing assigns, is never negative or above `most`. */
+void ptx_set_most(Ptx *p, Operand x, int most);
+/* The most that `x` is known to be, or INT32_MAX. */
+int64_t ptx_most(const Ptx *p, Operand x);
 /* The pure instruction with that mnemonic that defined `x`, or NULL. */
 const Instruction *ptx_definition(const Ptx *p, Operand x, const char *mnemonic);
 

@@ -364,8 +364,9 @@ Range *analyze_ranges(const Function *f, const Facts *facts)
                   .ops_left = (int64_t)MAX_WALKS * f->value_count};
     for (int i = 0; i < signature->symbol_count; i++) {
         SymbolFacts known = facts->symbols[i];
-        a.symbols[i] = range_make(ELEM_I64, 0, known.fits_i32 ? I32_EXTENT_LIMIT - 1 : INT64_MAX,
-                                  known.multiple_log2);
+        a.symbols[i] =
+            range_make(ELEM_I64, known.at_least, known.fits_i32 ? I32_EXTENT_LIMIT - 1 : INT64_MAX,
+                       known.multiple_log2);
     }
     for (int i = 0; i < signature->param_count; i++)
         a.scalars[i] = range_of_type(signature->params[i].elem);

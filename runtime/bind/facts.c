@@ -185,16 +185,22 @@ static uint16_t find_pack_limit(const Call *call, int axis)
     return (uint16_t)limit;
 }
 
-/* A row that leaves about an eighth of its tile empty, or more, is worth an entry that skips that.
- * The bound has room for a last few elements that fill no vector. */
-static uint16_t find_bound(int tile, int64_t extent)
+/* A row gets an entry for each eighth or so of its tile that it may end in. What lies before that
+ * needs no test, and what lies after is one constant. A few elements past an eighth fill no vector, so such
+ * rows get an entry of their own. */
+static void find_bounds(int tile, int64_t extent, SymbolFacts *facts)
 {
     enum { EIGHTHS = 8, VECTOR = 1 << MAX_ALIGN_LOG2 };
     if (tile % (EIGHTHS * VECTOR) || !tile)
-        return 0;
+        return;
+    if (extent >= tile) {
+        facts->at_least = (uint16_t)tile;
+        return;
+    }
     int grain = (1 << (31 - __builtin_clz(tile))) / EIGHTHS;
-    int64_t grains = (MAX(extent - VECTOR + 1, tile / 2) + grain - 1) / grain;
-    return (uint16_t)(grains * grain < tile ? grains * grain + VECTOR - 1 : 0);
+    int end = (int)(MAX(extent - VECTOR + 1, tile / 2) + grain - 1) / grain * grain;
+    facts->at_most = (uint16_t)(extent > end ? end + VECTOR - 1 : end < tile ? end : 0);
+    facts->at_least = (uint16_t)(extent > end ? end : end >= tile / 2 + grain ? end - grain : 0);
 }
 
 void facts_of_call(const Signature *signature, const ArrayUses *uses, const Arguments *arguments,
@@ -219,8 +225,8 @@ void facts_of_call(const Signature *signature, const ArrayUses *uses, const Argu
     }
     for (int i = 0; i < signature->symbol_count; i++) {
         facts->symbols[i].fits_i32 = call->symbols[i] < I32_EXTENT_LIMIT;
-        facts->symbols[i].at_most =
-            uses->has_products ? 0 : find_bound(uses->row_tiles[i], call->symbols[i]);
+        if (!uses->has_products)
+            find_bounds(uses->row_tiles[i], call->symbols[i], &facts->symbols[i]);
     }
 }
 

@@ -43,7 +43,7 @@ def test_a_grid_that_runs_all_at_once_has_more_warps(tmp_path):
     assert warps(few) == 8 > warps(many)
 
 
-@pytest.mark.parametrize("width, most", [(2049, 0.7), (3000, 0.9), (3600, 1.1)])
+@pytest.mark.parametrize("width, most", [(2049, 0.7), (3000, 0.85), (3600, 1.1)])
 def test_work_on_padding_merges_if_there_is_much(tmp_path, width, most):
     source = """kernel k(x: bf16[m, n], y: out f32[m]) grid(m) {
         store(y[bid(0)], sum(exp(load(x[bid(0), :4096], pad = neg_inf) - bid(0))));
@@ -75,6 +75,15 @@ def test_8_bit_rows_are_held_and_each_element_is_raised_once(tmp_path, width, co
     report = plan(tmp_path, source, f"input=random:530x{width}:e4m3")
     assert warps(report) == count and 64 <= report.count("ex2.") <= 67
     assert "max.NaN.f16x2" in report and "cp.async" not in report
+
+
+@pytest.mark.parametrize("width, tested", [(4096, 0), (4000, 1), (1600, 2)])
+def test_only_vectors_that_may_pass_the_end_of_a_row_are_tested(tmp_path, width, tested):
+    source = """kernel k(x: f32[m, n], y: out f32[m]) grid(m) hint(warps = 8) {
+        store(y[bid(0)], sum(load(x[bid(0), :4096])));
+    }"""
+    loads = re.findall(r"(@\S+ )?ld\.global", plan(tmp_path, source, f"x=random:9x{width}:f32"))
+    assert sum(map(bool, loads)) == tested
 
 
 def test_a_packed_row_stays_in_one_warp(tmp_path):
