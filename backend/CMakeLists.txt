@@ -25,6 +25,7 @@ add_library(
   layout/spread.c
   lower/address.c
   lower/atomic.c
+  lower/cluster.c
   lower/control.c
   lower/convert.c
   lower/copy.c

@@ -103,7 +103,7 @@ static void before_op(State *s, Op *op)
 
     const Placement *result = op->result_count ? place(plan, op->results[0]) : NULL;
     if (op->block_count || op->code == OP_YIELD || op->code == OP_SCAN || op->code == OP_BARRIER ||
-        (result && result->cluster_buffer))
+        cluster_buffer_of(plan, op))
         await_all(s, op);
     else if (s->copying && ((result && result->scratch) || reads_copies(plan, op)))
         await_copies(s, op);
@@ -187,7 +187,7 @@ void insert_barriers(Plan *plan)
             place(plan, op->results[0])->leaves_barrier = is_followed(plan, op);
     find_contention(plan);
     EACH_PLANNED(op, plan)
-        s.arriving |= op->code == OP_REDUCE && place(plan, op->results[0])->cluster_buffer;
+        s.arriving |= cluster_buffer_of(plan, op) != NULL;
     if (s.arriving)
         insert_op(plan, body->first, OP_CLUSTER_INIT, NULL, 0);
     if (!plan->loads.count) {

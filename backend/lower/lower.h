@@ -75,7 +75,7 @@ typedef struct {
     Operand *regs;
     int *scopes;        /* in which each register was worked out, for a value that is not held */
     Operand *variables; /* that it and the values tied to it are assigned to */
-    Operand *uses;      /* of a reduction over a cluster: a variable that counts them */
+    Operand *uses;      /* of a reduction or scan over a cluster: a variable that counts them */
     Operand half, next_half; /* of a buffer that alternates, in bytes; the second is a variable */
     Scan *scan;
 } Lowered;
@@ -301,7 +301,7 @@ void store_matrices(Lowering *l, const Op *op);
 /* regroup.c */
 void regroup_fragments(Lowering *l, const Op *op);
 
-/* reduce.c, scan.c */
+/* cluster.c, reduce.c, scan.c */
 void lower_cluster_init(Lowering *l, const Op *init);
 void lower_reduce(Lowering *l, const Op *op);
 void lower_scan(Lowering *l, const Op *op);

@@ -210,3 +210,12 @@ int *registers_by_line(Lowering *l, const Layout *layout, int axis)
     }
     return order;
 }
+
+Cell line_cell(Lowering *l, const Op *op, Cell buffer, int line, int lines, int parts)
+{
+    int threads = 0;
+    Operand index =
+        thread_index(l, layout_of(l, op->args[0]), ~(1U << op->axis), THREAD_LEVELS, &threads);
+    return (Cell){buffer.base, ptx_mul(l->p, index, imm(parts)),
+                  buffer.offset + line * threads * parts * cell_size(op), lines * threads * parts};
+}

@@ -34,6 +34,13 @@ void write_partial(Lowering *l, const Op *op, Operand guard, Cell cell, Partial 
 /* Reads `count` neighbouring cells, which hold partials like `model`. */
 Partial *read_partials(Lowering *l, const Op *op, Cell cell, int count, Partial model);
 
+/* The first of `parts` cells, one for each warp or block, for one of a thread's lines. */
+Cell line_cell(Lowering *l, const Op *op, Cell buffer, int line, int lines, int parts);
+
+/* cluster.c: gives this block's `count` partials to the cluster, and returns for each of them those
+ * of all the blocks, by rank. */
+Partial **swap_with_blocks(Lowering *l, const Op *op, const Partial *own, int count);
+
 /* The registers of a layout, line by line along `axis`, and in order of position within a line. */
 int *registers_by_line(Lowering *l, const Layout *layout, int axis);
 

@@ -124,25 +124,6 @@ static Partial fold_partials(Lowering *l, const Op *op, const Partial *partials,
                          fold_partials(l, op, partials + count / 2, count - count / 2));
 }
 
-/* The first of a line's `parts` cells, one for each warp or block that has a part of it. */
-static Cell line_cell(Lowering *l, const Reduction *r, Cell buffer, int line, int parts)
-{
-    int threads = 0;
-    Operand index = thread_index(l, r->layout, ~(1U << r->op->axis), THREAD_LEVELS, &threads);
-    return (Cell){buffer.base, ptx_mul(l->p, index, imm(parts)),
-                  buffer.offset + line * threads * parts * cell_size(r->op),
-                  r->lines * threads * parts};
-}
-
-static void gather(Lowering *l, Reduction *r, Cell buffer, int parts)
-{
-    for (int line = 0; line < r->lines; line++) {
-        Cell cell = line_cell(l, r, buffer, line, parts);
-        r->partials[line] =
-            fold_partials(l, r->op, read_partials(l, r->op, cell, parts, r->partials[line]), parts);
-    }
-}
-
 static void fold_warps(Lowering *l, Reduction *r, const Buffer *scratch, bool repeats)
 {
     Ptx *p = l->p;
@@ -154,84 +135,23 @@ static void fold_warps(Lowering *l, Reduction *r, const Buffer *scratch, bool re
     if (scratch->contended || repeats)
         role_barrier(l);
     for (int line = 0; line < r->lines; line++) {
-        Cell cell = line_cell(l, r, buffer, line, warps);
+        Cell cell = line_cell(l, r->op, buffer, line, r->lines, warps);
         cell.index = ptx_add(p, cell.index, warp);
         write_partial(l, r->op, writes, cell, r->partials[line]);
     }
     role_barrier(l);
-    gather(l, r, buffer, warps);
-}
-
-/* Of the threads that share a line, the j-th sends to block j. Returns the bytes that each gets. */
-static int send_parts(Lowering *l, const Reduction *r, Cell buffer, Operand barrier, int blocks)
-{
-    Ptx *p = l->p;
-    const Op *op = r->op;
-    int senders = 0, cells = 0;
-    Operand sender = thread_index(l, r->layout, 1U << op->axis, THREAD_LEVELS, &senders);
-    Operand *planes = NEW_ARRAY(l->c, Operand, op->arg_count + 1);
-    for (int first = 0; first < blocks; first += senders) {
-        Operand to = ptx_add(p, sender, imm(first));
-        Branch sends =
-            ptx_if(p, ptx_and(p, is_first_copy(l, r->layout), ptx_less(p, to, imm(blocks))));
-        for (int line = 0; line < r->lines; line++) {
-            Cell cell = line_cell(l, r, buffer, line, blocks);
-            cell.index = ptx_add(p, cell.index, l->rank);
-            int count = partial_planes(l, op, r->partials[line], planes);
-            cells += first ? 0 : count * cell.count / r->lines;
-            for (int i = 0; i < count; i++)
-                ptx_append(p, truth(true),
-                           "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes",
-                           vector_suffix(cell_size(op), 1),
-                           OPERANDS(in_block(l, cell_address(l, op, cell, i), to), planes[i],
-                                    in_block(l, barrier, to)));
-        }
-        ptx_end_if(p, &sends);
+    for (int line = 0; line < r->lines; line++) {
+        Cell cell = line_cell(l, r->op, buffer, line, r->lines, warps);
+        r->partials[line] =
+            fold_partials(l, r->op, read_partials(l, r->op, cell, warps, r->partials[line]), warps);
     }
-    return cells * cell_size(op);
 }
 
-/* A cluster_buffer is two mbarriers and two sets of cells, used in turn. A block cannot be two uses
- * ahead of another, since it needs that one's part of the use between. */
-static void fold_blocks(Lowering *l, Reduction *r, const Buffer *cluster_buffer)
+static void fold_blocks(Lowering *l, Reduction *r)
 {
-    Ptx *p = l->p;
-    int blocks = l->plan->config.cluster;
-    Operand counter = *lowered_of(l, r->op->results[0])->uses, use = ptx_variable(p, counter);
-    Operand side = ptx_rem(p, use, imm(2));
-    Operand barrier =
-        ptx_address(p, ptx_mad(p, side, imm(MBARRIER_BYTES), l->shared), cluster_buffer->offset);
-    Cell buffer = {.base =
-                       ptx_mad(p, side, imm(cluster_buffer->size / 2 - MBARRIER_BYTES), l->shared),
-                   .offset = cluster_buffer->offset + 2 * MBARRIER_BYTES};
-    if (layout_span(r->layout, LEVEL_WARP, r->op->axis) == 1)
-        role_barrier(l);
-    int bytes = send_parts(l, r, buffer, barrier, blocks);
-    PTX_IF(p, ptx_equal(p, l->role.thread, imm(0)), "mbarrier.arrive.expect_tx.shared::cta.b64",
-           named("_"), barrier, imm(bytes));
-    await_mbarrier(l, barrier, ptx_rem(p, ptx_div(p, use, imm(2)), imm(2)));
-    ptx_move(p, counter, ptx_add(p, use, imm(1)));
-    gather(l, r, buffer, blocks);
-}
-
-void lower_cluster_init(Lowering *l, const Op *init)
-{
-    (void)init;
-    Ptx *p = l->p;
-    EACH_PLANNED(op, l->plan) {
-        const Buffer *cluster_buffer =
-            op->code == OP_REDUCE ? place(l->plan, op->results[0])->cluster_buffer : NULL;
-        if (!cluster_buffer)
-            continue;
-        Operand *uses = lowered_of(l, op->results[0])->uses = NEW(l->c, Operand);
-        *uses = ptx_variable(p, imm(0));
-        for (int side = 0; side < 2; side++)
-            PTX_IF(p, ptx_equal(p, l->role.thread, imm(0)), "mbarrier.init.shared::cta.b64",
-                   ptx_address(p, l->shared, cluster_buffer->offset + side * MBARRIER_BYTES),
-                   imm(1));
-    }
-    ptx_do(p, "fence.mbarrier_init.release.cluster");
-    ptx_do(p, "barrier.cluster.arrive.relaxed");
+    Partial **parts = swap_with_blocks(l, r->op, r->partials, r->lines);
+    for (int line = 0; line < r->lines; line++)
+        r->partials[line] = fold_partials(l, r->op, parts[line], l->plan->config.cluster);
 }
 
 static void define_results(Lowering *l, const Reduction *r, const Chunk *chunk)
@@ -261,7 +181,7 @@ static void reduce_chunk(Lowering *l, const Op *op, const Chunk *chunk)
     if (result->scratch)
         fold_warps(l, &r, result->scratch, layout_is_rolled(result->layout));
     if (result->cluster_buffer)
-        fold_blocks(l, &r, result->cluster_buffer);
+        fold_blocks(l, &r);
     define_results(l, &r, chunk);
 }
 

@@ -60,6 +60,20 @@ static void scan_lanes(Lowering *l, Scan *s, const Digit *digit, Partial *totals
     }
 }
 
+/* For one segment, of which every thread has the totals of all the warps or blocks. */
+static void scan_parts(Lowering *l, const Scan *s, const Digit *digit, const Partial *parts,
+                       Partial *total, Partial *before)
+{
+    Ptx *p = l->p;
+    Operand position = digit_value(l, s->layout, digit);
+    *before = *total = parts[0];
+    for (int i = 1; i < digit->size; i++) {
+        *before = select_partial(l, s->op, ptx_less_equal(p, imm(i), position), *total, *before);
+        *total = join_partials(l, s->op, *total, parts[i]);
+    }
+    before->present = ptx_and(p, before->present, ptx_less(p, imm(0), position));
+}
+
 static void scan_warps(Lowering *l, Scan *s, const Digit *digit, Partial *totals, int count,
                        Partial *before)
 {
@@ -89,16 +103,17 @@ static void scan_warps(Lowering *l, Scan *s, const Digit *digit, Partial *totals
         write_partial(l, op, writes, cell, totals[i]);
     role_barrier(l);
     cell = (Cell){l->shared, index, scratch->offset, cells * count};
-    for (int i = 0; i < count; i++, cell.offset += cells * cell_size(op)) {
-        const Partial *parts = read_partials(l, op, cell, digit->size, totals[i]);
-        before[i] = totals[i] = parts[0];
-        for (int warp = 1; warp < digit->size; warp++) {
-            before[i] =
-                select_partial(l, op, ptx_less_equal(p, imm(warp), position), totals[i], before[i]);
-            totals[i] = join_partials(l, op, totals[i], parts[warp]);
-        }
-        before[i].present = ptx_and(p, before[i].present, ptx_less(p, imm(0), position));
-    }
+    for (int i = 0; i < count; i++, cell.offset += cells * cell_size(op))
+        scan_parts(l, s, digit, read_partials(l, op, cell, digit->size, totals[i]), &totals[i],
+                   &before[i]);
+}
+
+static void scan_blocks(Lowering *l, Scan *s, const Digit *digit, Partial *totals, int count,
+                        Partial *before)
+{
+    Partial **parts = swap_with_blocks(l, s->op, totals, count);
+    for (int i = 0; i < count; i++)
+        scan_parts(l, s, digit, parts[i], &totals[i], &before[i]);
 }
 
 /* For each of `count` segments that end below digit `at`, all that comes before it in its line. */
@@ -121,7 +136,9 @@ static Partial *prefixes(Lowering *l, Scan *s, int at, Partial *totals, int coun
     if (digit->level == LEVEL_REG)
         scan_registers(l, op, merged, totals, count, before);
     else
-        (digit->level == LEVEL_LANE ? scan_lanes : scan_warps)(l, s, digit, totals, count, before);
+        (digit->level == LEVEL_LANE   ? scan_lanes
+         : digit->level == LEVEL_WARP ? scan_warps
+                                      : scan_blocks)(l, s, digit, totals, count, before);
     const Partial *above = prefixes(l, s, at + 1, totals, count / merged);
     for (int i = 0; i < count; i++) {
         Partial outer = is_imm(above[i / merged].present) ? above[i / merged]

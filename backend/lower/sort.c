@@ -38,6 +38,11 @@ static bool is_padding(Record x)
     return is_value(x.words[0], -1) && (!x.words[1].kind || is_value(x.words[1], -1));
 }
 
+static bool is_one_register(Record x)
+{
+    return !x.words[1].kind && x.words[0].type == B32;
+}
+
 static Operand is_below(Ptx *p, Operand a, Operand b)
 {
     return PURE_PTX(p, PRED, a.type == B64 ? "setp.lt.u64" : "setp.lt.u32", a, b);
@@ -62,7 +67,7 @@ static Record select_record(Ptx *p, Operand condition, Record a, Record b)
 /* The higher of the two where `is_upper` holds, and else the lower. */
 static Record keep_one(Ptx *p, Record a, Record b, Operand is_upper)
 {
-    if (a.words[1].kind || a.words[0].type == B64)
+    if (!is_one_register(a))
         return select_record(p, ptx_xor(p, precedes(p, a, b), is_upper), a, b);
     return (Record){{ptx_select(p, is_upper, PURE_PTX(p, B32, "max.u32", a.words[0], b.words[0]),
                                 PURE_PTX(p, B32, "min.u32", a.words[0], b.words[0]))}};
@@ -70,13 +75,18 @@ static Record keep_one(Ptx *p, Record a, Record b, Operand is_upper)
 
 /* ---- Within a thread ---- */
 
+/* Of wide records, the higher is found by xor: ptxas would compare again for a second select. */
 static void order_pair(Ptx *p, Record *low, Record *high)
 {
     Record a = *low, b = *high;
     if (is_padding(b))
         return;
     *low = is_padding(a) ? b : keep_one(p, a, b, truth(false));
-    *high = is_padding(a) ? a : keep_one(p, a, b, truth(true));
+    if (is_padding(a) || is_one_register(a))
+        *high = is_padding(a) ? a : keep_one(p, a, b, truth(true));
+    else
+        for (int i = 0; i < 2 && a.words[i].kind; i++)
+            high->words[i] = ptx_xor(p, ptx_xor(p, a.words[i], b.words[i]), low->words[i]);
 }
 
 /* The last steps of a stage, on runs of `run` among `count` records. */

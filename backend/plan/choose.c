@@ -123,6 +123,8 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
         .sort = constraints->sort,
         .max_registers = MOST_REGISTERS,
     };
+    /* The fewer runs a scan has beyond its warps, the fewer totals its blocks send each other. */
+    spread.gathered |= constraints->scanned && spread.blocks > 1 ? constraints->reduced : 0;
     memcpy(spread.periods, constraints->periods, sizeof spread.periods);
     spread.taps = constraints->tap_axis == spread.axis || constraints->sort ? 0 : constraints->taps;
     spread.tap_axis = constraints->tap_axis;

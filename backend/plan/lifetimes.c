@@ -61,8 +61,7 @@ void collect_buffers(Plan *plan)
     /* Other warps and other blocks write these at times of their own. */
     add_buffer(plan, plan->epilogue, 0, INT32_MAX);
     EACH_PLANNED(op, plan) {
-        if (op->code == OP_REDUCE)
-            add_buffer(plan, place(plan, op->results[0])->cluster_buffer, 0, INT32_MAX);
+        add_buffer(plan, cluster_buffer_of(plan, op), 0, INT32_MAX);
         if (fills_shared(op) && place(plan, op->results[0])->buffer->alternates)
             add_buffer(plan, place(plan, op->results[0])->buffer, 0, INT32_MAX);
     }

@@ -14,7 +14,7 @@ typedef struct {
     int largest;       /* tile, in elements */
     int largest_bytes; /* of an access */
     int accesses;
-    bool has_loops, has_products;
+    bool has_loops, has_products, has_sorts;
 } Survey;
 
 static void note_block(const Block *block, const Signature *signature, Survey *survey)
@@ -28,6 +28,7 @@ static void note_block(const Block *block, const Signature *signature, Survey *s
             survey->accesses++;
         }
         survey->has_loops |= is_loop(op);
+        survey->has_sorts |= op->code == OP_SORT;
         survey->has_products |= op->code == OP_MMA;
         for (int i = 0; i < op->block_count; i++)
             note_block(op->blocks[i], signature, survey);
@@ -56,7 +57,9 @@ static Packing packing_for(const Function *f, const Survey *survey, const Backen
 {
     const Tuning *knobs = options->target.tuning;
     Packing packing = {.count = 1};
-    packing.is_thin = limit && limit <= MAX(knobs->thin_elements / survey->largest, 1) &&
+    /* A sort gives an SM much to do with few elements. */
+    int thin_limit = survey->has_sorts ? 1 : MAX(knobs->thin_elements / survey->largest, 1);
+    packing.is_thin = limit && limit <= thin_limit &&
                       survey->largest <= HELD_ELEMENTS && !survey->has_loops &&
                       !survey->has_products && !f->hints.warps && !options->reproducible &&
                       !(options->disabled >> OPT_PACKING & 1);

@@ -97,6 +97,20 @@ static int cluster_for(const Plan *base, int bytes)
     return cluster;
 }
 
+/* Of the largest tile that a small grid only streams through a reduction or a scan. It takes no
+ * memory, but several blocks are done with it sooner. */
+static int streamed_bytes(const Plan *plan)
+{
+    int bytes = 0;
+    if (!plan->few_blocks || plan->facts->grid == GRID_ANY)
+        return 0;
+    EACH_PLANNED(op, plan)
+        if ((op->code == OP_REDUCE || op->code == OP_SCAN) && !in_loop(op) &&
+            layout_is_rolled(place(plan, op->args[0])->layout))
+            bytes = MAX(bytes, shape_size(op->args[0]->type.shape) * (op->code == OP_SCAN ? 4 : 2));
+    return bytes;
+}
+
 static bool has_side_loads(const Plan *plan)
 {
     for (int i = 0; i < plan->loads.count; i++)
@@ -141,10 +155,11 @@ static Plan *search(const Plan *base, const Range *ranges)
     if (base->orders && base->orders->cluster > base->target->max_cluster)
         refuse_orders(base);
     Plan *solo = attempt(base, ranges, (Config){.cluster = 1});
-    int cluster = base->orders ? 1 : cluster_for(base, solo->private_bytes);
+    int bytes = solo->private_bytes ? solo->private_bytes : streamed_bytes(solo);
+    int cluster = base->orders ? 1 : cluster_for(base, bytes);
     if (cluster > 1) {
         Plan *split = attempt(base, ranges, (Config){.cluster = cluster});
-        if (works(split) && (base->f->hints.cluster || split->private_bytes < solo->private_bytes))
+        if (works(split) && (base->f->hints.cluster || split->private_bytes < bytes))
             return split;
     }
     solo = deepen(base, ranges, solo);

@@ -103,7 +103,7 @@ typedef struct {
 
     /* Of the op that makes it. */
     Buffer *scratch;        /* where the warps of a reduction or scan meet */
-    Buffer *cluster_buffer; /* where a reduction's blocks send each other their parts */
+    Buffer *cluster_buffer; /* where their blocks send each other their parts */
     Product *product;
     Conversion conversion;
     Neighbour neighbour;
@@ -383,6 +383,11 @@ static inline bool is_product(const Op *op)
 static inline Product *product_of(const Plan *plan, const Op *mma)
 {
     return place(plan, mma->results[0])->product;
+}
+
+static inline Buffer *cluster_buffer_of(const Plan *plan, const Op *op)
+{
+    return op->result_count ? place(plan, op->results[0])->cluster_buffer : NULL;
 }
 
 static inline int cluster_size(const Plan *plan)

@@ -175,7 +175,7 @@ static void check_config(Plan *plan, const Op *op, Value *const *values, int cou
         const Layout *layout = place(plan, values[i])->layout;
         if (layout->peel && !suits_peel(plan, op, values[i]))
             plan->bad_peel = true;
-        if (layout_is_split(layout) && (fills_shared(op) || op->code == OP_SCAN))
+        if (layout_is_split(layout) && fills_shared(op))
             plan->bad_cluster = true;
     }
     /* The blocks of a cluster would each need the one result. */

@@ -30,6 +30,11 @@ static void add_scratch(Plan *plan, const Op *op)
             new_buffer(plan, op->args[0], cells * (op->code == OP_SCAN ? along / stride : warps),
                        VECTOR_BYTES);
     int blocks = layout_span(layout, LEVEL_BLOCK, op->axis);
+    /* A scan's blocks send a part for each run that a thread holds beyond them. */
+    EACH_DIGIT(digit, layout)
+        if (op->code == OP_SCAN && digit->level == LEVEL_REG && digit->axis == op->axis &&
+            digit->stride >= layout_period(layout, op->axis))
+            cells *= digit->size;
     if (blocks > 1)
         result->cluster_buffer =
             new_buffer(plan, op->args[0], 2 * (MBARRIER_BYTES + cells * blocks), VECTOR_BYTES);

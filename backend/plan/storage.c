@@ -3,7 +3,7 @@
  * In a layout that fits in registers, a value with one use is worked out at that use, and any other
  * is held. In a rolled layout nothing is held: each sink (a reduction, a store, a yield) is a loop
  * that rematerialises its chain from loads, which go to private shared memory if two sinks need
- * them.
+ * them. So does the result of a costly function.
  */
 #include "backend/plan/plan.h"
 #include "backend/ptx/arith.h"
@@ -131,6 +131,13 @@ static bool can_stream_reduction(const Plan *plan, const Op *op, const Demand *d
            layout_span(place(plan, op->args[0])->layout, LEVEL_BLOCK, op->axis) == 1;
 }
 
+/* Whether it is better to keep a wide tile's elements than to work them out for each sink. */
+static bool is_worth_keeping(const Plan *plan, const Op *op, const Demand *demand)
+{
+    return demand->many_sinks && op_is(op, ELEMENTWISE) && is_enabled(plan, OPT_KEPT_RESULTS) &&
+           instructions_for(op) >= tuning(plan)->kept_instructions && !plan->config.minimal_shared;
+}
+
 static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *demand)
 {
     const Value *value = op->results[0];
@@ -140,7 +147,7 @@ static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *dema
         return op->code == OP_LOAD     ? can_stream_load(plan, op, demand)
                : op->code == OP_REDUCE ? can_stream_reduction(plan, op, demand)
                : op->code == OP_SCAN   ? can_stream_scan(plan, op, demand)
-                                       : is_pointwise(op);
+                                       : is_pointwise(op) && !is_worth_keeping(plan, op, demand);
     if (!is_pointwise(op) || demand->routed || (plan->config.unrolled && reads_shared(plan, op)))
         return false;
     /* A sink may ask for an element in a branch that only some lanes take. */

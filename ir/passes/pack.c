@@ -5,7 +5,8 @@
  *
  * in which specialize() finds a window again. The blocks run in step, which is one of the orders
  * that they could have run in anyway. Both sides of a branch that they disagree on are run, each
- * with its effects masked. Blocks past the grid's end are masked from the start. */
+ * with its effects masked. So is a block that has left a loop before the others, and one past the
+ * grid's end. */
 #include "ir/passes/pass.h"
 
 typedef struct {
@@ -34,19 +35,32 @@ static void mark(Variation *v, const Value *value, bool varies)
 
 static void visit_block(Variation *v, const Block *block, bool combining);
 
+/* Whether how often the loop runs may differ between the blocks. */
+static bool is_ragged_loop(const Variation *v, const Op *op)
+{
+    bool is_for = op->code == OP_FOR;
+    return any_varies(v, op->args, is_for ? 3 : 1) ||
+           any_varies(v, op->blocks[0]->last->args, !is_for);
+}
+
 static void visit_loop(Variation *v, const Op *op)
 {
     const Block *body = op->blocks[0];
     bool is_for = op->code == OP_FOR;
     int controls = is_for ? 3 : 1;
+    bool is_ragged = is_ragged_loop(v, op);
+    if (is_for)
+        mark(v, body->params[0], is_ragged);
     for (int i = 0; i < op->result_count; i++) {
-        bool varies =
-            v->varies[op->args[controls + i]->id] || v->varies[body->last->args[!is_for + i]->id];
+        bool varies = is_ragged || v->varies[op->args[controls + i]->id] ||
+                      v->varies[body->last->args[!is_for + i]->id];
         mark(v, body->params[is_for + i], varies);
         mark(v, op->results[i], varies);
     }
-    if (any_varies(v, op->args, controls) || any_varies(v, body->last->args, !is_for))
-        v->obstacle = "how often a loop runs depends on the block";
+    Bits step;
+    if (is_ragged && is_for && (!ir_constant(op->args[2], &step) || (int64_t)step <= 0))
+        v->obstacle =
+            "how often a loop runs depends on the block, and its step is not a positive constant";
 }
 
 static const char *obstacle_in(const Op *op)
@@ -276,6 +290,88 @@ static void pack_control(Packer *p, const Op *op)
         pack_block(p, op, op->blocks[i], copy);
 }
 
+static Value *any_block(Packer *p, Value *condition)
+{
+    return ir_reshape(&p->b, ir_combine(&p->b, OP_REDUCE, OP_OR, condition, 0), (Shape){0});
+}
+
+/* Each block's `chosen` where its condition holds, and else its `other`. */
+static Value *choose_by_block(Packer *p, Value *condition, Value *chosen, Value *other)
+{
+    Value *test = spread_along(&p->b, condition, chosen->type.shape, 0);
+    return ir_ternary(&p->b, OP_SELECT, test, chosen, other);
+}
+
+/* One iteration of a ragged loop, for the blocks that are `running`. Each of `carried` is a
+ * parameter of the packed loop, and becomes its next value. */
+static void pack_iteration(Packer *p, const Op *op, Value *running, Value **carried)
+{
+    const Block *body = op->blocks[0];
+    Value *outside = p->active;
+    for (int i = 0; i < op->result_count; i++)
+        p->copies[body->params[(op->code == OP_FOR) + i]->id] = carried[i];
+    p->active = running;
+    pack_ops(p, body);
+    p->active = outside;
+    for (int i = 0; i < op->result_count; i++)
+        carried[i] = choose_by_block(
+            p, running, widened(p, body->last->args[(op->code == OP_WHILE) + i]), carried[i]);
+}
+
+/* Opens a loop that carries the op's values after `controls`, and returns its block's parameters
+ * for them. The block has one more in front, of the last control's type. */
+static Value **open_ragged_loop(Packer *p, const Op *op, Value **controls, int count)
+{
+    Function *f = p->b.f;
+    Value **carried = NEW_ARRAY(f->c, Value *, op->result_count + 2) + 2;
+    for (int i = 0; i < op->result_count; i++)
+        carried[i] = widened(p, op->args[op->arg_count - op->result_count + i]);
+    Op *loop =
+        ir_op(&p->b, op->code, controls, count, &controls[count - 1]->type, op->code == OP_WHILE);
+    p->b.block = ir_add_block(f, loop, &controls[count - 1]->type, 1);
+    for (int i = 0; i < op->result_count; i++) {
+        ir_add_arg(f, loop, carried[i]);
+        p->copies[op->results[i]->id] = ir_add_result(f, loop, carried[i]->type);
+        carried[i] = ir_add_param(f, p->b.block, carried[i]->type);
+    }
+    return carried;
+}
+
+/* The packed loop runs as often as the longest of them. Counts of iterations are unsigned, as a
+ * range may be longer than any i64. */
+static void pack_ragged_for(Packer *p, const Op *op)
+{
+    Builder *b = &p->b, outside = *b;
+    Value *start = widened(p, op->args[0]), *stop = widened(p, op->args[1]);
+    Bits step = op->args[2]->op->bits;
+    Value *length = ir_convert(b, ir_binary(b, OP_SUB, stop, start), ELEM_U64);
+    Value *trips = ir_with(b, OP_MIN, ir_with(b, OP_CEILDIV, length, step), INT64_MAX);
+    trips = choose_by_block(p, both(p, p->active, ir_binary(b, OP_LT, start, stop)),
+                            ir_convert(b, trips, ELEM_I64), ir_splat(b, start->type, 0));
+    Value *most = ir_reshape(b, ir_combine(b, OP_REDUCE, OP_MAX, trips, 0), (Shape){0});
+    Value **carried = open_ragged_loop(p, op, (Value *[]){ir_i64(b, 0), most, ir_i64(b, 1)}, 3);
+    Value *trip = ir_broadcast(b, b->block->params[0], start->type.shape);
+    p->copies[op->blocks[0]->params[0]->id] =
+        ir_binary(b, OP_ADD, start, ir_with(b, OP_MUL, trip, step));
+    pack_iteration(p, op, ir_binary(b, OP_LT, trip, trips), carried);
+    ir_yield(b, carried, op->result_count);
+    *b = outside;
+}
+
+/* The packed loop also carries which of them are still running. */
+static void pack_ragged_while(Packer *p, const Op *op)
+{
+    Builder *b = &p->b, outside = *b;
+    Value *running = both(p, p->active, widened(p, op->args[0]));
+    Value **carried = open_ragged_loop(p, op, (Value *[]){any_block(p, running), running}, 2);
+    running = b->block->params[0];
+    pack_iteration(p, op, running, carried);
+    carried[-1] = both(p, running, widened(p, op->blocks[0]->last->args[0]));
+    carried[-2] = any_block(p, carried[-1]);
+    ir_yield(b, carried - 2, op->result_count + 2);
+    *b = outside;
+}
+
 /* One side of a branch on which the blocks disagree. If it has a loop, which might never end where
  * the condition is false, it runs only when some block takes it. Returns what it yields. */
 static Value **pack_side(Packer *p, const Op *op, const Block *side)
@@ -288,7 +384,7 @@ static Value **pack_side(Packer *p, const Op *op, const Block *side)
             values[i] = widened(p, side->last->args[i]);
         return values;
     }
-    Value *taken = ir_reshape(b, ir_combine(b, OP_REDUCE, OP_OR, p->active, 0), (Shape){0});
+    Value *taken = any_block(p, p->active);
     for (int i = 0; i < op->result_count; i++)
         values[i] = ir_splat(b, copy_type(p, op->results[i]), 0);
     Op *guard = copy_op(p, op, OP_IF, &taken);
@@ -308,9 +404,7 @@ static void pack_branch(Packer *p, const Op *op)
     Value **otherwise = pack_side(p, op, op->blocks[1]);
     p->active = outside;
     for (int i = 0; i < op->result_count; i++)
-        p->copies[op->results[i]->id] =
-            ir_ternary(b, OP_SELECT, spread_along(b, condition, then[i]->type.shape, 0), then[i],
-                       otherwise[i]);
+        p->copies[op->results[i]->id] = choose_by_block(p, condition, then[i], otherwise[i]);
 }
 
 static void pack_assert(Packer *p, const Op *op)
@@ -353,6 +447,8 @@ static void pack_op(Packer *p, const Op *op)
     p->b.loc = op->loc;
     if (op->code == OP_IF && varies(p, op->args[0]))
         pack_branch(p, op);
+    else if ((op->code == OP_FOR || op->code == OP_WHILE) && is_ragged_loop(&p->variation, op))
+        (op->code == OP_FOR ? pack_ragged_for : pack_ragged_while)(p, op);
     else if (op->code == OP_IF || op->code == OP_FOR || op->code == OP_WHILE)
         pack_control(p, op);
     else if (!differs)

@@ -186,8 +186,8 @@ static uint16_t find_pack_limit(const Call *call, int axis)
 }
 
 /* A row gets an entry for each eighth or so of its tile that it may end in. What lies before that
- * needs no test, and what lies after is one constant. A few elements past an eighth fill no vector, so such
- * rows get an entry of their own. */
+ * needs no test, and what lies after is one constant. A few elements past an eighth fill no vector,
+ * so such rows get an entry of their own. */
 static void find_bounds(int tile, int64_t extent, SymbolFacts *facts)
 {
     enum { EIGHTHS = 8, VECTOR = 1 << MAX_ALIGN_LOG2 };

@@ -91,6 +91,15 @@ def test_a_packed_row_stays_in_one_warp(tmp_path):
     assert packed(report) and "bar.sync" not in report
 
 
+@pytest.mark.parametrize("work", ["sum", "cumsum"])
+def test_a_few_wide_rows_are_shared_out_though_they_need_no_memory(tmp_path, work):
+    source = f"""kernel k(x: bf16[m, 65536], y: out f32[m, 65536]) grid(m) {{
+        store(y[bid(0)], {work}(load(x[bid(0)])));
+    }}"""
+    few, many = (plan(tmp_path, source, f"x=random:{m}x65536:bf16") for m in (2, 133))
+    assert "a cluster of 16" in few and "a cluster of" not in many
+
+
 def test_a_short_first_axis_is_passed_over(tmp_path):
     source = """kernel k(x: bf16[m, 3, 64], y: out f32[m, 3]) grid(3, m) {
         store(y[bid(1), bid(0)], sum(load(x[bid(1), bid(0)])));
@@ -101,13 +110,44 @@ def test_a_short_first_axis_is_passed_over(tmp_path):
 @pytest.mark.parametrize(
     "body, why",
     [
-        ("for i in range(bid(0) % 3) { store(y[bid(0)], i); }", "how often a loop runs"),
+        ("for i in range(bid(0) % 3, 0, -1) { store(y[bid(0)], i); }", "how often a loop runs"),
         ('if bid(0) < 0 + load(x[0, 0]) - 9 { print("here"); }', "the kernel prints"),
     ],
 )
 def test_the_report_says_what_stands_in_the_way(tmp_path, body, why):
     report = plan(tmp_path, rows_of(8, body), "x=random:600x8:bf16")
     assert f"small blocks are not packed: {why}" in report
+
+
+RAGGED_LOOPS = {
+    "for": "for j in range(lo, hi, 2) { total += load(x[j]); store(seen[j], bid(0)); }",
+    "while": "var j = lo; while j < hi { total += load(x[j]); store(seen[j], bid(0)); j += 2; }",
+    "break": """for j in range(lo, 1 << 62, 2) {
+        if j >= hi { break; }
+        total += load(x[j]); store(seen[j], bid(0));
+    }""",
+}
+
+
+@pytest.mark.parametrize("loop", RAGGED_LOOPS)
+def test_loops_whose_lengths_depend_on_the_block(device, tmp_path, loop):
+    source = f"""
+        kernel k(x: i32[n, 8], ends: i32[m + 1], y: out i32[m, 8], seen: inout i32[n]) grid(m) {{
+            let lo, hi = load(ends[bid(0)]) as i64, load(ends[bid(0) + 1]);
+            var total = zeros([8], i32);
+            {RAGGED_LOOPS[loop]}
+            store(y[bid(0)], total);
+        }}"""
+    arguments = "x=random:9x8:i32", "ends=random:2001:i32", "seen=random:9:i32"
+    assert packed(plan(tmp_path, source, *arguments))
+    ends = np.random.default_rng(0).integers(0, 9, BLOCKS + 1).cumsum(dtype=np.int32)
+    x = np.arange(8 * ends[-1], dtype=np.int32).reshape(-1, 8)
+    y, seen = device.kernel(source)(x, ends, seen=np.full(len(x), -1, np.int32))
+    want = np.full(len(x), -1)
+    for block, (lo, hi) in enumerate(zip(ends, ends[1:])):
+        want[lo:hi:2] = block
+        np.testing.assert_array_equal(y[block], x[lo:hi:2].sum(0))
+    np.testing.assert_array_equal(seen, want)
 
 
 def test_a_module_has_format_2_only_if_it_packs(tmp_path):

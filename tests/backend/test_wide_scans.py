@@ -49,6 +49,15 @@ def test_a_use_of_a_wide_scan(device, use, width):
     assert_same_bits(device.kernel(ROW.format(body))(x), narrow(reference(wide(x)), "f32"))
 
 
+@pytest.mark.parametrize("cluster", [2, 8])
+@pytest.mark.parametrize("use", USES)
+def test_a_scan_over_a_cluster(device, use, cluster):
+    body, reference = USES[use]
+    kernel = device.kernel(ROW.format(body).replace("grid", f"hint(cluster = {cluster}) grid"))
+    x = small((9, 20000), "f32")
+    assert_same_bits(kernel(x), narrow(reference(wide(x)), "f32"))
+
+
 def test_in_place(device):
     x = small((2, 20000), "f32")
     want = x.cumsum(1)
