@@ -214,6 +214,8 @@ void materialize(Lowering *l, const Value *value, const Value *source);
 
 /* shapes.c */
 Operand lower_shape_op(Lowering *l, const Op *op, const Slot *slot);
+/* Whether an index of a `take` names an element. */
+Operand is_within_axis(Lowering *l, const Op *take, Operand index);
 /* Moves `slot` from the result of a view, or of any window, to its operand. */
 void follow_view(const Op *view, Slot *slot);
 void follow_window(Lowering *l, const Op *window, Slot *slot);

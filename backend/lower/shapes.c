@@ -110,6 +110,14 @@ static Operand lower_cat(Lowering *l, const Op *op, const Slot *slot)
     return first.kind ? first : second.kind ? second : zero_of(l, op);
 }
 
+Operand is_within_axis(Lowering *l, const Op *take, Operand index)
+{
+    Range range = place(l->plan, take->args[1])->range;
+    int extent = take->args[0]->type.shape.dims[take->axis];
+    return range.min >= 0 && range.max < extent ? truth(true)
+                                                : ptx_within(l->p, index, imm(extent));
+}
+
 static Operand lower_take(Lowering *l, const Op *op, Slot *slot)
 {
     Type from = op->args[0]->type;
@@ -117,7 +125,7 @@ static Operand lower_take(Lowering *l, const Op *op, Slot *slot)
     if (route && route->move.indexed_axis == COPY && !route->has_gaps)
         return routed_element(l, op, slot, imm(0));
     Operand index = emit(l, op->args[1], slot);
-    Operand inside = ptx_within(l->p, index, imm(from.shape.dims[op->axis]));
+    Operand inside = is_within_axis(l, op, index);
     index = ptx_resize(l->p, index, B32);
     if (!route)
         slot->at[op->axis] = (Coord){index, 0, 1, inside, imm(0), NULL, 0};

@@ -97,11 +97,8 @@ Operand read_shared(Lowering *l, const Value *tile, const Slot *slot)
 static Operand is_taken(Lowering *l, const Op *op, const Slot *slot, Operand *inside)
 {
     Ptx *p = l->p;
-    Range range = place(l->plan, op->args[1])->range;
-    int extent = op->args[0]->type.shape.dims[op->axis];
     Operand index = scalar(l, op->args[1]);
-    if (range.min < 0 || range.max >= extent)
-        *inside = ptx_within(p, index, imm(extent));
+    *inside = is_within_axis(l, op, index);
     index = ptx_select(p, *inside, ptx_resize(p, index, B32), imm(0));
     return ptx_equal(p, ptx_sub(p, index, slot->at[op->axis].base), imm(slot->at[op->axis].offset));
 }

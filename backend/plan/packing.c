@@ -59,10 +59,9 @@ static Packing packing_for(const Function *f, const Survey *survey, const Backen
     Packing packing = {.count = 1};
     /* A sort gives an SM much to do with few elements. */
     int thin_limit = survey->has_sorts ? 1 : MAX(knobs->thin_elements / survey->largest, 1);
-    packing.is_thin = limit && limit <= thin_limit &&
-                      survey->largest <= HELD_ELEMENTS && !survey->has_loops &&
-                      !survey->has_products && !f->hints.warps && !options->reproducible &&
-                      !(options->disabled >> OPT_PACKING & 1);
+    packing.is_thin = limit && limit <= thin_limit && survey->largest <= HELD_ELEMENTS &&
+                      !survey->has_loops && !survey->has_products && !f->hints.warps &&
+                      !options->reproducible && !(options->disabled >> OPT_PACKING & 1);
     bool is_8_bit = survey->largest_bytes <= survey->largest;
     int room = knobs->packed_elements;
     if (packing.is_thin || survey->has_loops)

@@ -223,6 +223,7 @@ static Plan *plan_shares(Plan base, const Function *f, int shares)
 {
     base.f = ir_clone(base.c, f);
     specialize(base.f, base.facts);
+    tabulate_bytes(&base);
     split_loop(&base, shares);
     /* A clone of a clone has the same numbering, so one analysis serves every attempt. */
     base.f = ir_clone(base.c, base.f);

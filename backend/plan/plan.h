@@ -287,6 +287,9 @@ void check_reproducible(const Function *f);
 /* reloads.c: whether a pinned layout has a store take its runs in many pieces. */
 bool is_scattered(const Plan *plan, const Op *store, const Layout *layout);
 
+/* tables.c: looks up what depends only on a byte. It comes before the ranges are analysed. */
+void tabulate_bytes(Plan *plan);
+
 /* packing.c */
 Packing choose_packing(const Function *f, const Facts *facts, const BackendOptions *options);
 /* Replaces the function by a packed one, and returns its plan unless the orders of its sums are yet

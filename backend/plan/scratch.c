@@ -126,6 +126,6 @@ void plan_scratch(Plan *plan)
                 new_buffer(plan, NULL, (int64_t)plan->warps * EPILOGUE_BYTES, BANK_BYTES);
     }
     EACH_PLANNED(op, plan)
-        if (fills_shared(op))
+        if (fills_shared(op) && op->code != OP_HISTOGRAM)
             alternate_halves(plan, op);
 }

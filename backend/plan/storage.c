@@ -215,7 +215,8 @@ static void find_guide(Plan *plan, const Op *op)
         return;
     if (op->code == OP_LOAD && can_guide(plan, op))
         result->guide = op;
-    for (int i = 0; op_is(op, ELEMENTWISE) && !result->guide && i < op->arg_count; i++)
+    bool is_in_place = op_is(op, ELEMENTWISE) || op->code == OP_TAKE;
+    for (int i = 0; is_in_place && !result->guide && i < op->arg_count; i++)
         result->guide = result->storage == STORAGE_REMAT ? place(plan, op->args[i])->guide : NULL;
 }
 
