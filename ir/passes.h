@@ -13,6 +13,8 @@ void choose_roundings(Function *f, bool strict);
 void specialize(Function *f, const Facts *facts);
 /* Why consecutive blocks along an axis of the grid cannot be packed into one; NULL if they can. */
 const char *obstacle_to_packing(Context *c, const Function *f, int axis);
+/* Whether how often some loop runs depends on the block. */
+bool has_ragged_loop(Context *c, const Function *f, int axis);
 /* A function whose every block does the work of `count` of this one's. It is still to be optimised.
  * The first axis of each `assert`'s condition says which of them it is about. */
 Function *pack_blocks(Context *c, const Function *f, int axis, int count);

@@ -156,8 +156,8 @@ static void check_along(const Verifier *v, const Op *op, Type type)
     } else {
         REQUIRE(op->arg_count <= 2 && has_type(last, type.elem, from));
         REQUIRE(to.dims[op->axis] <= from.dims[op->axis]);
-        for (int i = 0; i < op->arg_count; i++)
-            REQUIRE(op->args[i]->type.elem == ELEM_U32 || op->args[i]->type.elem == ELEM_U64);
+        REQUIRE(op->args[0]->type.elem == ELEM_U32 || op->args[0]->type.elem == ELEM_U64);
+        REQUIRE(op->arg_count == 1 || type.elem == ELEM_U32);
     }
 }
 

@@ -220,7 +220,7 @@ static void add_op(Profiler *p, const Op *op)
         add_work(p, WAIT_THREADS, 1);
     } else if (op->code == OP_SORT) {
         NetworkSteps steps = count_steps(network_of(op, place(plan, op->args[0])->layout));
-        add_instructions(p, slots_of(plan, op->args[0]) * network_cost(steps));
+        add_instructions(p, sort_cost(op, place(plan, op->args[0])->layout));
         add_work(p, WAIT_THREADS, steps.in_warps + 3 * steps.in_block);
     } else if (fills_shared(op)) {
         add_instructions(p, slots_of(plan, op->args[0]));

@@ -31,11 +31,19 @@ NetworkSteps count_steps(Network network)
     return steps;
 }
 
-int network_cost(NetworkSteps steps)
+int network_cost(Network network)
 {
     enum { IN_THREAD = 3, IN_WARP = 7, IN_BLOCK = 12 };
-    return (steps.first + steps.in_threads) * IN_THREAD + steps.in_warps * IN_WARP +
-           steps.in_block * IN_BLOCK;
+    NetworkSteps steps = count_steps(network);
+    int merging =
+        steps.in_threads * IN_THREAD + steps.in_warps * IN_WARP + steps.in_block * IN_BLOCK;
+    return network.registers * steps.first * IN_THREAD + network.kept_registers * merging;
+}
+
+int sort_cost(const Op *sort, const Layout *layout)
+{
+    int lines = layout_size(layout, LEVEL_REG) / layout_span(layout, LEVEL_REG, sort->axis);
+    return lines * network_cost(network_of(sort, layout));
 }
 
 const Layout *layout_sorted(Context *c, const Op *sort, const Layout *layout)

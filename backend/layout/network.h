@@ -21,8 +21,9 @@ typedef struct {
 Network make_network(int registers, int lanes, int warps, int kept);
 Network network_of(const Op *sort, const Layout *layout);
 NetworkSteps count_steps(Network network);
-/* Roughly, the instructions for each register of the operand. */
-int network_cost(NetworkSteps steps);
+/* Roughly, a thread's instructions: for one line, and for all that it has in a layout. */
+int network_cost(Network network);
+int sort_cost(const Op *sort, const Layout *layout);
 /* The layout of a sort's result; NULL if no network can lie over its operand's. */
 const Layout *layout_sorted(Context *c, const Op *sort, const Layout *layout);
 

@@ -65,7 +65,7 @@ static int64_t sorting_cost(const Spread *spread, const Shares *s)
                                    spread->sort->results[0]->type.shape.dims[axis]);
     if (!is_power_of_two(network.warps))
         return INT32_MAX;
-    return (int64_t)s->slots / held * network.registers * network_cost(count_steps(network));
+    return (int64_t)s->slots / held * network_cost(network);
 }
 
 static int used_extent(const Spread *spread, int axis)
@@ -75,8 +75,11 @@ static int used_extent(const Spread *spread, int axis)
                : spread->shape.dims[axis];
 }
 
-/* With `within_periods`, the threads across the contiguous axis reach no further than those. */
-static Shares share_out(const Spread *spread, int lanes, int warps, bool within_periods)
+/* What holds back the threads across the contiguous axis: nothing; that they reach no further than
+ * the periods; or that warps keep off the reduced axes, and are left for the others. */
+typedef enum { UNRESTRAINED, WITHIN_PERIODS, LINES_IN_WARPS, RESTRAINT_COUNT } Restraint;
+
+static Shares share_out(const Spread *spread, int lanes, int warps, Restraint restraint)
 {
     Shares s = {.spare_lanes = WARP_SIZE, .spare_warps = spread->warps};
     int64_t slots = spread->width;
@@ -84,9 +87,13 @@ static Shares share_out(const Spread *spread, int lanes, int warps, bool within_
         int a = nth_axis(spread, n);
         s.blocks[a] = a == longest_axis(spread->shape) ? spread->blocks : 1;
         int left = ceil_div(used_extent(spread, a), (n ? 1 : spread->width) * s.blocks[a]);
-        int reach = within_periods && spread->periods[a] ? MIN(left, spread->periods[a]) : left;
+        int reach = restraint == WITHIN_PERIODS && spread->periods[a]
+                        ? MIN(left, spread->periods[a])
+                        : left;
         s.lanes[a] = n ? take_share(s.spare_lanes, reach) : lanes;
-        s.warps[a] = n ? take_share(s.spare_warps, ceil_div(reach, s.lanes[a])) : warps;
+        bool takes_warps = restraint != LINES_IN_WARPS || !(spread->reduced >> a & 1);
+        s.warps[a] =
+            n ? take_share(s.spare_warps, takes_warps ? ceil_div(reach, s.lanes[a]) : 1) : warps;
         s.repeats[a] = ceil_div(left, s.lanes[a] * s.warps[a]);
         s.spare_lanes /= s.lanes[a];
         s.spare_warps /= s.warps[a];
@@ -120,14 +127,16 @@ static Shares cheapest_shares(const Spread *spread)
 {
     int vectors = ceil_div(used_extent(spread, spread->axis), spread->width);
     Shares best = {.cost = INT64_MAX};
-    bool has_periods = false;
-    for (int a = 0; a < spread->shape.rank; a++)
-        has_periods |= a != spread->axis && spread->periods[a];
+    bool matters[RESTRAINT_COUNT] = {true};
+    for (int a = 0; a < spread->shape.rank; a++) {
+        matters[WITHIN_PERIODS] |= a != spread->axis && spread->periods[a];
+        matters[LINES_IN_WARPS] |= a != spread->axis && a > 0 && spread->reduced >> a & 1;
+    }
     int along = spread->across ? 1 : take_share(WARP_SIZE, vectors);
     for (int lanes = along; lanes > 0; lanes /= 2)
         for (int warps = take_share(spread->warps, ceil_div(vectors, lanes)); warps > 0; warps--) {
-            for (int within = 0; spread->warps % warps == 0 && within <= has_periods; within++) {
-                Shares shares = share_out(spread, lanes, warps, within);
+            for (Restraint r = 0; spread->warps % warps == 0 && r < RESTRAINT_COUNT; r++) {
+                Shares shares = matters[r] ? share_out(spread, lanes, warps, r) : best;
                 if (shares.cost < best.cost)
                     best = shares;
             }

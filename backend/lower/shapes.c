@@ -127,8 +127,11 @@ static Operand lower_take(Lowering *l, const Op *op, Slot *slot)
     Operand index = emit(l, op->args[1], slot);
     Operand inside = is_within_axis(l, op, index);
     index = ptx_resize(l->p, index, B32);
+    /* An index's range says nothing of a dead slot. */
+    Operand live =
+        is_imm(inside) ? ptx_and(l->p, inside, slot_live(l, slot, from.shape.rank)) : inside;
     if (!route)
-        slot->at[op->axis] = (Coord){index, 0, 1, inside, imm(0), NULL, 0};
+        slot->at[op->axis] = (Coord){index, 0, 1, live, imm(0), NULL, 0};
     Operand x = route ? routed_element(l, op, slot, index) : emit(l, op->args[0], slot);
     return select_element(l->p, from.elem, inside, x, zero_of(l, op));
 }

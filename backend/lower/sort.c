@@ -11,7 +11,8 @@
 /* A network is written out if it has no more steps than this on all of a thread's registers. */
 enum { MAX_UNROLLED_STEPS = 400 };
 
-/* An element of each operand. The second has no kind if there is only one. */
+/* An element of each operand, the two in one word if they fit. Then, or if there is only one, the
+ * second word has no kind. */
 typedef struct {
     Operand words[2];
 } Record;
@@ -23,7 +24,7 @@ typedef struct {
     bool is_unrolled;
     Operand position;             /* of this thread, among those that share its lines */
     int lane_weight, warp_weight; /* what a step of each digit adds to the thread's number */
-    int count;
+    int count, words;
     Record *records; /* line by line; variables, unless the network is unrolled */
 } Sorter;
 
@@ -111,6 +112,19 @@ static void sort_registers(Ptx *p, Record *x, int count, int kept)
     merge_registers(p, x, MIN(count, kept), run);
 }
 
+static Record record_at(const Sorter *s, const Slot *slot)
+{
+    Lowering *l = s->l;
+    Record x = {0};
+    for (int i = 0; i < s->op->arg_count; i++)
+        x.words[i] =
+            ptx_resize(l->p, emit(l, s->op->args[i], slot), register_type(l, s->op->args[i]));
+    if (s->words == s->op->arg_count)
+        return x;
+    Operand halves[] = {ptx_in_reg(l->p, x.words[1]), ptx_in_reg(l->p, x.words[0])};
+    return (Record){{PURE_PTX(l->p, B64, "mov.b64", ptx_list(l->p, halves, 2))}};
+}
+
 static void take_operands(Sorter *s)
 {
     Lowering *l = s->l;
@@ -124,10 +138,10 @@ static void take_operands(Sorter *s)
         for (int i = 0; i < s->network.registers; i++) {
             Slot slot = chunk_slot(l, &chunk, order[MIN(i, held - 1)]);
             Operand live = i < held ? slot.at[op->axis].live : truth(false);
-            for (int word = 0; word < op->arg_count; word++) {
-                PtxType type = register_type(l, op->args[word]);
-                Operand x = ptx_resize(l->p, emit(l, op->args[word], &slot), type);
-                line[i].words[word] = ptx_select(l->p, live, x, padding(type));
+            line[i] = record_at(s, &slot);
+            for (int word = 0; word < s->words; word++) {
+                Operand *x = &line[i].words[word];
+                *x = ptx_select(l->p, live, *x, padding(x->type));
             }
         }
         sort_registers(l->p, line, s->network.registers, kept);
@@ -142,7 +156,7 @@ static Record *read_records(const Sorter *s)
 {
     Record *copies = NEW_ARRAY(s->l->c, Record, s->count);
     for (int i = 0; i < s->count; i++)
-        for (int word = 0; word < s->op->arg_count; word++) {
+        for (int word = 0; word < s->words; word++) {
             Operand x = s->records[i].words[word];
             copies[i].words[word] =
                 s->is_unrolled ? ptx_in_reg(s->l->p, x) : ptx_variable(s->l->p, x);
@@ -153,7 +167,7 @@ static Record *read_records(const Sorter *s)
 static void write_records(Sorter *s, Record *records)
 {
     for (int i = 0; !s->is_unrolled && i < s->count; i++)
-        for (int word = 0; word < s->op->arg_count; word++)
+        for (int word = 0; word < s->words; word++)
             ptx_move(s->l->p, s->records[i].words[word], records[i].words[word]);
     s->records = s->is_unrolled ? records : s->records;
 }
@@ -171,7 +185,7 @@ static void exchange_by_shuffles(Sorter *s, Step step)
     Operand lanes = ptx_mul(p, step.pattern, imm(s->lane_weight));
     for (int i = 0; i < s->count; i++) {
         Record other = own[i ^ step.mirror];
-        for (int word = 0; word < s->op->arg_count; word++)
+        for (int word = 0; word < s->words; word++)
             other.words[word] = ptx_shuffle(p, "shfl.sync.bfly", other.words[word], lanes);
         kept[i] = keep_one(p, own[i], other, step.is_upper);
     }
@@ -195,7 +209,8 @@ static void exchange_through_scratch(Sorter *s, Step step)
     Lowering *l = s->l;
     Ptx *p = l->p;
     const Buffer *scratch = place(l->plan, s->op->results[0])->scratch;
-    int words = s->op->arg_count, cell = cell_size(s->op), plane = l->role.warps * WARP_SIZE * cell;
+    int words = s->words, cell = s->records[0].words[0].type == B64 ? 8 : 4;
+    int plane = l->role.warps * WARP_SIZE * cell;
     int batch = scratch->size / (plane * words);
     Operand mine = ptx_mad(p, l->role.thread, imm(cell), l->shared);
     Operand theirs = ptx_mad(p, partner_thread(s, step.pattern), imm(cell), l->shared);
@@ -299,7 +314,9 @@ static void define_result(Sorter *s)
     const int *order = registers_by_line(l, layout_of(l, result), s->op->axis);
     const Record *records = read_records(s);
     for (int i = 0; i < s->count; i++)
-        remember_element(l, result, order[i], records[i].words[s->op->arg_count - 1]);
+        remember_element(
+            l, result, order[i],
+            ptx_resize(l->p, records[i].words[s->words - 1], register_type(l, result)));
 }
 
 void lower_sort(Lowering *l, const Op *op)
@@ -308,6 +325,7 @@ void lower_sort(Lowering *l, const Op *op)
     Sorter s = {.l = l, .op = op, .network = network_of(op, layout), .is_unrolled = true};
     s.count = layout_size(layout_of(l, op->results[0]), LEVEL_REG);
     s.records = NEW_ARRAY(l->c, Record, s.count);
+    s.words = op->arg_count == 2 && register_type(l, op->args[0]) == B64 ? 2 : 1;
     find_position(&s, layout);
     take_operands(&s);
     NetworkSteps steps = count_steps(s.network);

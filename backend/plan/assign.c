@@ -187,6 +187,8 @@ static void note_constraints(Assigner *a, Op *op)
         from->constraints.scanned |= op->code == OP_SCAN;
         a->plan->by_rows |= from->product && op->axis == from->constraints.shape.rank - 1;
     }
+    if (to && is_costly(a->plan, op))
+        to->constraints.costly = true;
     if (op->code == OP_SORT)
         from->constraints.sort = op;
     if (op->code == OP_MMA) {
@@ -206,12 +208,13 @@ static void note_constraints(Assigner *a, Op *op)
             group_of(a, op->results[i])->constraints.carried++;
 }
 
-/* A sort does much with each element, so it is worth a conversion that no thread repeats another's
- * work. */
-static bool suits_sort(Context *c, const Op *sort, const Layout *layout)
+/* A sort does much with each element, so a layout of its own is soon worth a conversion. */
+static bool suits_sort(Plan *plan, const Op *sort, const Layout *layout)
 {
-    return layout_sorted(c, sort, layout) &&
-           (!layout_has_copies(layout) || layout_size(layout, LEVEL_REG) == 1);
+    int conversion =
+        layout_size(layout, LEVEL_REG) * tuning(plan)->shared_cost + 2 * tuning(plan)->barrier_cost;
+    return layout_sorted(plan->c, sort, layout) &&
+           sort_cost(sort, layout) <= sort_cost(sort, layout_for_sort(plan, sort)) + conversion;
 }
 
 static void spread_choice(Assigner *a, Group *chooser)
@@ -231,7 +234,7 @@ static void spread_choice(Assigner *a, Group *chooser)
             other->layout = from == group ? layout_forward(c, op, group->layout)
                                           : layout_backward(c, op, operand, group->layout);
             const Op *sort = other->constraints.sort;
-            if (other->layout && sort && !suits_sort(c, sort, other->layout))
+            if (other->layout && sort && !suits_sort(a->plan, sort, other->layout))
                 other->layout = NULL;
             if (other->layout)
                 PUSH(c, reached, other);
@@ -257,7 +260,9 @@ static int by_precedence(const void *left, const void *right)
     const Group *a = *(Group *const *)left, *b = *(Group *const *)right;
     int larger = shape_size(b->constraints.shape) - shape_size(a->constraints.shape);
     int busier = b->constraints.accesses.count - a->constraints.accesses.count;
-    return larger ? larger : busier ? busier : a->order - b->order;
+    /* A sort's result has no choice, so the group that takes it should wait. */
+    int sorted = (b->constraints.sort != NULL) - (a->constraints.sort != NULL);
+    return larger ? larger : sorted ? sorted : busier ? busier : a->order - b->order;
 }
 
 static void choose_layouts(Assigner *a)

@@ -49,8 +49,7 @@ static bool is_wide(const Plan *plan, const Constraints *constraints)
     int held = HELD_ELEMENTS;
     if (dominant && constraints->reduced && !constraints->carried && !constraints->reshaped &&
         !constraints->scanned && !plan->has_products && !plan->packing.is_thin)
-        held = size_of(plan, dominant) == 1 ? tuning(plan)->held_reduced_8_bit
-                                            : tuning(plan)->held_reduced;
+        held = tuning(plan)->held_reduced;
     return shape_size(constraints->shape) > held && !plan->config.unrolled && !constraints->sort;
 }
 
@@ -148,8 +147,8 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
 
     /* A reduced tile lies in private shared memory, and a vector an iteration lets one branch skip
      * its padding. Any other streams through, and wants several loads in flight. */
-    bool is_private = constraints->reduced && !constraints->scanned && !plan->config.reread &&
-                      !(dominant && access_is_gather(dominant));
+    bool is_private = constraints->reduced && !constraints->scanned && !constraints->costly &&
+                      !plan->config.reread && !(dominant && access_is_gather(dominant));
     spread.unrolled = MAX(widest * (is_private ? 1 : 4), COMPACT_REGISTERS);
     if (is_wide(plan, constraints) && !constraints->carried && !is_latency_bound(plan, constraints))
         spread.max_registers = spread.unrolled;
@@ -230,6 +229,8 @@ static const Layout *peeled(Plan *plan, const Spread *spread, const Op *dominant
 
 const Layout *choose_layout(Plan *plan, const Constraints *constraints)
 {
+    if (constraints->sort && !constraints->accesses.count)
+        return layout_for_sort(plan, constraints->sort);
     Spread spread = spread_for(plan, constraints, true);
     const Layout *layout =
         spread.one_row ? peeled(plan, &spread, find_dominant(plan, constraints)) : NULL;
@@ -246,6 +247,7 @@ const Layout *layout_for_sort(Plan *plan, const Op *sort)
     Spread spread = plain_spread(plan, &constraints, NULL);
     spread.axis = sort->axis;
     spread.used = 0;
+    spread.narrowest = tuning(plan)->coalesced_bytes; /* It meets no memory. */
     return spread_vectors(plan->c, &spread);
 }
 

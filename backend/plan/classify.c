@@ -28,7 +28,11 @@ static void prepare_operands(Plan *plan, Op *op)
 {
     switch (op->code) {
     case OP_TO_SHARED:
-        if (is_layout_free(plan, op->args[0])) {
+        /* One with no buffer yet is a table, which is there so that its formula is done once. */
+        if (!place(plan, op->results[0])->buffer) {
+            place_in_shared(plan, op->results[0], -1);
+            make_distributed(plan, op, &op->args[0]);
+        } else if (is_layout_free(plan, op->args[0])) {
             place(plan, op->results[0])->replacement = op->args[0];
             ir_remove(op);
         }

@@ -27,6 +27,7 @@ int instructions_for(const Op *op)
 {
     switch (op->code) {
     case OP_SORT:
+        return 120;
     case OP_POW:
         return is_small_exponent(op->args[1]) ? 4 : 80;
     case OP_LGAMMA:

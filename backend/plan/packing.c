@@ -15,6 +15,7 @@ typedef struct {
     int largest_bytes; /* of an access */
     int accesses;
     bool has_loops, has_products, has_sorts;
+    bool is_ragged; /* how often a loop runs depends on the block */
 } Survey;
 
 static void note_block(const Block *block, const Signature *signature, Survey *survey)
@@ -35,10 +36,11 @@ static void note_block(const Block *block, const Signature *signature, Survey *s
     }
 }
 
-static Survey survey_of(const Function *f)
+static Survey survey_of(const Function *f, int axis)
 {
     Survey survey = {.largest = 1};
     note_block(f->body, f->signature, &survey);
+    survey.is_ragged = survey.has_loops && !survey.has_products && has_ragged_loop(f->c, f, axis);
     return survey;
 }
 
@@ -70,6 +72,8 @@ static Packing packing_for(const Function *f, const Survey *survey, const Backen
         room *= 2;
     if (packing.is_thin && grid == GRID_ANY)
         limit = MAX(limit, knobs->thin_packed);
+    if (survey->is_ragged)
+        limit = options->reproducible ? 1 : MIN(limit / knobs->ragged_blocks, knobs->most_ragged);
     int most = may_pack(f, options) && !survey->has_products
                    ? MIN(MIN(limit, knobs->most_packed), room / survey->largest)
                    : 1;
@@ -96,13 +100,13 @@ static int open_limit(const Function *f)
 
 int most_packed(const Function *f, const BackendOptions *options)
 {
-    Survey survey = survey_of(f);
-    return packing_for(f, &survey, options, open_limit(f), GRID_ANY).count;
+    Survey survey = survey_of(f, 0);
+    return survey.is_ragged ? 1 : packing_for(f, &survey, options, open_limit(f), GRID_ANY).count;
 }
 
 Packing choose_packing(const Function *f, const Facts *facts, const BackendOptions *options)
 {
-    Survey survey = survey_of(f);
+    Survey survey = survey_of(f, options->reproducible ? 0 : facts->pack_axis);
     bool is_fixed = options->reproducible;
     int own = is_fixed ? open_limit(f) : facts->pack_limit;
     Packing chosen = packing_for(f, &survey, options, own, facts->grid);

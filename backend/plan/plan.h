@@ -515,6 +515,7 @@ typedef struct {
     int periods[MAX_RANK];  /* likewise */
     int taps, tap_axis;     /* likewise */
     bool reshaped, scanned; /* so it wants to be in registers */
+    bool costly;            /* some op is worth keeping: see is_costly() */
     const Op *sort;         /* of which it is an operand, or NULL */
     int carried;            /* tiles, round loops and out of branches */
 } Constraints;
@@ -549,6 +550,8 @@ Buffer *new_buffer(Plan *plan, const Value *tile, int64_t size, int align);
 
 /* storage.c */
 bool is_private_buffer(const Plan *plan, const Buffer *buffer);
+/* Whether to work the op out again for another pass costs more than to keep its result. */
+bool is_costly(const Plan *plan, const Op *op);
 /* Elements in one of a private value's slots. */
 int private_width(const Plan *plan, const Value *value);
 /* Whether a private load is copied by cp.async, and so gets its padding when it is read. */

@@ -194,8 +194,9 @@ static void report_conversion(const Conversion *conversion, Text *out)
 static void report_sort(const Plan *plan, const Op *op, Text *out)
 {
     NetworkSteps steps = count_steps(network_of(op, place(plan, op->args[0])->layout));
-    text_printf(out, "sort %s: %d steps in registers, %d by shuffles, %d through shared memory",
-                type_string(plan->c, op->args[0]->type), steps.first + steps.in_threads,
+    text_printf(out, "sort %s%s: %d steps in registers, %d by shuffles, %d through shared memory",
+                type_string(plan->c, op->args[0]->type),
+                op->arg_count > 1 ? " and its positions" : "", steps.first + steps.in_threads,
                 steps.in_warps, steps.in_block);
 }
 

@@ -131,11 +131,10 @@ static bool can_stream_reduction(const Plan *plan, const Op *op, const Demand *d
            layout_span(place(plan, op->args[0])->layout, LEVEL_BLOCK, op->axis) == 1;
 }
 
-/* Whether it is better to keep a wide tile's elements than to work them out for each sink. */
-static bool is_worth_keeping(const Plan *plan, const Op *op, const Demand *demand)
+bool is_costly(const Plan *plan, const Op *op)
 {
-    return demand->many_sinks && op_is(op, ELEMENTWISE) && is_enabled(plan, OPT_KEPT_RESULTS) &&
-           instructions_for(op) >= tuning(plan)->kept_instructions && !plan->config.minimal_shared;
+    return op_is(op, ELEMENTWISE) && instructions_for(op) >= tuning(plan)->kept_instructions &&
+           is_enabled(plan, OPT_KEPT_RESULTS) && !plan->config.minimal_shared;
 }
 
 static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *demand)
@@ -146,8 +145,9 @@ static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *dema
     if (is_rolled(plan, value))
         return op->code == OP_LOAD     ? can_stream_load(plan, op, demand)
                : op->code == OP_REDUCE ? can_stream_reduction(plan, op, demand)
-               : op->code == OP_SCAN   ? can_stream_scan(plan, op, demand)
-                                       : is_pointwise(op) && !is_worth_keeping(plan, op, demand);
+               : op->code == OP_SCAN
+                   ? can_stream_scan(plan, op, demand)
+                   : is_pointwise(op) && !(demand->many_sinks && is_costly(plan, op));
     if (!is_pointwise(op) || demand->routed || (plan->config.unrolled && reads_shared(plan, op)))
         return false;
     /* A sink may ask for an element in a branch that only some lanes take. */

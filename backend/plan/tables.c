@@ -76,8 +76,7 @@ static Value *look_up(Builder *b, const Chain *chain, Value *tile)
     shape.dims[chain->axis] = BYTE_VALUES;
     Value *all = ir_convert(b, ir_positions(b, shape, chain->axis), ELEM_U8);
     Value *table = replay(b, chain, tile, ir_bitcast(b, all, loaded->type.elem), true);
-    /* As a formula of its positions, the table would be worked out again at each lookup. */
-    table = ir_op(b, OP_CONVERT_LAYOUT, &table, 1, &table->type, 1)->results[0];
+    table = ir_op(b, OP_TO_SHARED, &table, 1, &table->type, 1)->results[0];
     Value *index = ir_convert(b, ir_bitcast(b, loaded, ELEM_U8), ELEM_I64);
     Value *found = ir_take(b, table, index, chain->axis);
     if (!chain->inside)
@@ -95,11 +94,11 @@ static bool tabulate_block(const Plan *plan, const Block *block)
         for (int i = 0; i < op->block_count; i++)
             changed |= tabulate_block(plan, op->blocks[i]);
         Value *tile = op->code == OP_STORE ? op->args[ARG_VALUE] : NULL;
-        if (!tile || !is_byte(tile) || shape_size(tile->type.shape) <= HELD_ELEMENTS)
+        if (!tile || !is_byte(tile) || !tile->type.shape.rank)
             continue;
         Chain chain = {.axis = last_long_axis(tile->type.shape)};
-        if (tile->type.shape.dims[chain.axis] < HELD_ELEMENTS || !follow_chain(&chain, tile) ||
-            !chain.load || !is_byte(chain.load->results[0]) ||
+        if (tile->type.shape.dims[chain.axis] <= tuning(plan)->held_reduced ||
+            !follow_chain(&chain, tile) || !chain.load || !is_byte(chain.load->results[0]) ||
             chain.instructions < tuning(plan)->tabulated_instructions ||
             (chain.inside && !pads_outside(chain.load, chain.inside)))
             continue;
@@ -113,7 +112,8 @@ static bool tabulate_block(const Plan *plan, const Block *block)
 
 void tabulate_bytes(Plan *plan)
 {
-    if (!is_enabled(plan, OPT_TABLES) || !tabulate_block(plan, plan->f->body))
+    if (!is_enabled(plan, OPT_TABLES) || plan->packing.is_thin ||
+        !tabulate_block(plan, plan->f->body))
         return;
     remove_dead_code(plan->f);
     ir_verify(plan->f, "tabulating bytes");

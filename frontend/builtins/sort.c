@@ -75,15 +75,13 @@ static Value *lowest_names(const Ranking *r, Value *keys, Value *names, int limi
 {
     Builder *b = &r->e->b;
     int name_bits = bits_to_count(limit);
-    if (r->key_bits + name_bits > 64)
-        return ir_convert(b, ir_sort(b, keys, ir_convert(b, names, ELEM_U32), r->axis, count),
-                          ELEM_I64);
-    Elem word = r->key_bits + name_bits > 32 ? ELEM_U64 : ELEM_U32;
-    name_bits = word == ELEM_U64 ? 32 : name_bits;
-    Value *high = ir_with(b, OP_SHL, ir_convert(b, keys, word), name_bits);
-    Value *words = ir_binary(b, OP_OR, high, ir_convert(b, names, word));
-    names = ir_convert(b, ir_sort(b, words, NULL, r->axis, count), ELEM_U32);
-    names = ir_with(b, OP_AND, names, (1U << bits_to_count(limit)) - 1);
+    names = ir_convert(b, names, ELEM_U32);
+    if (r->key_bits + name_bits > 32) {
+        names = ir_sort(b, keys, names, r->axis, count);
+    } else {
+        Value *words = ir_binary(b, OP_OR, ir_with(b, OP_SHL, keys, name_bits), names);
+        names = ir_with(b, OP_AND, ir_sort(b, words, NULL, r->axis, count), (1U << name_bits) - 1);
+    }
     /* The minimum changes nothing, but shows the range. */
     return ir_with(b, OP_MIN, ir_convert(b, names, ELEM_I64), limit - 1);
 }
@@ -134,7 +132,7 @@ static Value *best_keys(const Ranking *r, Value *groups, int size, int widest, b
  * 2^`halvings`. More rounds sort less, but each has to gather its groups. */
 static int count_rounds(Shape shape, int axis, int count, int halvings)
 {
-    enum { LEAST_GATHER_COST = 160, ROW_SHARE = 128 };
+    enum { LEAST_GATHER_COST = 96, ROW_SHARE = 128 };
     int64_t gather = MAX(LEAST_GATHER_COST, shape.dims[axis] / ROW_SHARE), least = INT64_MAX;
     int best = 1;
     int64_t padded = (int64_t)shape_size(shape) / shape.dims[axis] * count << halvings;

@@ -12,7 +12,7 @@
 typedef struct {
     int axis;
     bool *varies; /* by id: it may differ between the packed blocks */
-    bool changed;
+    bool changed, has_ragged_loop;
     const char *obstacle;
 } Variation;
 
@@ -49,6 +49,7 @@ static void visit_loop(Variation *v, const Op *op)
     bool is_for = op->code == OP_FOR;
     int controls = is_for ? 3 : 1;
     bool is_ragged = is_ragged_loop(v, op);
+    v->has_ragged_loop |= is_ragged;
     if (is_for)
         mark(v, body->params[0], is_ragged);
     for (int i = 0; i < op->result_count; i++) {
@@ -117,6 +118,12 @@ const char *obstacle_to_packing(Context *c, const Function *f, int axis)
         if (f->signature->params[i].list && !f->signature->params[i].absent)
             return "it has a list, whose members are not a stride apart";
     return find_variation(c, f, axis).obstacle;
+}
+
+bool has_ragged_loop(Context *c, const Function *f, int axis)
+{
+    Variation v = find_variation(c, f, axis);
+    return v.has_ragged_loop && !v.obstacle;
 }
 
 typedef struct {

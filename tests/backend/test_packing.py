@@ -69,7 +69,7 @@ def test_padding_still_counts_where_its_work_merges(device, width):
     assert_same_bits(z, (padded @ np.arange(tile)).astype(np.int32))
 
 
-@pytest.mark.parametrize("width, count", [(4096, 2), (4099, 2), (16384, 8)])
+@pytest.mark.parametrize("width, count", [(4096, 2), (4099, 2), (8192, 4)])
 def test_8_bit_rows_are_held_and_each_element_is_raised_once(tmp_path, width, count):
     source = (KERNELS / "softmax.tile").read_text()
     report = plan(tmp_path, source, f"input=random:530x{width}:e4m3")
@@ -138,7 +138,7 @@ def test_loops_whose_lengths_depend_on_the_block(device, tmp_path, loop):
             {RAGGED_LOOPS[loop]}
             store(y[bid(0)], total);
         }}"""
-    arguments = "x=random:9x8:i32", "ends=random:2001:i32", "seen=random:9:i32"
+    arguments = "x=random:9x8:i32", "ends=random:40001:i32", "seen=random:9:i32"
     assert packed(plan(tmp_path, source, *arguments))
     ends = np.random.default_rng(0).integers(0, 9, BLOCKS + 1).cumsum(dtype=np.int32)
     x = np.arange(8 * ends[-1], dtype=np.int32).reshape(-1, 8)

@@ -25,6 +25,14 @@ def test_64_kib_can_be_sorted(device):
     assert_same_bits(kernel(x), np.sort(x))
 
 
+@pytest.mark.parametrize("arch, length", [("sm_90", 50000), ("sm_120", 24576)])
+def test_a_sort_fits_if_its_elements_do(tmp_path, arch, length):
+    array = f"f32[{length}]"
+    source = f"kernel k(x: {array}, y: out {array}) grid(1) {{ store(y, sort(load(x))); }}"
+    (tmp_path / "k.tile").write_text(source)
+    assert ".entry" in tilec(tmp_path / "k.tile", "--arch", arch, "-o", "-")
+
+
 @pytest.mark.parametrize("shape", [(24, 2, 256), (110, 2, 8)], ids=str)
 def test_many_tiles_of_few_rows_fit(device, shape):
     loads = "".join(f"let a{i} = load(x[{i}]);" for i in range(shape[0]))
