@@ -46,6 +46,15 @@ need_python_packages() {
     .venv/bin/pip install -q --disable-pip-version-check -r "$list" && cp "$list" "$stamp"
 }
 
+# PyTorch and transformers, to check examples/llama against. conda-forge has a PyTorch for the CPU
+# alone, which is a quarter of the size of PyPI's.
+need_models() {
+    [ ! -x .models/bin/python3 ] && has_command micromamba || return 0
+    say "Installing into .models: pytorch transformers"
+    micromamba create -q -y -p "$PWD/.models" -c conda-forge \
+        python=3.11 'pytorch=*=cpu_generic*' 'transformers>=5' pytest > /dev/null
+}
+
 need_test_tools() {
     need_build_tools libcmocka-dev g++:c++ make:make git:git pkg-config:pkg-config file:file \
         dpkg-dev:dpkg-shlibdeps groff-base:groff python3-dev python3-venv ca-certificates

@@ -1,0 +1,56 @@
+"""examples/llama's model in PyTorch, with fused weights, a dense cache and a compiled layer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+
+def rotate(x, cos, sin):
+    a, b = x.float().chunk(2, -1)
+    return torch.cat([a * cos - b * sin, a * sin + b * cos], -1).to(x.dtype)
+
+
+def layer(h, pending, weights, keys, values, positions, cos, sin, eps: float):
+    """The last layer's output is still to be added, so that this fuses with the norm."""
+    attention_gain, qkv, output, mlp_gain, gate_up, down = weights
+    batch, length, width = h.shape
+    key_heads, size = keys.shape[1], keys.shape[3]
+    h = h + pending
+    heads = F.linear(F.rms_norm(h, (width,), attention_gain, eps), qkv)
+    heads = heads.view(batch, length, -1, size).transpose(1, 2)
+    q, k, v = heads.split([heads.shape[1] - 2 * key_heads, key_heads, key_heads], 1)
+    keys[:, :, positions], values[:, :, positions] = rotate(k, cos, sin), v
+    attended = F.scaled_dot_product_attention(
+        rotate(q, cos, sin), keys, values, is_causal=length > 1, enable_gqa=True
+    )
+    h = h + F.linear(attended.transpose(1, 2).flatten(2), output)
+    gate, up = F.linear(F.rms_norm(h, (width,), mlp_gain, eps), gate_up).chunk(2, -1)
+    return h, F.linear(F.silu(gate) * up, down)
+
+
+def compiled_pass(
+    model: Any, tokens: torch.Tensor, caches: torch.Tensor
+) -> Callable[[], torch.Tensor]:
+    """`tokens` are [batch, length], and fill the ends of `caches`. It gives the last logits."""
+    eps, context = model.config.eps, caches.shape[-2]
+    positions = torch.arange(context - tokens.shape[1], context, device=tokens.device)
+    angles = positions[:, None] * model.frequencies
+    cos, sin = angles.cos(), angles.sin()
+    compiled = torch.compile(layer, dynamic=False, disable=not tokens.is_cuda)
+    layers = [
+        (w.attention_gain, w.qkv, w.output, w.mlp_gain, torch.cat([w.gate, w.up]), w.down)
+        for w in model.layers
+    ]
+    own_caches = [(keys.clone(), values.clone()) for keys, values in caches]
+    nothing = torch.zeros_like(model.embeddings[tokens])
+
+    def run() -> torch.Tensor:
+        h, pending = model.embeddings[tokens], nothing
+        for weights, cache in zip(layers, own_caches):
+            h, pending = compiled(h, pending, weights, *cache, positions, cos, sin, eps)
+        last = F.rms_norm(h[:, -1] + pending[:, -1], model.gain.shape, model.gain, eps)
+        return F.linear(last, model.head)
+
+    return run
