@@ -153,6 +153,7 @@ int find_static(const TileKernel *kernel, const char *name);
 typedef struct {
     uint16_t flags;     /* for Facts.link */
     uint64_t constants; /* bit i: for array i's `is_constant` */
+    bool is_held_back;  /* as its plan is */
 } Link;
 
 typedef struct {

@@ -85,7 +85,7 @@ static void report_block(const Plan *plan, Text *out)
         text_put(out, "\n");
     }
     if (plan->facts->link & LINK_FOLLOWS)
-        text_put(out, "grid: starts early, while the launch before still runs\n");
+        text_put(out, "grid: can start early, while the launch before still runs\n");
     if (plan->facts->link & LINK_LEADS)
         text_put(out, "grid: lets the next launch start beside it\n");
     if (plan->orders)

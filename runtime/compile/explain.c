@@ -134,6 +134,9 @@ static void put_heading(Explainer *e, const char *arch)
                     e->choice.record->fields[FIELD_TIME]);
     if (e->choice.seconds > 0)
         text_printf(&e->plan, "  estimate: %.1f microseconds\n", 1e6 * e->choice.seconds);
+    if (e->link.is_held_back)
+        text_put(&e->plan,
+                 "  held back: if it started early, its long blocks could crowd some SMs\n");
     text_printf(&e->plan, "  assumes: %s\n",
                 format_facts(&(TextBuffer){0}, signature, &e->entry->facts));
 }

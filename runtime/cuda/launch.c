@@ -179,7 +179,7 @@ static TileStatus queue(const LaunchPlan *plan, void **params, void *stream, Til
     const Entry *entry = plan->loaded->entry;
     CUfunction function = plan->loaded->function;
     unsigned blocks = (unsigned)plan->blocks, threads = entry->threads, bytes = entry->shared_bytes;
-    bool follows = entry->facts.link & LINK_FOLLOWS;
+    bool follows = entry->facts.link & LINK_FOLLOWS && !plan->is_held_back;
     CUresult result;
     if (follows) {
         CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,

@@ -21,6 +21,8 @@ typedef struct {
     const Loaded *loaded;
     int64_t blocks; /* of the physical launch */
     int64_t symbols[MAX_SYMBOLS];
+    bool is_held_back; /* only of an entry that follows: it starts in the ordinary way all the same
+                        */
 } LaunchPlan;
 
 /* Bit i of `scalars` says that parameter i's value counts. `tuning` changes as records are added.

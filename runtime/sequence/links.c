@@ -6,6 +6,9 @@
  * workspace. */
 #include "runtime/sequence/sequence.h"
 
+/* An early start saves about two. On an H200, crowding cost a launch of 34 about four more. */
+enum { LONG_MICROSECONDS = 10 };
+
 typedef struct {
     Step *const *steps;
     int count;
@@ -57,6 +60,19 @@ static void note_writes(Context *c, Linker *l)
             PUSH(c, l->written, (Piece){l->arguments.spans[i], &l->arguments.passed[i], i});
 }
 
+static bool multiplies_in_loops(const Step *step)
+{
+    const ArrayUses *uses = atomic_load(&step->choice.variant->uses);
+    return uses && uses->has_loops && uses->uses_tensor_cores;
+}
+
+/* An SM divides its memory anew between L1 and shared memory only when it is idle. So a launch with
+ * a pipeline gives no signal to one that loads through L1, which then starts as its blocks end. */
+static bool should_signal(const Step *step, const Step *next)
+{
+    return !multiplies_in_loops(step) || multiplies_in_loops(next);
+}
+
 static void link_all(Context *c, void *data)
 {
     Linker *l = data;
@@ -67,8 +83,8 @@ static void link_all(Context *c, void *data)
             continue;
         CHECK(c, read_step(step, &l->arguments, NULL) == TILE_OK);
         if (before && can_overlap(before) && can_overlap(step)) {
-            before->choice.link.flags |= LINK_LEADS;
-            step->choice.link = (Link){LINK_FOLLOWS, find_constants(l)};
+            before->choice.link.flags |= should_signal(before, step) ? LINK_LEADS : 0;
+            step->choice.link = (Link){.flags = LINK_FOLLOWS, .constants = find_constants(l)};
         } else {
             l->written.count = 0;
         }
@@ -84,4 +100,31 @@ TileStatus link_steps(Step *const *steps, int count, TileError *error)
     TileStatus status = attempt(&c, link_all, &linker, error);
     arena_release(&c.arena);
     return status;
+}
+
+static bool has_long_blocks(const Step *step, const Arguments *arguments)
+{
+    const ArrayUses *uses = atomic_load(&step->choice.variant->uses);
+    double bytes = 0;
+    for (int i = 0; i < arguments->count; i++)
+        bytes += (double)(arguments->spans[i].end - arguments->spans[i].begin);
+    double seconds = MAX(bytes / (1e9 * step->state->limits.memory_speed),
+                         uses->uses_tensor_cores ? step->choice.seconds : 0);
+    return uses->has_loops && seconds > LONG_MICROSECONDS * 1e-6;
+}
+
+/* Blocks that start early go to whichever SMs have room at the time. That can leave some SMs with
+ * more than their share, if the whole grid fits at once with room to spare. */
+TileStatus hold_back_if_crowded(Step *step, const Arguments *arguments, TileError *error)
+{
+    const Loaded *loaded = step->plan.loaded;
+    if (!(step->choice.link.flags & LINK_FOLLOWS) || !has_long_blocks(step, arguments))
+        return TILE_OK;
+    int room;
+    TRY(DRIVER(error, cuOccupancyMaxActiveBlocksPerMultiprocessor,
+               (&room, loaded->function, loaded->entry->threads, loaded->entry->shared_bytes),
+               "asking how many blocks fit an SM"));
+    step->plan.is_held_back = step->choice.link.is_held_back =
+        step->plan.blocks <= (int64_t)(room - 1) * step->state->limits.sm_count;
+    return TILE_OK;
 }

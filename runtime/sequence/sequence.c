@@ -150,7 +150,8 @@ static TileStatus plan_step(TileSequence *s, Step *step, Arguments *arguments, v
                             TileError *error)
 {
     (void)s, (void)data;
-    return plan_launch(step->kernel, step->state, &step->choice, arguments, &step->plan, error);
+    TRY(plan_launch(step->kernel, step->state, &step->choice, arguments, &step->plan, error));
+    return hold_back_if_crowded(step, arguments, error);
 }
 
 static TileStatus plan_steps(TileSequence *s, void *stream, TileError *error)

@@ -28,7 +28,8 @@ static inline TileStatus read_step(const Step *step, Arguments *arguments, TileE
                           step->count, false, error);
 }
 
-/* links.c: sets the link of each step's choice. */
+/* links.c. The first sets the link of each step's choice, and the second is for a planned step. */
 TileStatus link_steps(Step *const *steps, int count, TileError *error);
+TileStatus hold_back_if_crowded(Step *step, const Arguments *arguments, TileError *error);
 
 #endif

@@ -28,6 +28,10 @@ kernel double_each(x: f32[count][n], y: out f32[count][n]) grid(cdiv(n, 64), cou
     store(y[bid(1)][bid(0) * 64 +: 64], 2 * load(x[bid(1)][bid(0) * 64 +: 64]));
 }
 
+kernel clear_rows(x: out u8[m, n]) grid(m) {
+    for j in range(0, n, 4096) { store(x[bid(0), j +: 4096], 0); }
+}
+
 kernel rows[BN, K](x: f16[1, K], w: f16[n, K], y: out f16[1, n]) grid(cdiv(n, BN)) {
     let j = bid(0) * BN;
     store(y[0, j +: BN], sum(load(x[0]) * load(w[j +: BN]), axis = 1));
@@ -158,7 +162,20 @@ def test_only_what_no_earlier_call_writes_is_loaded_early(rows, statics):
     # A later write does not count, nor does one to the other half of each row. A partial one does.
     assert [early_loads(step, i) for i in (0, 1, 3, 4)] == [set(), {names[1]}, {names[1]}, set()]
     signals = ["launch_dependents" in step.explain(i).ptx for i in range(5)]
-    assert signals == [True] * 4 + [False] and "griddepcontrol.wait" not in step.explain(0).ptx
+    # A pipeline signals only to another.
+    assert signals == [True, bool(statics), True, True, False]
+    assert "griddepcontrol.wait" not in step.explain(0).ptx
+
+
+@simulated
+@pytest.mark.parametrize(
+    "blocks, n, is_held_back", [(4, 64, False), (4, 2**24, True), (512, 2**17, False)]
+)
+def test_long_blocks_that_could_crowd_an_sm_do_not_start_early(blocks, n, is_held_back):
+    x, y, step = on_gpu(np.zeros((blocks, n), np.uint8)), on_gpu(X), tilec.Sequence()
+    step.add(kernels.axpy, y, y)
+    step.add(linked.clear_rows, x)
+    assert ("held back" in step.explain(1).plan) == is_held_back
 
 
 @pytest.mark.parametrize("Array", [np.copy, pytest.param(on_gpu, marks=simulated)])

@@ -67,7 +67,7 @@ TEST(sequence_replays_source_and_compiled_modules)
         EXPECT(allocation_count() == allocations);
         OK(tile_sequence_synchronize(loop.sequence, NULL, &error));
         EXPECT(read_float(loop.x, COUNT - 1) == 36 * (COUNT - 1));
-        EXPECT(plan_has(loop.sequence, 1, "starts early") == (form == FROM_SOURCE));
+        EXPECT(plan_has(loop.sequence, 1, "start early") == (form == FROM_SOURCE));
         EXPECT(!current_context());
         end_loop(&loop);
     }
@@ -138,7 +138,7 @@ TEST(sequence_passes_over_empty_grids)
     }
     OK(tile_sequence_launch(s, NULL, &error));
     EXPECT(read_float(x, 1) == 4);
-    EXPECT(!plan_has(s, 1, "starts early") && plan_has(s, 3, "starts early"));
+    EXPECT(!plan_has(s, 1, "start early") && plan_has(s, 3, "start early"));
     tile_sequence_free(s);
     tile_module_close(module);
 }
@@ -184,7 +184,7 @@ TEST(sequence_in_a_capture_with_a_workspace)
     OK(tile_sequence_launch(s, stream, &error));
     FAILS(tile_sequence_synchronize(s, stream, &error), TILE_ERROR_USAGE, "being captured");
     OK(driver.cuStreamEndCapture(stream, &graph));
-    EXPECT(plan_has(s, 1, "workspace") && plan_has(s, 1, "starts early"));
+    EXPECT(plan_has(s, 1, "workspace") && plan_has(s, 1, "start early"));
     tile_sequence_free(s);
 
     OK(driver.cuGraphInstantiateWithFlags(&executable, graph, 0));

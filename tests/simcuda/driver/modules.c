@@ -315,6 +315,22 @@ static Result find_cluster(const Function *function, const LaunchConfig *config,
     return SUCCESS;
 }
 
+static int blocks_per_sm(int threads, size_t shared_bytes)
+{
+    int by_threads = threads_per_sm() / threads;
+    int by_shared = shared_per_sm() / (int)(shared_bytes + RESERVED_SHARED);
+    return by_threads < by_shared ? by_threads : by_shared;
+}
+
+EXPORT Result cuOccupancyMaxActiveBlocksPerMultiprocessor(int *count, Function *function,
+                                                          int threads, size_t shared_bytes)
+{
+    ENTER(CONTEXT);
+    TRY(require_function(function, FUNCTION));
+    *count = blocks_per_sm(threads, shared_bytes);
+    return SUCCESS;
+}
+
 /* So that large clusters run on a card of few SMs, any legal cluster is taken to fit once. */
 EXPORT Result cuOccupancyMaxActiveClusters(int *count, Function *function,
                                            const LaunchConfig *config)
@@ -324,9 +340,8 @@ EXPORT Result cuOccupancyMaxActiveClusters(int *count, Function *function,
     TRY(require_function(function, FUNCTION));
     TRY(check_block(function, config));
     TRY(find_cluster(function, config, &cluster));
-    int by_threads = threads_per_sm() / (int)config->block[0];
-    int by_shared = shared_per_sm() / (int)(config->shared_bytes + RESERVED_SHARED);
-    *count = state.machine.sms * (by_threads < by_shared ? by_threads : by_shared) / (int)cluster;
+    *count = state.machine.sms * blocks_per_sm((int)config->block[0], config->shared_bytes) /
+             (int)cluster;
     *count += !*count;
     return SUCCESS;
 }
