@@ -39,7 +39,8 @@ void allocate_shared(Plan *plan)
         place_buffer(plan, &live, plan->buffers.items[i]);
     for (int i = 0; i < plan->buffers.count; i++) {
         const Buffer *buffer = plan->buffers.items[i];
-        if (!is_private_buffer(plan, buffer))
+        /* An early load must not bring a cluster, which would give sums another order. */
+        if (!is_private_buffer(plan, buffer) || place(plan, buffer->tile)->is_early)
             continue;
         plan->private_bytes = MIN(plan->private_bytes + buffer->size, TOO_MANY_BYTES);
         if (place(plan, buffer->tile)->guide)

@@ -53,11 +53,13 @@ static void load_before_reducing(Plan *plan)
 static void load_before_waiting(Plan *plan)
 {
     Op *waiter = first_to_wait(plan, plan->f->body);
-    int room = tuning(plan)->early_elements;
+    int room = tuning(plan)->early_bytes;
     EACH_PLANNED(op, plan) {
         if (is_loop(op) && op->position >= waiter->position)
-            room = MIN(room, tuning(plan)->carried_early_elements);
-        int size = op->code == OP_LOAD ? shape_size(op->access.shape) : 0;
+            room = MIN(room, tuning(plan)->carried_early_bytes);
+        int size = op->code == OP_LOAD
+                       ? shape_size(op->access.shape) * elem_size(access_elem(plan, op))
+                       : 0;
         if (op->parent != plan->f->body || !size || size > room || !access_is_constant(plan, op))
             continue;
         try_to_move(plan, op, waiter);
@@ -72,7 +74,7 @@ void issue_loads_early(Plan *plan)
         return;
     if (plan->packing.is_brief)
         load_before_reducing(plan);
-    if (plan->facts->link & LINK_FOLLOWS) {
+    if (plan->facts->link & LINK_FOLLOWS && !plan->config.minimal_shared) {
         number_ops(plan);
         load_before_waiting(plan);
     }

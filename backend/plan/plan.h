@@ -108,11 +108,11 @@ typedef struct {
     Conversion conversion;
     Neighbour neighbour;
     Matrices matrices;
-    AsyncLoad *load;      /* of a tile in a stage */
-    Pipeline *pipeline;   /* of a stage */
-    const Op *guide;      /* a private load that it comes from: see walk.c */
-    bool in_step;         /* all threads must walk it together, so with no guide */
-    bool is_early;        /* a load that is to be issued before the wait for earlier launches */
+    AsyncLoad *load;    /* of a tile in a stage */
+    Pipeline *pipeline; /* of a stage */
+    const Op *guide;    /* a private load that it comes from: see walk.c */
+    bool in_step;       /* all threads must walk it together, so with no guide */
+    bool is_early; /* a load that is kept only so as to precede the wait for earlier launches */
     bool guides_producer; /* the producer needs it for the position of a load */
     bool leaves_barrier;  /* of a to_shared: the barrier after the next one serves for it too */
     bool is_ahead;        /* of a load: it is for the next iteration */

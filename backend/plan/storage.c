@@ -99,8 +99,7 @@ static void spill_carried(Plan *plan, Op *op)
 /* Whether a load may wait until its sink wants the elements. */
 static bool can_stream_load(const Plan *plan, const Op *load, const Demand *demand)
 {
-    bool once = !demand->many_sinks && demand->sink->parent == load->parent &&
-                !place(plan, load->results[0])->is_early;
+    bool once = !demand->many_sinks && demand->sink->parent == load->parent;
     if (access_is_stable(plan, load) || exchange_of(plan, load))
         return once || plan->config.reread;
     if (!once || demand->sink->code != OP_TO_SHARED)
@@ -172,7 +171,9 @@ static void choose_storage_of(Plan *plan, const Op *op, Demand *demands)
         const Demand *demand = &demands[value->id];
         if (!is_distributed(plan, value) || place(plan, value)->storage == STORAGE_PRIVATE)
             continue;
-        if (demand->user && is_rematerialized(plan, op, demand)) {
+        bool can_wait = demand->user && is_rematerialized(plan, op, demand);
+        place(plan, value)->is_early &= can_wait;
+        if (can_wait && !place(plan, value)->is_early) {
             place(plan, value)->storage = STORAGE_REMAT;
             passed = *demand;
             passed.reordered |= !op_is(op, ELEMENTWISE) && !(op->code == OP_RESHAPE && is_view(op));

@@ -26,7 +26,7 @@ class Call:
     description: str
     run: Callable
     sms: int
-    is_compiled: bool
+    how: str  # as at the end of a device's name
 
 
 def batch_call(program, rng, is_plain):
@@ -80,14 +80,14 @@ def trial(seed, family):
     else:
         program, call = generate(seed, family, is_inexact=True), relaid_call
         source = program.source()
-    calls = [Call(*call(program, rng, True), sms=1, is_compiled=False)]
-    for is_compiled in False, False, True, True:
-        calls.append(Call(*call(program, rng, False), rng.choice(SM_COUNTS), is_compiled))
+    calls = [Call(*call(program, rng, True), sms=1, how="")]
+    for how in "", ":linked", ":ptx", ":ptx":
+        calls.append(Call(*call(program, rng, False), rng.choice(SM_COUNTS), how))
     return source, calls
 
 
 def results(source, call, device_name, scratch, reproducible):
-    name = device_name.removesuffix(":ptx") + ":ptx" * call.is_compiled
+    name = device_name.removesuffix(":ptx").removesuffix(":linked") + call.how
     device = Device(name, scratch, sms=call.sms)
     try:
         return call.run(device.kernel(source, reproducible=reproducible))
@@ -99,7 +99,7 @@ def disagreement(source, calls, device_name, scratch, reproducible=True):
     """How one call's results differ from the first's, or None."""
     expected = None
     for call in calls:
-        how = f"{call.description}, on {call.sms} SMs{', compiled' * call.is_compiled}"
+        how = f"{call.description}, on {call.sms} SMs{call.how.replace(':', ', ')}"
         try:
             actual = results(source, call, device_name, scratch, reproducible)
             expected = expected or actual
