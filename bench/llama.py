@@ -1,19 +1,23 @@
 """Times examples/llama on random bf16 weights, with a context of 2,048 and nothing tuned.
 
     python -m bench.llama                     every case
-    python -m bench.llama 1B/1 8B/prefill     some: MODEL/BATCH, MODEL/prefill, or MODEL/start for C
+    python -m bench.llama 1B/1 8B/prefill     some: a batch of any size, or one whole prompt
+    python -m bench.llama 1B/generate         the Python host's time a token, and its memory
+    python -m bench.llama 1B/start            the C host's time to its first token
     python -m bench.llama --no-peer           without torch.compile
 
 A step ends with its argmax. The floor is the weights and the cache, read once at a copy's speed.
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,6 +27,7 @@ import torch
 
 from bench.model import BUILD
 from bench.peers.llama import compiled_pass
+from bench.timing import device_seconds
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples/llama"
 sys.path.insert(0, str(EXAMPLE))
@@ -35,7 +40,8 @@ MODELS = {  # Llama 3.2 1B and Llama 3 8B: those sizes, the vocabulary, and the 
     "8B": (4096, 14336, 32, 32, 8, 128256, 2048),
     "tiny": (64, 96, 2, 4, 2, 100, 128),
 }
-CASES = [f"{model}/{rows}" for model in ("1B", "8B") for rows in (1, 32, "prefill")] + ["1B/start"]
+CASES = [f"{size}/{rows}" for rows in ("generate", 1, 32, "prefill") for size in ("1B", "8B")]
+CASES += ["1B/start"]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -51,6 +57,10 @@ class RandomCheckpoint:
     def read(self, name: str, *shape: int) -> torch.Tensor:
         tensor = torch.empty(shape, dtype=torch.bfloat16, device=DEVICE)
         return tensor.normal_(0, 0.5 * shape[1] ** -0.5) if shape[1:] else tensor.normal_(1, 0.1)
+
+
+def layer_bytes(model: Any) -> int:
+    return sum(w.nbytes for layer in model.layers for w in vars(layer).values() if w is not None)
 
 
 def graphed(run: Callable[[], Any]) -> Callable[[], None]:
@@ -73,13 +83,10 @@ class Case:
         tokens = torch.randint(model.config.vocabulary, (batch, length), device=DEVICE).int()
         positions = torch.arange(context - length, context, device=DEVICE).int().repeat(batch)
 
-        before = torch.cuda.memory_allocated()
         ours = llama.Pass(model, cache, tokens.flatten(), positions, 0 if is_prompt else None)
         ours.add(tilec.kernels.argmax, ours.logits)
         ours()
-        weights = [model.head, *(w for layer in model.layers for w in vars(layer).values())]
-        self.bytes = sum(w.nbytes for w in [*weights, cache.pages] if w is not None)
-        self.buffers = torch.cuda.memory_allocated() - before
+        self.bytes = layer_bytes(model) + model.head.nbytes + cache.pages.nbytes
         self.runs: dict[str, Callable[[], None]] = {"tilec": ours}
         if with_peer:
             dense = cache.pages[:, :, cache.table].transpose(3, 4).flatten(4, 5)
@@ -93,10 +100,9 @@ class Case:
 
     def report(self, copy_speed: float) -> str:
         times = medians(self.runs)
-        line = f"{self.name:11} {times['tilec'] * 1e6:8.0f} us"
+        line = f"{times['tilec'] * 1e6:8.0f} us"
         if "prefill" not in self.name:
             line += f", {self.bytes / copy_speed / times['tilec']:.1%} of the floor"
-            line += f", buffers {self.buffers / self.bytes:.2%} of the weights and cache"
         if "compile" in times:
             line += f"; torch.compile {times['compile'] * 1e6:.0f} us"
             line += f", {times['compile'] / times['tilec']:.2f} times as long"
@@ -104,8 +110,6 @@ class Case:
 
 
 def medians(runs: dict[str, Callable[[], Any]]) -> dict[str, float]:
-    from bench.timing import device_seconds
-
     seconds = device_seconds([*runs.values()] * 8)[len(runs) :]
     return {name: statistics.median(seconds[i :: len(runs)]) for i, name in enumerate(runs)}
 
@@ -115,6 +119,18 @@ def copy_speed() -> float:
     source = torch.randn(1 << 28, device=DEVICE)
     target = torch.empty_like(source)
     return 2 * source.nbytes / medians({"copy": lambda: target.copy_(source)})["copy"]
+
+
+def time_generation(size: str, model: Any) -> str:
+    """The Python host's loop, and all the memory that PyTorch holds during it."""
+    c, context, count = model.config, MODELS[size][-1], 64
+    steps = llama.generate(model, [[1] * (context - count)], count)
+    times = [time.perf_counter() for _ in itertools.islice(steps, count)]
+    needed = layer_bytes(model) + model.head.nbytes * (1 if c.is_tied else 2)
+    needed += c.layers * 2 * context * c.key_heads * c.head_size * model.head.itemsize
+    seconds = statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
+    share = torch.cuda.memory_reserved() / needed
+    return f"{seconds * 1e6:8.0f} us a token, in {share:.1%} of the weights' and cache's memory"
 
 
 class SparseCheckpoint(RandomCheckpoint):
@@ -149,7 +165,18 @@ def time_start(size: str) -> str:
         command = [str(BUILD / "llama"), str(EXAMPLE / "llama.tile"), folder, "2", *prompt]
         environment = os.environ | {"CUDA_CACHE_DISABLE": "1"}
         result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    return f"{size}/start    {result.stderr.strip()}"
+    return result.stderr.strip()
+
+
+def measure(name: str, with_peer: bool) -> str:
+    size, rows = name.split("/")
+    if rows == "start":
+        return time_start(size)
+    torch.cuda.empty_cache()
+    model = llama.Model(RandomCheckpoint(size), DEVICE)
+    if rows == "generate":
+        return time_generation(size, model)
+    return Case(name, model, with_peer).report(copy_speed())
 
 
 def main() -> None:
@@ -159,13 +186,10 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=CASES)
     parser.add_argument("--no-peer", action="store_true")
     options = parser.parse_args()
+    if DEVICE != "cuda":
+        parser.error("there is no GPU to time")
     for name in options.cases:
-        size, rows = name.split("/")
-        if rows == "start":
-            print(time_start(size))
-            continue
-        case = Case(name, llama.Model(RandomCheckpoint(size), DEVICE), not options.no_peer)
-        print(case.report(copy_speed()) if DEVICE == "cuda" else f"{name}: no GPU to time")
+        print(f"{name:12}{measure(name, not options.no_peer)}", flush=True)
 
 
 if __name__ == "__main__":
