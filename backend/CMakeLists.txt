@@ -89,6 +89,7 @@ add_library(
   plan/scratch.c
   plan/stencils.c
   plan/storage.c
+  plan/swap.c
   plan/tables.c
   plan/tiling.c
   plan/windows.c

@@ -19,6 +19,15 @@ typedef struct {
     int rounds;             /* 1 if the elements are f32, and are copied as tf32 */
 } TensorMap;
 
+/* The last place in `box` past the first that holds more than 1, or 0. */
+static inline int outermost_box(const TensorMap *map)
+{
+    int at = map->rank - 1;
+    while (at > 0 && map->box[at] == 1)
+        at--;
+    return at;
+}
+
 /* How the host makes one of an entry's parameters. All take 8 bytes, but a tensor map's 128. For a
  * list, or an extent that its members have each, it is the address of an array of those values. */
 typedef enum {
@@ -29,6 +38,7 @@ typedef enum {
     RECIPE_NUM_SMS,
     RECIPE_STATUS,     /* the address of a zeroed AssertRecord that the host can read */
     RECIPE_TENSOR_MAP, /* `map` of array `index` */
+    RECIPE_EDGE_MAP,   /* the same, with a box as tall as the last one's part inside the array */
     RECIPE_WORKSPACE,  /* the address of Entry.workspace bytes for each block of the grid */
     RECIPE_COUNTERS,   /* and of `cluster` zeroed i32 for each, which the launch leaves zeroed */
     RECIPE_RECIPROCAL, /* 2^64 / period, rounded up, of fold `axis` of array `index`; else 0 */
@@ -40,6 +50,11 @@ typedef struct {
     int index, axis;
     TensorMap map;
 } Recipe;
+
+static inline bool is_map(RecipeKind kind)
+{
+    return kind == RECIPE_TENSOR_MAP || kind == RECIPE_EDGE_MAP;
+}
 
 /* The first thread to fail an `assert` turns `claimed` to 1, writes `block`, and last `site`. */
 typedef struct {

@@ -45,8 +45,9 @@ static const char *print_entry(Lowering *l, const Entry *entry)
     Text *out = &l->globals;
     text_printf(out, ".visible .entry %s(", entry->name);
     for (int i = 0; i < l->recipes.count; i++) {
-        bool is_map = l->recipes.items[i].kind == RECIPE_TENSOR_MAP;
-        text_printf(out, is_map ? "%s\n\t.param .align 128 .b8 %s[128]" : "%s\n\t.param .b64 %s",
+        text_printf(out,
+                    is_map(l->recipes.items[i].kind) ? "%s\n\t.param .align 128 .b8 %s[128]"
+                                                     : "%s\n\t.param .b64 %s",
                     i ? "," : "", l->param_names.items[i]);
     }
     text_printf(out, ")\n.reqntid %d\n", entry->threads);

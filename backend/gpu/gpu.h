@@ -54,7 +54,8 @@ struct AsyncLoad {
     int width;            /* the elements in one such copy */
     bool is_operand;      /* of a product, as it is or after some work */
     bool multicast;
-    bool is_early; /* the producer's early warp copies it */
+    bool is_early;    /* the producer's early warp copies it */
+    unsigned trimmed; /* a bit for each axis of the map along which TMA pads a stage only once */
     Pipeline *pipeline;
     int offset; /* in a stage */
 };
@@ -67,6 +68,7 @@ void tie_accumulators(Plan *plan);
 void build_pipelines(Plan *plan);
 void choose_early_copies(Plan *plan);
 void schedule_tiles(Plan *plan);
+void trim_boxes(Plan *plan);
 void insert_barriers(Plan *plan);
 void overlap_products(Plan *plan);
 void link_launches(Plan *plan);

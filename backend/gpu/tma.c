@@ -1,7 +1,10 @@
 /* Which loads TMA can do, and the tensor map and boxes with which it does them. */
 #include "backend/gpu/gpu.h"
 
-enum { MAX_BOX = 256 }; /* elements along an axis */
+enum {
+    MAX_BOX = 256,   /* elements along an axis */
+    MAX_SEARCH = 32, /* ops, for what a start depends on */
+};
 
 static const char *why_not_mapped(const Plan *plan, const Op *op)
 {
@@ -69,13 +72,66 @@ const char *plan_tensor_map(const Plan *plan, const Op *load, Tiling tiling, Ten
 bool halve_boxes(AsyncLoad *load)
 {
     TensorMap *map = &load->map;
-    int boxes = shape_size(load->tile->type.shape), outermost = 0;
-    for (int i = 0; i < map->rank; i++) {
+    int boxes = shape_size(load->tile->type.shape), outermost = outermost_box(map);
+    for (int i = 0; i < map->rank; i++)
         boxes /= map->box[i];
-        outermost = map->box[i] > 1 ? i : outermost;
-    }
     if (boxes % 2 && (!outermost || !map->swizzle || map->box[outermost] % 16))
         return false;
     map->box[outermost] /= 1 + boxes % 2;
     return true;
+}
+
+/* Whether the iterations of the copy's loop fill the stages in turn, and can be counted. */
+static bool fills_in_turn(const AsyncLoad *load)
+{
+    const Op *loop = load->copy->parent->owner;
+    Bits step;
+    return loop->code == OP_FOR && ir_constant(loop->args[2], &step) && (int64_t)step > 0 &&
+           step <= MAX_TILE_ELEMENTS;
+}
+
+/* Whether a scalar is the same in every iteration of the loop whose body that is. */
+static bool is_steady(const Value *value, const Block *body, int *budget)
+{
+    if (value->block != body)
+        return true;
+    const Op *op = value->op;
+    bool is_formula =
+        op && --*budget >= 0 && !op_is(op, SCHEDULES) && (op_is(op, ELEMENTWISE) || !op->arg_count);
+    for (int i = 0; is_formula && i < op->arg_count; i++)
+        is_formula = is_steady(op->args[i], body, budget);
+    return is_formula;
+}
+
+/* The axes on which the loop leaves the window where it is, and some box may lie past the end. */
+static unsigned trimmable_axes(const Plan *plan, const AsyncLoad *load)
+{
+    const Op *op = load->copy;
+    const TensorMap *map = &load->map;
+    unsigned axes = 0;
+    for (int i = 0; i < map->rank; i++) {
+        int along = op->access.tile_axis[map->axes[i]];
+        int length = along < 0 ? 1 : op->access.shape.dims[along];
+        const Value *start = AXIS_ARG(op, map->axes[i], AXIS_START);
+        Range first = place(plan, start)->range;
+        bool is_cut = length > map->box[i] || (i && i == outermost_box(map));
+        if (is_cut && is_steady(start, op->parent, &(int){MAX_SEARCH}) && first.min >= 0 &&
+            first.max > place(plan, AXIS_ARG(op, map->axes[i], AXIS_EXTENT))->range.min - length)
+            axes |= 1U << i;
+    }
+    return axes;
+}
+
+/* TMA takes about five times as long to pad a row as to fetch one. But if a loop's window hangs
+ * over the same edge in every iteration, the zeros that a stage gets the first time are still there
+ * the next. So from then on the producer leaves out the boxes past the edge, and cuts the one
+ * across it.
+ */
+void trim_boxes(Plan *plan)
+{
+    for (int i = 0; is_enabled(plan, OPT_TRIMMED_BOXES) && i < plan->loads.count; i++) {
+        AsyncLoad *load = plan->loads.items[i];
+        if (load->map.rank && load->is_operand && fills_in_turn(load))
+            load->trimmed = trimmable_axes(plan, load);
+    }
 }

@@ -247,16 +247,16 @@ bool has_fragment_lanes(const Layout *layout, int rank)
 
 int fragment_pieces(const Layout *layout, int rank)
 {
-    int found = 0, pieces = 1;
+    int along = layout_lane_axis(layout), down = 2 * rank - 3 - along, found = 0, pieces = 1;
     EACH_DIGIT(d, layout) {
-        if (d->level == LEVEL_LANE && d->axis == rank - 1)
-            found += d->size == 4 && d->stride == 2 && layout_lane_axis(layout) == d->axis;
-        else if (d->level == LEVEL_LANE && d->axis == rank - 2)
+        if (d->level == LEVEL_LANE && d->axis == along)
+            found += d->size == 4 && d->stride == 2;
+        else if (d->level == LEVEL_LANE && d->axis == down)
             found += d->size == 8 && d->stride == 1;
-        else if (d->level == LEVEL_REG && d->axis == rank - 2)
+        else if (d->level == LEVEL_REG && d->axis == down)
             found += d->size % 2 == 0 && d->stride == 8;
-        else if (d->level == LEVEL_REG && d->axis == rank - 1 && d->stride == 8)
+        else if (d->level == LEVEL_REG && d->axis == along && d->stride == 8)
             pieces = d->size;
     }
-    return rank >= 2 && found == 3 ? pieces : 0;
+    return rank >= 2 && along >= rank - 2 && found == 3 ? pieces : 0;
 }

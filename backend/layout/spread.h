@@ -46,7 +46,8 @@ const Layout *spread_right_fragments(Context *c, Shape shape, int warps);
 const Digit *fragment_lanes(const Layout *layout);
 /* Whether the lanes are 8 rows of 4 short runs, as in an accumulator or some of its columns. */
 bool has_fragment_lanes(const Layout *layout, int rank);
-/* How many pieces of an accumulator a warp holds side by side; 0 for any other layout. */
+/* How many pieces of an accumulator a warp holds side by side, be it transposed or not; 0 for any
+ * other layout. */
 int fragment_pieces(const Layout *layout, int rank);
 
 #endif

@@ -1,12 +1,16 @@
 /* The producer's copies into a stage: boxes by TMA, or vectors by cp.async. */
 #include "backend/lower/lower.h"
 
-Operand tensor_map_address(Lowering *l, const AsyncLoad *load)
+static Operand map_address(Lowering *l, const AsyncLoad *load, RecipeKind kind)
 {
-    Recipe recipe = {
-        .kind = RECIPE_TENSOR_MAP, .index = load->copy->access.param, .map = load->map};
+    Recipe recipe = {.kind = kind, .index = load->copy->access.param, .map = load->map};
     Operand address = PURE_PTX(l->p, B64, "mov.b64", named(parameter_name(l, recipe)));
     return PURE_PTX(l->p, B64, "cvta.param.u64", address);
+}
+
+Operand tensor_map_address(Lowering *l, const AsyncLoad *load)
+{
+    return map_address(l, load, RECIPE_TENSOR_MAP);
 }
 
 /* TMA's coordinates have 32 bits. The array is small, so any start beyond that is as good as
@@ -22,19 +26,52 @@ static Operand box_start(Lowering *l, const Value *start)
     return ptx_resize(l->p, x, B32);
 }
 
-/* Two blocks that need the same tile each copy half of its boxes, to both. */
-static void copy_box(Lowering *l, const AsyncLoad *load, const Slot *corner, int half)
+typedef struct {
+    Operand operands[1 + MAX_MAP_RANK]; /* the tensor map, and the box's place in the array */
+    Operand is_copied;
+} Box;
+
+/* What the array has from a coordinate on, along an axis of the map. */
+static Operand room_after(Lowering *l, const AsyncLoad *load, int i, Operand start)
+{
+    Operand extent = scalar(l, AXIS_ARG(load->copy, load->map.axes[i], AXIS_EXTENT));
+    return ptx_sub(l->p, ptx_resize(l->p, extent, B32), start);
+}
+
+/* Returns the bytes that are left out. The edge map fits only a box that starts on a multiple of
+ * its height. */
+static Operand trim_box(Lowering *l, const AsyncLoad *load, Box *box)
 {
     Ptx *p = l->p;
-    const Op *op = load->copy;
-    const Value *tile = op->args[ARG_VALUE];
-    Operand box[1 + MAX_MAP_RANK] = {tensor_map_address(l, load)};
-    for (int i = 0; i < load->map.rank; i++) {
-        int axis = load->map.axes[i], along = op->access.tile_axis[axis];
-        box[1 + i] = ptx_add(p, box_start(l, AXIS_ARG(op, axis, AXIS_START)),
-                             imm(along < 0 ? 0 : corner->at[along].offset));
+    const TensorMap *map = &load->map;
+    int outermost = outermost_box(map), height = map->box[outermost];
+    int64_t row_bytes = elem_size(load->tile->type.elem);
+    Operand rows = imm(height);
+    for (int i = 0; i < map->rank; i++) {
+        row_bytes *= i == outermost ? 1 : map->box[i];
+        if (!(load->trimmed >> i & 1))
+            continue;
+        Operand start = box->operands[1 + i], room = room_after(l, load, i, start);
+        box->is_copied = ptx_and(p, box->is_copied, ptx_less(p, imm(0), room));
+        if (i == 0 || i != outermost)
+            continue;
+        Operand is_cut = ptx_and(p, ptx_less(p, room, imm(height)),
+                                 ptx_equal(p, ptx_rem(p, start, imm(height)), imm(0)));
+        rows = ptx_select(p, is_cut, room, rows);
+        box->operands[0] =
+            ptx_select(p, is_cut, map_address(l, load, RECIPE_EDGE_MAP), box->operands[0]);
     }
-    Operand source = ptx_list(p, box, 1 + load->map.rank);
+    rows = ptx_select(p, box->is_copied, rows, imm(0));
+    return ptx_mul(p, ptx_sub(p, imm(height), rows), imm(row_bytes));
+}
+
+/* Two blocks that need the same tile each copy half of its boxes, to both. */
+static void copy_box(Lowering *l, const AsyncLoad *load, const Box *box, const Slot *corner,
+                     int half)
+{
+    Ptx *p = l->p;
+    const Value *tile = load->copy->args[ARG_VALUE];
+    Operand source = ptx_list(p, box->operands, 1 + load->map.rank);
     source.kind = OPERAND_BOX;
     Operand mine = truth(true), blocks = {0};
     if (load->multicast) {
@@ -45,28 +82,74 @@ static void copy_box(Lowering *l, const AsyncLoad *load, const Slot *corner, int
     const char *mnemonic =
         format_string(l->c, "cp.async.bulk.tensor.%dd.%s.global.mbarrier::complete_tx::bytes",
                       load->map.rank, l->plan->target->bulk_space);
-    ptx_append(p, mine, mnemonic, load->multicast ? ".multicast::cluster" : "",
+    ptx_append(p, ptx_and(p, mine, box->is_copied), mnemonic,
+               load->multicast ? ".multicast::cluster" : "",
                OPERANDS(shared_address(l, tile, corner, false), source,
                         full_mbarrier(l, stage_of(tile)), blocks));
 }
 
-static void copy_boxes(Lowering *l, const AsyncLoad *load)
+/* The stage expects all its bytes, so those that are trimmed are counted as if they had come. */
+static void copy_boxes(Lowering *l, const AsyncLoad *load, bool trims)
 {
-    const Access *access = &load->copy->access;
-    int boxes = shape_size(access->shape);
-    for (int i = 0; i < load->map.rank; i++)
-        boxes /= load->map.box[i];
-    Branch copier = ptx_if(l->p, is_copier(l, load->is_early)), first = begin_first_thread(l);
-    for (int box = 0; box < boxes; box++) {
+    const Op *op = load->copy;
+    const TensorMap *map = &load->map;
+    int boxes = shape_size(op->access.shape);
+    for (int i = 0; i < map->rank; i++)
+        boxes /= map->box[i];
+    Operand left_out = imm(0);
+    for (int index = 0; index < boxes; index++) {
         Slot corner = first_slot;
-        for (int i = 0, rest = box; i < load->map.rank; i++) {
-            int along = access->tile_axis[load->map.axes[i]];
-            int count = along < 0 ? 1 : access->shape.dims[along] / load->map.box[i];
+        Box box = {{tensor_map_address(l, load)}, truth(true)};
+        for (int i = 0, rest = index; i < map->rank; i++) {
+            int along = op->access.tile_axis[map->axes[i]];
+            int count = along < 0 ? 1 : op->access.shape.dims[along] / map->box[i];
+            int offset = rest % count * map->box[i];
             if (count > 1)
-                corner.at[along].offset = rest % count * load->map.box[i];
+                corner.at[along].offset = offset;
+            box.operands[1 + i] =
+                ptx_add(l->p, box_start(l, AXIS_ARG(op, map->axes[i], AXIS_START)), imm(offset));
             rest /= count;
         }
-        copy_box(l, load, &corner, box % 2);
+        if (trims)
+            left_out = ptx_add(l->p, left_out, trim_box(l, load, &box));
+        copy_box(l, load, &box, &corner, index % 2);
+    }
+    if (trims)
+        PTX(l->p, "mbarrier.complete_tx.relaxed.cta.shared::cta.b64",
+            full_mbarrier(l, stage_of(op->args[ARG_VALUE])), left_out);
+}
+
+/* Whether the window hangs over an edge, and its loop has already been round all the stages. */
+static Operand has_its_padding(Lowering *l, const AsyncLoad *load)
+{
+    Ptx *p = l->p;
+    const Op *op = load->copy, *loop = op->parent->owner;
+    Operand hangs_over = truth(false);
+    for (int i = 0; i < load->map.rank; i++) {
+        int axis = load->map.axes[i];
+        if (!(load->trimmed >> i & 1))
+            continue;
+        Operand room = room_after(l, load, i, box_start(l, AXIS_ARG(op, axis, AXIS_START)));
+        hangs_over =
+            ptx_or(p, hangs_over,
+                   ptx_less(p, room, imm(op->access.shape.dims[op->access.tile_axis[axis]])));
+    }
+    Operand done = ptx_sub(p, scalar(l, loop->blocks[0]->params[0]), scalar(l, loop->args[0]));
+    int64_t round = load->pipeline->stages * place(l->plan, loop->args[2])->range.max;
+    return ptx_and(p, hangs_over, ptx_less_equal(p, imm(round), done));
+}
+
+static void copy_by_tma(Lowering *l, const AsyncLoad *load)
+{
+    Branch copier = ptx_if(l->p, is_copier(l, load->is_early)), first = begin_first_thread(l);
+    if (load->trimmed) {
+        Branch edge = ptx_if(l->p, has_its_padding(l, load));
+        copy_boxes(l, load, true);
+        ptx_else(l->p, &edge);
+        copy_boxes(l, load, false);
+        ptx_end_if(l->p, &edge);
+    } else {
+        copy_boxes(l, load, false);
     }
     end_first_thread(l, &first);
     ptx_end_if(l->p, &copier);
@@ -92,5 +175,5 @@ static void copy_vectors(Lowering *l, const AsyncLoad *load)
 void lower_async_copy(Lowering *l, const Op *op)
 {
     const AsyncLoad *load = place(l->plan, op->args[ARG_VALUE])->load;
-    (load->map.rank ? copy_boxes : copy_vectors)(l, load);
+    (load->map.rank ? copy_by_tma : copy_vectors)(l, load);
 }

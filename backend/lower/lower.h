@@ -333,8 +333,9 @@ void lower_async_copy(Lowering *l, const Op *op);
 
 /* mma.c */
 void lower_mma(Lowering *l, const Op *op);
-/* The four words of 16 rows by 32 bytes of a tile in fragments, as a left operand has them. */
-Operand fragment_words(Lowering *l, const Value *tile, const int corner[MAX_RANK]);
+/* The four words of 16 rows by 32 bytes of a tile in fragments, as a left operand has them. The
+ * rows run along axis `n`, which is one of the last two. */
+Operand fragment_words(Lowering *l, const Value *tile, const int corner[MAX_RANK], int n);
 
 /* debug.c */
 void lower_assert(Lowering *l, const Op *op);

@@ -19,14 +19,14 @@ static Slot slot_in(Lowering *l, const Value *tile, const int offsets[MAX_RANK])
     return chunk_slot_at(l, &chunk, own);
 }
 
-Operand fragment_words(Lowering *l, const Value *tile, const int corner[MAX_RANK])
+Operand fragment_words(Lowering *l, const Value *tile, const int corner[MAX_RANK], int n)
 {
-    int n = tile->type.shape.rank - 1, offsets[MAX_RANK];
+    int m = 2 * tile->type.shape.rank - 3 - n, offsets[MAX_RANK];
     int size = elem_size(tile->type.elem), run = 4 / size;
     Operand words[4], elements[4];
     memcpy(offsets, corner, sizeof offsets);
     for (int i = 0; i < 4; i++) {
-        offsets[n - 1] = corner[n - 1] + i % 2 * 8;
+        offsets[m] = corner[m] + i % 2 * 8;
         offsets[n] = corner[n] + i / 2 * 4 * run;
         emit_run(l, tile, slot_in(l, tile, offsets), n, run, elements);
         words[i] = pack_word(l->p, size, elements, run);

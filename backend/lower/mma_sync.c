@@ -71,8 +71,9 @@ static void multiply_step(Lowering *l, const Multiply *x, const char *mnemonic,
     for (int i = 0; i < down; i++) {
         corner[x->m] = i * row_step;
         corner[x->n] = k;
-        a[i] = is_distributed(l->plan, x->op->args[0]) ? fragment_words(l, x->op->args[0], corner)
-                                                       : load_fragments(l, x, 0, corner, k);
+        a[i] = is_distributed(l->plan, x->op->args[0])
+                   ? fragment_words(l, x->op->args[0], corner, x->n)
+                   : load_fragments(l, x, 0, corner, k);
     }
     for (int j = 0; j < across; j++) {
         corner[x->n] = 8 * j;

@@ -88,7 +88,7 @@ static Operand *left_fragments(Lowering *l, const Multiply *x)
     for (int i = 0, corner[MAX_RANK] = {0}; i < left_count(x); i++) {
         corner[x->m] = i / steps_of(x) * row_step(x);
         corner[x->n] = i % steps_of(x) * product_depth(x->op->args[0]->type.elem);
-        fragments[i] = fragment_words(l, x->op->args[0], corner);
+        fragments[i] = fragment_words(l, x->op->args[0], corner, x->n);
     }
     return fragments;
 }

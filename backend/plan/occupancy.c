@@ -58,6 +58,21 @@ int least_stages(const Plan *plan)
                                  : 3;
 }
 
+/* A product holds two stages while it runs, and a small one drains the others faster than memory
+ * answers. So it takes all the room that it has, unless that is wanted by another cluster of a
+ * split loop, or by the next launch of a sequence that does little but read. */
+static int wanted_stages(const Plan *plan, int64_t stage_bytes)
+{
+    const Tuning *knobs = tuning(plan);
+    bool leaves_room = plan->split.cluster > 2 ||
+                       (plan->facts->link && plan->accumulators <= knobs->thin_accumulators);
+    if (plan->f->hints.stages)
+        return least_stages(plan);
+    if (plan->streams_operands && !leaves_room && is_enabled(plan, OPT_DEEP_PIPELINES))
+        return MAX_STAGES;
+    return (int)MIN(MAX(knobs->enough_in_flight / stage_bytes, knobs->enough_stages), MAX_STAGES);
+}
+
 /* With several blocks on an SM, one's start and end hide behind another's loop. */
 static void choose_stages(Plan *plan)
 {
@@ -72,8 +87,7 @@ static void choose_stages(Plan *plan)
     plan->outer_stages = 1;
     fixed += outer;
     stage = MAX(stage, 1);
-    int64_t wanted = MIN(MAX(knobs->enough_in_flight / stage, knobs->enough_stages), MAX_STAGES);
-    wanted = plan->f->hints.stages ? least_stages(plan) : wanted;
+    int64_t wanted = wanted_stages(plan, stage);
     int needed = plan->accumulators + (plan->works_between || !plan->has_products
                                            ? knobs->work_registers
                                            : knobs->product_registers);

@@ -225,6 +225,7 @@ static Plan *plan_shares(Plan base, const Function *f, int shares)
     specialize(base.f, base.facts);
     tabulate_bytes(&base);
     split_loop(&base, shares);
+    swap_operands(&base);
     /* A clone of a clone has the same numbering, so one analysis serves every attempt. */
     base.f = ir_clone(base.c, base.f);
     const Range *ranges = analyze_ranges(base.f, base.facts);

@@ -484,9 +484,13 @@ void route_rearrangements(Plan *plan);
  * a route and this returns true. */
 bool convert_in_warps(Plan *plan, const Op *op, int operand);
 
+/* swap.c: rewrites `plan->f`, before any pass. */
+void swap_operands(const Plan *plan);
+
 /* products.c */
 const Layout *product_layout(Plan *plan, Op *mma);
 int product_warps(const Plan *plan);
+bool fits_wgmma(Elem elem, int m, int n);
 /* Elements along K in one instruction. */
 int product_depth(Elem elem);
 

@@ -66,11 +66,16 @@ void pad_products(Plan *plan)
     number_ops(plan);
 }
 
+bool fits_wgmma(Elem elem, int m, int n)
+{
+    return elem != ELEM_F32 && m % wgmma->rows == 0 &&
+           n % (wgmma->column_step * (elem_is_float(elem) ? 1 : 2)) == 0;
+}
+
 static bool suits_wgmma(const Plan *plan, Sizes s)
 {
-    return target_has(plan, wgmma->needs) && is_enabled(plan, OPT_WGMMA) && s.elem != ELEM_F32 &&
-           s.batch == 1 && s.m % wgmma->rows == 0 &&
-           s.n % (wgmma->column_step * (elem_is_float(s.elem) ? 1 : 2)) == 0;
+    return target_has(plan, wgmma->needs) && is_enabled(plan, OPT_WGMMA) && s.batch == 1 &&
+           fits_wgmma(s.elem, s.m, s.n);
 }
 
 static int warps_for(const Plan *plan, Sizes s)

@@ -110,6 +110,7 @@ static void report_copy(const Plan *plan, const Op *op, Text *out)
                 load->pipeline->stages, plural(load->pipeline->stages));
     if (load->map.rounds)
         text_put(out, ", rounded to tf32");
+    text_put(out, load->trimmed ? ", each padded only once" : "");
     put_loss(out, place(plan, load->tile)->note);
 }
 

@@ -14,10 +14,17 @@ static const struct {
     const char *start, *part;
     int version;
 } newer[] = {
-    {"mma.sync", ".e4m3", 84},         {"mma.sync", ".e5m2", 84}, {"wgmma.mma_async", ".s8.u8", 84},
-    {"wgmma.mma_async", ".u8.s8", 84}, {"red.", ".v", 81},        {"st.async", "", 81},
-    {"cp.async.bulk", "", 80},         {"elect.sync", "", 80},    {"fence.mbarrier_init", "", 80},
+    {"mma.sync", ".e4m3", 84},
+    {"mma.sync", ".e5m2", 84},
+    {"wgmma.mma_async", ".s8.u8", 84},
+    {"wgmma.mma_async", ".u8.s8", 84},
+    {"red.", ".v", 81},
+    {"st.async", "", 81},
+    {"cp.async.bulk", "", 80},
+    {"elect.sync", "", 80},
+    {"fence.mbarrier_init", "", 80},
     {"fence.proxy.async", "", 80},
+    {"mbarrier.complete_tx", "", 80},
 };
 
 int instruction_version(const char *mnemonic, const char *suffix)

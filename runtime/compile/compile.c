@@ -35,7 +35,7 @@ Entry *compile_numbered(Context *c, const Function *f, const Facts *facts, int n
     Entry *entry = compile_entry(c, f, facts, name, options);
     int maps = 0;
     for (int i = 0; i < entry->recipe_count; i++)
-        maps += entry->recipes[i].kind == RECIPE_TENSOR_MAP;
+        maps += is_map(entry->recipes[i].kind);
     CHECK(c, entry->recipe_count <= MAX_RECIPES && maps <= MAX_TENSOR_MAPS);
     entry->cluster = MAX(entry->cluster, 1);
     return entry;

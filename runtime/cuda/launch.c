@@ -106,7 +106,7 @@ static bool recall_plan(TileKernel *kernel, const ContextState *state, Arguments
            !bind_scalars(plan->loaded->signature, plan->symbols, arguments).kind;
 }
 
-static TileStatus encode_map(CUtensorMap *out, const TensorMap *map, const Argument *array,
+static TileStatus encode_map(CUtensorMap *out, const Recipe *recipe, const Argument *array,
                              const char *name, TileError *error)
 {
     static const unsigned types[] = {[1] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
@@ -120,13 +120,16 @@ static TileStatus encode_map(CUtensorMap *out, const TensorMap *map, const Argum
     static const uint32_t steps[MAX_MAP_RANK] = {1, 1, 1, 1, 1};
     uint64_t extents[MAX_MAP_RANK], strides[MAX_MAP_RANK];
     uint32_t box[MAX_MAP_RANK];
-    int size = elem_size(array->elem);
+    const TensorMap *map = &recipe->map;
+    int size = elem_size(array->elem), rows = outermost_box(map);
     for (int i = 0; i < map->rank; i++) {
         extents[i] = (uint64_t)array->extents[map->axes[i]];
         box[i] = (uint32_t)map->box[i];
         /* An axis of extent 1 has no stride to speak of, but the driver wants a legal one. */
         strides[i] = extents[i] == 1 ? 16 : (uint64_t)array->strides[map->axes[i]] * size;
     }
+    if (recipe->kind == RECIPE_EDGE_MAP && box[rows])
+        box[rows] = (uint32_t)((extents[rows] - 1) % box[rows] + 1);
     return DRIVER(error, cuTensorMapEncodeTiled,
                   (out, map->rounds ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : types[size], map->rank,
                    (void *)(uintptr_t)array->bits, extents, strides + 1, box, steps,
@@ -226,8 +229,8 @@ TileStatus start_launch(TileKernel *kernel, const LaunchPlan *plan, const Argume
         TRY(find_workspace(kernel->module, plan, stream, &workspace, error));
     for (int i = 0; i < entry->recipe_count; i++) {
         const Recipe *recipe = &entry->recipes[i];
-        if (recipe->kind == RECIPE_TENSOR_MAP) {
-            TRY(encode_map(map, &recipe->map, &arguments->args[recipe->index],
+        if (is_map(recipe->kind)) {
+            TRY(encode_map(map, recipe, &arguments->args[recipe->index],
                            arguments->params[recipe->index].name, error));
             mend_map(map, arguments->spans[recipe->index], &plan->loaded->state->limits);
             params[i] = map++;

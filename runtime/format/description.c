@@ -21,7 +21,7 @@ static const int static_kinds[] = {STATIC_TYPE, STATIC_INT, STATIC_FLOAT, STATIC
 static const int recipes[] = {RECIPE_POINTER,    RECIPE_STRIDE,    RECIPE_SCALAR,
                               RECIPE_SYMBOL,     RECIPE_NUM_SMS,   RECIPE_STATUS,
                               RECIPE_TENSOR_MAP, RECIPE_WORKSPACE, RECIPE_COUNTERS,
-                              RECIPE_RECIPROCAL, RECIPE_JUMP};
+                              RECIPE_RECIPROCAL, RECIPE_JUMP,      RECIPE_EDGE_MAP};
 
 const Numbering recipe_numbers = {recipes, COUNT_OF(recipes)};
 const Numbering op_numbers = {ops, COUNT_OF(ops)};

@@ -53,6 +53,7 @@ typedef enum {
     TAG_COUNTERS = 24,
     TAG_RECIPROCAL = 25,
     TAG_JUMP = 26,
+    TAG_EDGE_MAP = 27,
 
     TAG_ALIGNED = 32,
     TAG_UNIT_AXIS = 33,

@@ -398,7 +398,7 @@ static void read_recipe(Reader *r, Row *row, RecipeKind kind, EntryReader *e)
         recipe.axis = take_below(
             r, row, kind == RECIPE_STRIDE ? signature->params[recipe.index].rank : MAX_FOLDS,
             "an axis");
-    if (kind == RECIPE_TENSOR_MAP) {
+    if (is_map(kind)) {
         expect(r, !signature->params[recipe.index].list, "a tensor map");
         read_map(r, row, signature->params[recipe.index].rank, &recipe.map);
         expect(r, !recipe.map.rounds || signature->params[recipe.index].elem == ELEM_F32,

@@ -203,6 +203,15 @@ static bool mbarrier_arrive_expecting(Warp *w, const Instruction *in, Mask activ
     return arrive_with(w, in, active, true);
 }
 
+static bool mbarrier_complete(Warp *w, const Instruction *in, Mask active)
+{
+    EACH_LANE(lane, active) {
+        Mbarrier *barrier = mbarrier_at(w, in, SHARED, address_in(w, &in->operands[0], lane), lane);
+        mbarrier_update(w->machine, barrier, 0, -(int32_t)values(w, &in->operands[1])[lane]);
+    }
+    return true;
+}
+
 /* try_wait may block for a while. Here it blocks until it succeeds in some lane, so that a spin
  * loop with no end is seen as the deadlock that it is. Lanes that have drifted apart may wait for
  * different phases. */
@@ -276,6 +285,7 @@ const Row barrier_rows[] = {
     {"mbarrier init " LOCAL_SHARED " b64", "mu", mbarrier_init, 0},
     {"mbarrier arrive " ARRIVAL, "Am?u", mbarrier_arrive, 0},
     {"mbarrier arrive expect_tx " ARRIVAL, "Amu", mbarrier_arrive_expecting, 0},
+    {"mbarrier complete_tx relaxed cta " LOCAL_SHARED " b64", "mu", mbarrier_complete, 0},
     {"mbarrier try_wait parity acquire? cta|cluster? " LOCAL_SHARED " b64", "Pmu", mbarrier_wait,
      0},
     {"fence sc|acq_rel? cta|cluster|gpu|sys", "", fence, 0},
