@@ -26,13 +26,10 @@ NARROWED = {"linear_fused": ["-DT=bf16"]}
 
 # The bytes that a fast entry may spill, where that is not 0. Only sm_90a can move registers from
 # the producer to the other warps; elsewhere each of nine warps has 168, and these kernels need a
-# few more. On sm_90, ptxas also emulates the 8-bit product, in registers of its own. A fused norm
-# holds its operand in f32, which is a little too much for two blocks of 64 x 128 on an SM.
+# few more. On sm_90, ptxas also emulates the 8-bit product, in registers of its own.
 SPILL_BUDGETS = {
     ("attention", "sm_90"): 64,
     ("attention", "sm_120"): 64,
-    ("norm_linear", "sm_90a"): 64,
-    ("linear_swiglu", "sm_90"): 64,
     ("matmul_fp8", "sm_90"): 896,
     ("matmul_fp8_blocks", "sm_90"): 128,
 }
