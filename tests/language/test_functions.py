@@ -96,9 +96,10 @@ def test_lengths_and_loops_over_lists_and_views(check):
 
 def test_a_program_s_own_names_hide_the_later_built_ins(device):
     for name in NEW_NAMES.split():
-        kernel = device.kernel(f"""
+        source = f"""
             fn first({name}) {{ return {name}; }}
             kernel k[N](x: f32[{name} + N], z: f32[N], y: out i64[2]) grid(1) {{
                 store(y, where(arange(2) == 0, first({name}), N));
-            }}""")
+            }}"""
+        kernel = device.kernel(source, **{"N": 5} if device.ahead_of_time else {})
         assert kernel(np.zeros(8, np.float32), np.zeros(5, np.float32)).tolist() == [3, 5]
