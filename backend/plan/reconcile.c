@@ -104,8 +104,10 @@ static bool is_uncoalesced(const Plan *plan, const Op *op)
         axis < 0 || lanes == COPY ||
         tile->type.shape.dims[axis] * elem_size(tile->type.elem) < SECTOR_BYTES)
         return false;
+    int span = layout_span(layout, LEVEL_LANE, axis);
+    int bytes = span * layout_run(layout, axis) * elem_size(tile->type.elem);
     bool crosses = (lanes != axis || is_thinned_fragment(plan, op)) &&
-                   layout_span(layout, LEVEL_LANE, axis) < 8;
+                   (span < 8 || (!plan->has_products && bytes < SECTOR_BYTES));
     if (!crosses && !(layout_is_plain(layout) && is_scattered(plan, op, layout)))
         return false;
     for (int i = 0; i < op->arg_count; i++)

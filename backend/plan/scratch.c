@@ -71,7 +71,7 @@ static void slow_swizzle(const Plan *plan, const Op *share)
 {
     Buffer *buffer = place(plan, share->results[0])->buffer;
     const Value *tile = share->args[0];
-    if (!buffer->is_operand && buffer->tiling.phases == 8 &&
+    if (!buffer->is_operand && buffer->tiling.phases >= 4 &&
         !has_fragment_lanes(place(plan, tile)->layout, tile->type.shape.rank))
         buffer->tiling.phase_rows = VECTOR_BYTES / stored_size(plan, tile);
 }
