@@ -30,7 +30,7 @@ typedef struct {
     int percent;              /* of the parent's executions that reach it */
     int64_t work[WORK_COUNT]; /* in hundredths, for one execution */
     int stages;               /* that its loads run ahead, or 0 */
-    bool overlaps;            /* its products run beside the same warps' other work */
+    bool overlaps;            /* its products, or else loads, run beside its warps' other work */
     bool is_split;            /* if Facts.split asks for shares, they are of this loop */
     int state_bytes;          /* that it carries, and that shares must merge */
 } Region;

@@ -21,7 +21,7 @@ typedef struct {
     const Card *card;
     const Tuning *knobs;
     double blocks;
-    bool is_brief;
+    bool is_brief, multiplies;
     bool has_pairs;                     /* the grid's first axis is even */
     double bytes[MAX_REGIONS];          /* that one execution moves */
     double inside[MAX_REGIONS];         /* those of them that are not padding */
@@ -170,6 +170,10 @@ static void count_bytes(Model *m)
             total += fmin(moved[i] * m->blocks * profile->cluster, array_bytes(&m->call->args[i]));
     double bytes_a_cycle =
         10.0 * m->card->memory_speed * m->knobs->memory_percent / m->knobs->clock;
+    double at_once = 0;
+    for (int i = 0; !m->multiplies && i < profile->region_count; i++)
+        at_once = fmax(at_once, profile->regions[i].stages ? 0 : m->inside[i]);
+    total += fmin(at_once * m->card->sms, total) * m->knobs->ramp_percent / 100;
     m->memory_cycles = total / bytes_a_cycle;
 }
 
@@ -203,7 +207,7 @@ static double fetch_cycles(const Model *m, int index, const Turns *turns)
     double own = work_of(&m->profile->regions[index], WORK_LINES) * knobs->line_percent / 100 *
                  bytes / fmax(m->bytes[index], 1);
     if (!m->profile->regions[index].stages || index == 0)
-        own = bytes / knobs->access_rate;
+        own = fmax(bytes / knobs->access_rate, m->multiplies ? 0 : own);
     return soft_max(own, m->asked[index] * turns->busy / rate, knobs->fetch_percent);
 }
 
@@ -239,7 +243,11 @@ static double region_cycles(const Model *m, int index, const Turns *turns)
     own /= (double)m->profile->warps / SCHEDULERS;
     own += work_of(region, WAIT_PRODUCT) * knobs->product_latency +
            work_of(region, WAIT_THREADS) * knobs->sync_latency;
-    double alone = own + work_of(region, WAIT_MEMORY) * knobs->memory_latency;
+    double waiting = work_of(region, WAIT_MEMORY) *
+                     (m->multiplies ? knobs->memory_latency : knobs->streaming_latency);
+    double alone = region->overlaps && !m->multiplies
+                       ? soft_max(own, waiting, knobs->overlapped_percent)
+                       : own + waiting;
     /* A stage comes round again once it has been refilled and used. */
     if (region->stages && index) {
         double round = knobs->refill_latency + fetching +
@@ -347,14 +355,15 @@ Estimate estimate(const Profile *profile, const Call *call, int split, const Car
 {
     static const int shares[] = {2, 3, 4, 6, 8, 14, 16, 32, 56, 112};
     Model m = {.profile = profile, .call = call, .card = card, .knobs = knobs};
+    for (int i = 0; i < profile->region_count; i++)
+        m.multiplies |= multiplies(&profile->regions[i]);
     sample_blocks(&m);
     count_bytes(&m);
     m.is_brief = is_brief(&m);
     Estimate best = {.seconds = seconds_with(&m, MAX(split, 1)), .split = MAX(split, 1)};
-    for (int i = 0; i < profile->region_count; i++) {
+    for (int i = 0; i < profile->region_count; i++)
         best.steps += m.blocks * executions(&m, SAMPLES / 2, i, 1);
-        best.multiplies |= multiplies(&profile->regions[i]);
-    }
+    best.multiplies = m.multiplies;
     for (int i = 0; call && !split && i < COUNT_OF(shares); i++) {
         if (shares[i] > profile->most_shares || m.blocks * shares[i] > 2.0 * card->sms)
             break;

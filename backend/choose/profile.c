@@ -153,6 +153,14 @@ static void add_traffic(Profiler *p, const Op *op, bool multicast)
             access->tile_axis[axis] < 0 ? 1 : access->shape.dims[access->tile_axis[axis]];
 }
 
+/* The access lies in runs of so many elements. */
+static void add_lines(Profiler *p, const Op *op, int run)
+{
+    int bytes = run * elem_size(access_elem(p->plan, op));
+    add_work(p, WORK_LINES,
+             (int64_t)(shape_size(op->access.shape) / run) * ceil_div(bytes, LINE_BYTES));
+}
+
 static void add_async_load(Profiler *p, const AsyncLoad *load)
 {
     Region *region = &p->profile->regions[p->region];
@@ -163,7 +171,7 @@ static void add_async_load(Profiler *p, const AsyncLoad *load)
     int size = elem_size(access_elem(p->plan, load->copy));
     if (load->map.rank) /* TMA fetches a line for each row of a box, which is one swizzle wide. */
         run = MIN(run, (load->map.swizzle ? load->map.swizzle : LINE_BYTES) / size);
-    add_work(p, WORK_LINES, (int64_t)(shape_size(shape) / run) * ceil_div(run * size, LINE_BYTES));
+    add_lines(p, load->copy, run);
     if (!load->map.rank)
         add_work(p, WORK_COPIES, shape_size(load->tile->type.shape) / load->width / WARP_SIZE);
 }
@@ -183,6 +191,14 @@ static void add_access(Profiler *p, const Op *op)
     add_traffic(p, op, false);
     add_instructions(p, 4L * ceil_div(slots_of(plan, tile), width));
     add_work(p, WAIT_MEMORY, waits);
+    if (plan->has_products)
+        return;
+    p->profile->regions[p->region].overlaps |= place(plan, tile)->is_ahead;
+    add_instructions(p, tuning(plan)->access_instructions);
+    if (axis >= 0)
+        add_lines(p, op, op->access.shape.dims[axis]);
+    if (waits && place(plan, tile)->storage == STORAGE_REMAT) /* It waits in each step of a walk. */
+        add_work(p, WAIT_MEMORY, layout_size(layout, LEVEL_LOOP) - 1);
 }
 
 static void add_reduction(Profiler *p, const Op *op)
@@ -225,7 +241,9 @@ static void add_op(Profiler *p, const Op *op)
     } else if (fills_shared(op)) {
         add_instructions(p, slots_of(plan, op->args[0]));
     } else if (op_is(op, ELEMENTWISE)) {
-        int64_t slots = slots_of(plan, op->results[0]);
+        bool is_redone = result->storage == STORAGE_REMAT && !plan->has_products;
+        int64_t slots =
+            (int64_t)slots_of(plan, op->results[0]) * (is_redone ? MIN(result->uses, 2) : 1);
         add_instructions(p, slots * instructions_for(op));
         add_work(p, WORK_SPECIAL, uses_special_unit(op) * slots * plan->warps);
     }
@@ -289,7 +307,29 @@ static void add_block(Profiler *p, const Block *block)
     }
 }
 
-/* Without a pipeline, ptxas decides. A thread holds about two copies of its largest tile. */
+/* The most registers that hold tiles at once. */
+static int count_live_words(const Plan *plan)
+{
+    int *change = NEW_ARRAY(plan->c, int, plan->ops.count + 1), live = 0, most = 0;
+    EACH_PLANNED(op, plan) {
+        for (int i = 0; i < op->result_count; i++) {
+            const Placement *result = place(plan, op->results[i]);
+            bool is_held = result->storage == STORAGE_REGISTERS || op->code == OP_LOAD;
+            if (!is_held || !is_distributed(plan, op->results[i]) ||
+                shared_run(plan, op->results[i]))
+                continue;
+            int words = layout_words(result->layout, op->results[i]->type.elem);
+            change[op->position] += words;
+            change[MAX(result->last_use, op->position)] -= words;
+        }
+        live += change[op->position];
+        most = MAX(most, live);
+    }
+    return most;
+}
+
+/* Without a pipeline, ptxas decides. Beside products, a thread holds about two copies of its
+ * largest tile. */
 static int blocks_per_sm(const Plan *plan)
 {
     if (plan->blocks_per_sm)
@@ -298,7 +338,8 @@ static int blocks_per_sm(const Plan *plan)
     EACH_PLANNED(op, plan)
         if (op->result_count && is_distributed(plan, op->results[0]))
             held = MAX(held, layout_size(place(plan, op->results[0])->layout, LEVEL_REG));
-    int registers = MIN(2 * held + tuning(plan)->spare_registers, 255);
+    held = plan->has_products ? 2 * held : count_live_words(plan);
+    int registers = MIN(held + tuning(plan)->spare_registers, 255);
     int blocks = MIN(plan->target->threads_per_sm / threads, REGISTER_FILE / (registers * threads));
     blocks = MIN(blocks, plan->target->shared_per_sm / (plan->shared_bytes + RESERVED_BYTES));
     return MAX(MIN(blocks, MAX_BLOCKS_PER_SM), 1);
@@ -353,6 +394,7 @@ Profile *profile_entry(Context *c, const Function *f, const Facts *facts,
     for (int axis = 0; axis < 3; axis++)
         profile->grid[axis] = term_for(&p, plan->f->grid[axis]);
     add_block(&p, plan->f->body);
+    add_instructions(&p, plan->has_products ? 0 : tuning(plan)->warp_instructions);
     return profile;
 }
 

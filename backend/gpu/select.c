@@ -173,7 +173,7 @@ static bool is_worth_pipelining(const Plan *plan, const Op *load)
     if (plan->has_products)
         return is_enabled(plan, OPT_SIDE_LOADS) && !plan->config.operands_only &&
                is_beside_operands(plan, loop);
-    return (plan->few_blocks || plan->f->hints.stages > 1) &&
+    return (plan->few_blocks || plan->packing.starved_blocks || plan->f->hints.stages > 1) &&
            bytes_of(tile) >= tuning(plan)->least_async_bytes;
 }
 

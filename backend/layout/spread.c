@@ -110,6 +110,9 @@ static Shares share_out(const Spread *spread, int lanes, int warps, Restraint re
     if (bytes < enough && s.repeats[spread->axis] * warps > 1)
         s.cost += s.cost * t->coalesced_bytes / bytes;
     s.cost += spread->sort ? sorting_cost(spread, &s) : 0;
+    /* Vectors that stream through are loaded one after another, so each should take whole lines. */
+    if (spread->streams && bytes < 2 * enough && s.repeats[spread->axis] > 1)
+        s.cost += s.cost / 4;
     for (int a = 0; a < spread->shape.rank; a++) {
         int64_t results = slots / s.repeats[a] / (a == spread->axis ? spread->width : 1);
         s.cost += moving_cost(spread, &s, a);

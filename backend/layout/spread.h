@@ -19,6 +19,7 @@ typedef struct {
     unsigned gathered;        /* bit a: a warp should hold one stretch of axis a */
     const Op *sort;           /* that takes the tile, or NULL */
     int taps, tap_axis;       /* so many loads share rows, if a thread's are consecutive there */
+    bool streams;             /* nothing is reduced, scanned or rearranged */
     bool across;              /* lanes should lie across the vectors, not along them */
     bool one_row;             /* a thread should hold elements of one row only */
     int max_registers;        /* a thread; with more, the layout is rolled */

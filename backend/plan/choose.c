@@ -119,6 +119,8 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
         .elem_size = dominant ? size_of(plan, dominant) : 4,
         .reduced = constraints->reduced,
         .gathered = constraints->gathered,
+        .streams = !constraints->combined && !constraints->reshaped && !constraints->taps &&
+                   !constraints->sort && dominant && !plan->has_products,
         .sort = constraints->sort,
         .max_registers = MOST_REGISTERS,
     };

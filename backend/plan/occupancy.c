@@ -92,6 +92,8 @@ static void choose_stages(Plan *plan)
                                            ? knobs->work_registers
                                            : knobs->product_registers);
     int most = plan->few_blocks ? 1 : plan->streams_operands ? 2 : knobs->most_blocks;
+    if (plan->packing.starved_blocks)
+        most = MIN(most, plan->packing.starved_blocks);
     for (plan->blocks_per_sm = most; plan->blocks_per_sm > 1; plan->blocks_per_sm--) {
         int64_t room = plan->target->shared_per_sm / plan->blocks_per_sm - RESERVED_BYTES - fixed;
         plan->stages = (int)MIN(wanted, room / stage);

@@ -14,12 +14,14 @@ typedef struct {
     int largest;       /* tile, in elements */
     int largest_bytes; /* of an access */
     int accesses;
+    int64_t loop_bytes; /* that an iteration of a loop moves, at most */
     bool has_loops, has_products, has_sorts;
     bool is_ragged; /* how often a loop runs depends on the block */
 } Survey;
 
 static void note_block(const Block *block, const Signature *signature, Survey *survey)
 {
+    int64_t moved = 0;
     EACH_OP(op, block) {
         for (int i = 0; i < op->result_count; i++)
             survey->largest = MAX(survey->largest, shape_size(op->results[i]->type.shape));
@@ -27,6 +29,7 @@ static void note_block(const Block *block, const Signature *signature, Survey *s
             int size = elem_size(signature->params[op->access.param].elem);
             survey->largest_bytes = MAX(survey->largest_bytes, shape_size(op->access.shape) * size);
             survey->accesses++;
+            moved += in_loop(op) ? shape_size(op->access.shape) * size : 0;
         }
         survey->has_loops |= is_loop(op);
         survey->has_sorts |= op->code == OP_SORT;
@@ -34,6 +37,7 @@ static void note_block(const Block *block, const Signature *signature, Survey *s
         for (int i = 0; i < op->block_count; i++)
             note_block(op->blocks[i], signature, survey);
     }
+    survey->loop_bytes = MAX(survey->loop_bytes, moved);
 }
 
 static Survey survey_of(const Function *f, int axis)
@@ -51,6 +55,13 @@ static bool may_pack(const Function *f, const BackendOptions *options)
     bool is_line = defined_by(f->grid[1], OP_CONST) && defined_by(f->grid[2], OP_CONST);
     return !(options->disabled >> OPT_PACKING & 1) && (is_line || !options->reproducible) &&
            memcmp(&f->hints, &(Hints){0}, sizeof(Hints)) == 0;
+}
+
+/* Whether the loops of a few blocks an SM mostly move data, and yet have too little in flight. */
+static bool starves(const Survey *survey, const Tuning *knobs, int limit)
+{
+    return !survey->has_products && survey->loop_bytes >= survey->largest &&
+           2 * limit <= knobs->most_blocks && limit * survey->loop_bytes < knobs->starving_bytes;
 }
 
 /* What suits the kernel in a grid with that Facts.pack_limit, and that size. */
@@ -72,9 +83,11 @@ static Packing packing_for(const Function *f, const Survey *survey, const Backen
         room *= 2;
     if (packing.is_thin && grid == GRID_ANY)
         limit = MAX(limit, knobs->thin_packed);
+    if (!options->reproducible && starves(survey, knobs, limit))
+        packing.starved_blocks = 2 * limit;
     if (survey->is_ragged)
         limit = options->reproducible ? 1 : MIN(limit / knobs->ragged_blocks, knobs->most_ragged);
-    int most = may_pack(f, options) && !survey->has_products
+    int most = may_pack(f, options) && !survey->has_products && !packing.starved_blocks
                    ? MIN(MIN(limit, knobs->most_packed), room / survey->largest)
                    : 1;
     while (2 * packing.count <= most)
@@ -83,7 +96,8 @@ static Packing packing_for(const Function *f, const Survey *survey, const Backen
         packing.is_thin ||
         (packing.count * survey->largest <= knobs->packed_elements / 2 && !survey->has_products);
     packing.registers =
-        knobs->packed_registers * (is_8_bit || survey->accesses > knobs->few_accesses ? 2 : 1);
+        knobs->packed_registers *
+        (is_8_bit || (survey->accesses > knobs->few_accesses && !survey->has_loops) ? 2 : 1);
     return packing;
 }
 
@@ -113,7 +127,8 @@ Packing choose_packing(const Function *f, const Facts *facts, const BackendOptio
     chosen.heeds_grid = own == 1 && packing_for(f, &survey, options, own, GRID_ANY).count > 1;
     for (int limit = 1; limit <= MAX_PACK_LIMIT; limit *= 2) {
         Packing other = packing_for(f, &survey, options, limit, limit > 1 ? GRID_ANY : facts->grid);
-        if (is_fixed || (other.is_thin == chosen.is_thin && other.count == chosen.count))
+        if (is_fixed || (other.is_thin == chosen.is_thin && other.count == chosen.count &&
+                         other.starved_blocks == chosen.starved_blocks))
             chosen.limits |= limit;
     }
     chosen.axis = is_fixed ? 0 : facts->pack_axis;

@@ -197,6 +197,7 @@ typedef struct {
     bool is_brief;       /* that, or its tiles are so small that registers are no concern */
     int registers;       /* the elements that it should hold, if blocks are packed and not thin */
     bool heeds_grid;     /* as Entry.heeds_grid */
+    int starved_blocks;  /* if not 0, an SM has at most so many, and their loops move too little */
     int limits;          /* as Entry.pack_limits */
     const char *why_not; /* if they are small and many, but are not packed */
 } Packing;
@@ -518,6 +519,7 @@ typedef struct {
     unsigned gathered;      /* likewise */
     int periods[MAX_RANK];  /* likewise */
     int taps, tap_axis;     /* likewise */
+    bool combined;          /* by a reduction or a scan */
     bool reshaped, scanned; /* so it wants to be in registers */
     bool costly;            /* some op is worth keeping: see is_costly() */
     const Op *sort;         /* of which it is an operand, or NULL */

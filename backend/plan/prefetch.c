@@ -1,14 +1,17 @@
-/* A kernel with products has too few warps to hide a load's latency. If the producer does not take
- * a small load in a product's loop, such as a scale or a column of gates, each iteration loads what
- * the next one needs, and the loop carries it:
+/* Has each iteration of a loop load what the next one needs, and the loop carry it:
  *
- *     for i { g = load x[i]; ... }     becomes     for i (g = load x[start]) { ...; yield load
- * x[next] }
+ *     for i { g = load x[i]; ... }
+ *     for i (g = load x[start]) { ...; yield load x[next] }
  *
- * The last iteration loads its own again, so whatever was proved of the position still holds. */
+ * A kernel with products has too few warps to hide a load's latency, so this serves the small loads
+ * that the producer does not take, such as a scale or a column of gates. With no product it serves
+ * tiles, since a block has nothing in flight while it reduces or stores.
+ *
+ * The last iteration loads its own again, so whatever was proved of the position still holds. With
+ * no product that load is masked off; beside one, the mask costs more than the small load. */
 #include "backend/gpu/gpu.h"
 
-enum { MAX_ELEMENTS = 512, MAX_CHAIN = 48 };
+enum { MAX_ELEMENTS = 512, MAX_PLAIN_ELEMENTS = 4096, MAX_CHAIN = 48 };
 
 /* Whether the loop's counter, and what it does not change, are all that the op needs. */
 static bool follows_counter(const Op *loop, const Op *op, int *budget)
@@ -42,17 +45,28 @@ static Op *load_at(Plan *plan, Builder *b, const Op *load, Value *counter)
     return copy_for(plan, b, load, copies);
 }
 
-/* The counter's next value, or its own in the last iteration. */
-static Value *next_counter(Plan *plan, Builder *b, const Op *loop)
+static void mask_with(Builder b, Op *load, Value *condition)
 {
+    Value **mask = &load->args[ARG_MASK];
+    b.before = load;
+    condition = ir_broadcast(&b, condition, load->access.shape);
+    *mask = *mask ? ir_binary(&b, OP_AND, *mask, condition) : condition;
+}
+
+static Op *load_next(Plan *plan, Builder *b, const Op *load)
+{
+    const Op *loop = load->parent->owner;
     Value *counter = loop->blocks[0]->params[0];
     Range range = place(plan, counter)->range, step = place(plan, loop->args[2])->range;
     Value *next = ir_binary(b, OP_ADD, counter, loop->args[2]);
-    Value *chosen =
-        ir_ternary(b, OP_SELECT, ir_binary(b, OP_LT, next, loop->args[1]), next, counter);
+    Value *goes_on = ir_binary(b, OP_LT, next, loop->args[1]);
+    Value *chosen = ir_ternary(b, OP_SELECT, goes_on, next, counter);
     new_place(plan, chosen)->range = range;
     place(plan, next)->range = (Range){range.min, range.max + step.max, 0};
-    return chosen;
+    Op *copy = load_at(plan, b, load, chosen);
+    if (!plan->has_products)
+        mask_with(*b, copy, goes_on);
+    return copy;
 }
 
 static void prefetch(Plan *plan, Op *load)
@@ -65,14 +79,11 @@ static void prefetch(Plan *plan, Op *load)
     Builder b = ir_builder_before(f, loop);
     b.loc = load->loc;
     Value *runs = ir_binary(&b, OP_LT, loop->args[0], loop->args[1]);
-    runs = ir_broadcast(&b, runs, tile->type.shape);
     Op *first = load_at(plan, &b, load, loop->args[0]);
-    b.before = first;
-    first->args[ARG_MASK] =
-        first->args[ARG_MASK] ? ir_binary(&b, OP_AND, first->args[ARG_MASK], runs) : runs;
+    mask_with(b, first, runs);
 
     b = ir_builder_before(f, load);
-    Op *next = load_at(plan, &b, load, next_counter(plan, &b, loop));
+    Op *next = load_next(plan, &b, load);
     ir_add_arg(f, loop, first->results[0]);
     ir_add_arg(f, body->last, next->results[0]);
     Value *carried[] = {ir_add_param(f, body, tile->type), ir_add_result(f, loop, tile->type)};
@@ -84,21 +95,50 @@ static void prefetch(Plan *plan, Op *load)
     ir_remove(load);
 }
 
+/* A tile that is carried cannot be peeled, and shares nothing with other loads of its array. */
+static bool suits_plain_loop(const Plan *plan, const Op *load)
+{
+    int64_t bytes = 0;
+    EACH_OP(op, load->parent) {
+        if (op->block_count && op->code != OP_REDUCE && op->code != OP_SCAN)
+            return false;
+        if (op->code != OP_LOAD)
+            continue;
+        if (place(plan, op->results[0])->load ||
+            (op != load && op->access.param == load->access.param))
+            return false;
+        bytes += (int64_t)shape_size(op->access.shape) * elem_size(access_elem(plan, op));
+    }
+    return bytes <= tuning(plan)->prefetched_bytes &&
+           shape_size(load->access.shape) <= MAX_PLAIN_ELEMENTS &&
+           (is_uniform(load->results[0]) ||
+            (access_contiguous_axis(plan, load) >= 0 &&
+             access_width(plan, load) * elem_size(access_elem(plan, load)) == VECTOR_BYTES));
+}
+
+static bool gains_by_prefetching(const Plan *plan, const Op *load)
+{
+    if (!plan->has_products)
+        return !plan->options->reproducible && !plan->config.minimal_shared &&
+               suits_plain_loop(plan, load);
+    return shape_size(load->access.shape) <= MAX_ELEMENTS && block_contains(load->parent, OP_MMA);
+}
+
 static bool can_prefetch(const Plan *plan, const Op *load)
 {
     const Op *loop = load->parent->owner;
     if (!loop || loop->code != OP_FOR || place(plan, load->results[0])->load ||
-        shape_size(load->access.shape) > MAX_ELEMENTS || !access_is_stable(plan, load) ||
-        exchange_of(plan, load) || place(plan, load->results[0])->guides_producer)
+        !access_is_stable(plan, load) || exchange_of(plan, load) ||
+        place(plan, load->results[0])->guides_producer)
         return false;
     Range stop = place(plan, loop->args[1])->range, step = place(plan, loop->args[2])->range;
-    return step.min > 0 && stop.max <= INT64_MAX - step.max &&
-           block_contains(load->parent, OP_MMA) && follows_counter(loop, load, &(int){MAX_CHAIN});
+    return step.min > 0 && stop.max <= INT64_MAX - step.max && gains_by_prefetching(plan, load) &&
+           follows_counter(loop, load, &(int){MAX_CHAIN});
 }
 
 void prefetch_loads(Plan *plan)
 {
-    if (!plan->has_products || !is_enabled(plan, OPT_PREFETCHING))
+    if (!is_enabled(plan, OPT_PREFETCHING))
         return;
     LIST(Op *) loads = {0};
     EACH_PLANNED(op, plan)

@@ -21,7 +21,11 @@ typedef struct {
 static void find_facts(Profiling *p)
 {
     facts_of_choice(p->choice, p->uses, p->arguments, &p->made.facts);
-    p->made.facts.pack_limit = p->made.facts.pack_axis = 0; /* a profile is of unpacked blocks */
+    /* A profile is of unpacked blocks. Only a small number of them bears on it, by pipelines. */
+    p->made.facts.pack_axis = 0;
+    if (!p->uses->has_loops || p->uses->has_products ||
+        2 * p->made.facts.pack_limit > p->options->target.tuning->most_blocks)
+        p->made.facts.pack_limit = 0;
 }
 
 static const KeptProfile *find_kept(Profiling *p)

@@ -1,0 +1,70 @@
+"""Loops with no product keep memory busy: by a pipeline in a small grid, and else by loading an
+iteration ahead. The cost model gives such kernels tiles that fill the GPU."""
+
+import re
+
+import numpy as np
+import pytest
+from harness import TYPES, small, wide
+from harness.devices import Device
+
+ROW_SUMS = """
+kernel sums[TS = auto](x: bf16[m, n], ends: i32[m], y: out f32[m]) grid(m) {
+    var total = 0.0;
+    for j in range(0, load(ends[bid(0)]), TS) {
+        total = sum(load(x[bid(0), j +: TS], pad = 1)) - total;
+    }
+    store(y[bid(0)], total);
+}"""
+
+TRANSPOSE = """
+kernel turn[BM = auto, BN = auto](x: bf16[m, n], y: out bf16[n, m]) grid(cdiv(m, BM), cdiv(n, BN)) {
+    let i, j = bid(0) * BM, bid(1) * BN;
+    store(y[j +: BN, i +: BM], transpose(load(x[i +: BM, j +: BN])));
+}"""
+
+
+def untouched(*shape, type="bf16"):
+    return np.empty(shape, TYPES[type])
+
+
+@pytest.fixture
+def hopper(tmp_path):
+    device = Device("cpu:sm_90a", tmp_path)
+    yield device
+    device.close()
+
+
+@pytest.mark.parametrize("m", [2, 5, 9, 40])
+def test_each_trip_gets_its_own_tile(device, m):
+    """The simulator has 4 SMs, so these grids cross from one way to the other."""
+    x, ends = small((m, 7000), "bf16"), np.resize(np.int32([9000, 0, 1, 2049, -5]), m)
+    padded = np.pad(wide(x), [(0, 0), (0, 5 * 2048 - 7000)], constant_values=1)
+    expected = np.zeros(m)
+    for j, sums in enumerate(padded.reshape(m, 5, 2048).sum(2).T):
+        expected = np.where(j * 2048 < ends, sums - expected, expected)
+    kernel = device.kernel(ROW_SUMS, TS=2048)
+    np.testing.assert_array_equal(kernel(x, ends), expected)
+    np.testing.assert_array_equal(kernel(x, ends * 0), 0)
+
+
+@pytest.mark.parametrize(
+    "m, ts, way", [(256, 2048, "into pipeline"), (2048, 2048, "ahead"), (2048, 16384, None)]
+)
+def test_the_way_suits_the_grid(hopper, m, ts, way):
+    plan, _ = hopper.kernel(ROW_SUMS, TS=ts).explain(untouched(m, 32768), untouched(m, type="i32"))
+    assert set(re.findall("into pipeline|ahead", plan)) == ({way} if way else set())
+
+
+def test_a_transposition_gets_tiles_that_share_an_sm(hopper):
+    x, y = untouched(8192, 4096), untouched(4096, 8192)
+    plan, _ = hopper.kernel(TRANSPOSE).explain(x, y)
+    bm, bn = map(int, re.search(r"BM=(\d+) BN=(\d+)", plan).groups())
+    assert min(bm, bn) >= 32 and bm * bn <= 16384
+
+
+def test_a_narrow_transposition_moves_vectors(hopper):
+    plan, _ = hopper.kernel(TRANSPOSE, BM=32, BN=32).explain(
+        untouched(64, 8192), untouched(8192, 64)
+    )
+    assert "2-byte" not in plan
