@@ -354,7 +354,8 @@ static int warps_for_packed(Plan *plan, const Constraints *constraints)
     return choices[constraints->reduced && costs[1] < costs[0]];
 }
 
-/* The bytes that are loaded for each element, or the dominant access's if that is more. */
+/* The bytes that are loaded for each element, or the dominant access's if that is more, or those of
+ * a costly result that is kept. */
 static int loaded_size(const Plan *plan, const Constraints *constraints)
 {
     const Op *dominant = find_dominant(plan, constraints);
@@ -362,7 +363,7 @@ static int loaded_size(const Plan *plan, const Constraints *constraints)
     for (int i = 0; i < constraints->accesses.count; i++)
         if (constraints->accesses.items[i]->code == OP_LOAD)
             size += size_of(plan, constraints->accesses.items[i]);
-    return dominant ? MAX(size, size_of(plan, dominant)) : 4;
+    return dominant ? MAX(MAX(size, size_of(plan, dominant)), 4 * constraints->costly) : 4;
 }
 
 static int warps_for(Plan *plan, const Constraints *constraints)
@@ -373,14 +374,15 @@ static int warps_for(Plan *plan, const Constraints *constraints)
         return warps_for_packed(plan, constraints);
     if (shape_size(constraints->shape) <= HELD_ELEMENTS && !is_wide(plan, constraints))
         return warps_for_held(plan, constraints);
-    if (is_latency_bound(plan, constraints)) {
+    if (is_latency_bound(plan, constraints))
         return plan->facts->grid == GRID_FEW ? 8 : 16;
-    }
     if (plan->config.unrolled || constraints->carried ||
         (plan->few_blocks && plan->config.cluster == 1))
         return plan->loads.count ? MAX_WARPS / 2 : MAX_WARPS;
-    int64_t bytes = (int64_t)shape_size(constraints->shape) * loaded_size(plan, constraints);
-    int warps = 2, most = constraints->scanned ? tuning(plan)->scanning_warps : MAX_WARPS / 2;
+    int size = loaded_size(plan, constraints), warps = 2;
+    int64_t bytes = (int64_t)shape_size(constraints->shape) * size;
+    bool meets_dearly = constraints->scanned || (constraints->reduced && size == 1);
+    int most = meets_dearly ? tuning(plan)->meeting_warps : MAX_WARPS / 2;
     while (warps < most &&
            (int64_t)warps * WARP_SIZE * tuning(plan)->thread_private_bytes * plan->config.cluster <
                bytes)
