@@ -54,6 +54,10 @@ int expect_axis(Elaborator *e, const BuiltinCall *call, const Item *axis, int ra
 int expect_extents(Elaborator *e, const Item *list, int64_t extents[MAX_RANK]);
 Shape expect_shape(Elaborator *e, const Item *list);
 
+/* sort.c: the tile, or only its first `count` along the axis if it is sorted and that saves work.
+ */
+Item start_of_tile(Elaborator *e, Item tile, int axis, int count);
+
 /* shape.c: these move both halves of the tile. */
 Item reshaped(Elaborator *e, Item tile, Shape shape);
 Item take_from_tile(Elaborator *e, const Item *source, Value *index, int axis);

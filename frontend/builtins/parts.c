@@ -125,6 +125,8 @@ Item subscript_tile(Elaborator *e, const Node *node, const Item *number, const I
         first[axis] = stride.first;
         step[axis] = stride.step;
         cut.dims[axis] = stride.start ? cut.dims[axis] : stride.count;
+        if (!stride.start && stride.first == 0 && stride.step == 1)
+            tile = start_of_tile(e, tile, axis, stride.count);
     }
     for (int half = 0; half < 2 && tile.halves[half]; half++)
         tile.halves[half] = ir_slice(b, tile.halves[half], cut, first, step);

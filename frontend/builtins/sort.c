@@ -168,11 +168,42 @@ static Value *best_positions(const Ranking *r, int count)
     }
 }
 
+/* What a `sort` or an `argsort` gave, in case only its start is wanted. */
+struct Sorted {
+    const Sorted *earlier;
+    const Value *result;
+    Ranking ranking;
+    bool gives_positions;
+};
+
+static Item first_of(const Sorted *sorted, int count)
+{
+    const Ranking *r = &sorted->ranking;
+    Value *order = best_positions(r, count);
+    return sorted->gives_positions ? tile_item(order)
+                                   : take_from_tile(r->e, &r->tile, order, r->axis);
+}
+
 Item builtin_sort(Elaborator *e, const BuiltinCall *call)
 {
     Ranking r = new_ranking(e, call, &call->args[1], expect_flag(e, &call->args[2]));
-    Value *order = best_positions(&r, r.tile.value->type.shape.dims[r.axis]);
-    return call->code ? tile_item(order) : take_from_tile(e, &r.tile, order, r.axis);
+    Sorted *sorted = NEW(e->c, Sorted);
+    *sorted = (Sorted){e->sorted, NULL, r, call->code};
+    Item result = first_of(sorted, r.tile.value->type.shape.dims[r.axis]);
+    sorted->result = result.value;
+    e->sorted = sorted;
+    return result;
+}
+
+Item start_of_tile(Elaborator *e, Item tile, int axis, int count)
+{
+    enum { REMEMBERED = 16 };
+    const Sorted *sorted = e->sorted;
+    for (int i = 0; sorted && i < REMEMBERED; i++, sorted = sorted->earlier)
+        if (sorted->result == tile.value && sorted->ranking.axis == axis &&
+            4 * count <= tile.value->type.shape.dims[axis])
+            return first_of(sorted, count);
+    return tile;
 }
 
 Item builtin_topk(Elaborator *e, const BuiltinCall *call)

@@ -114,6 +114,7 @@ typedef enum { SLOT_LET, SLOT_VAR, SLOT_STATE } SlotKind;
 typedef struct Frame Frame;
 typedef struct Slot Slot;
 typedef struct Change Change;
+typedef struct Sorted Sorted;
 
 /* A name in scope, or a piece of a frame's state. */
 struct Slot {
@@ -175,6 +176,7 @@ typedef struct {
     int region; /* how many IR blocks are open */
     int guards; /* how many of them only skip what follows a jump */
     LIST(Change) journal;
+    const Sorted *sorted; /* the last: see builtins/sort.c */
 
     int depth, calls; /* of recursion, and of inlining */
     int steps;

@@ -243,6 +243,8 @@ def test_topk_is_the_start_of_a_stable_sort(check, length, k):
         {
             f"topk(x, {k}, axis = 1)[1]": down,
             f"topk(x as f32, {k}, axis = 1)[1]": down,
+            f"argsort(x, axis = 1)[1, :{k}]": up[1],
+            f"sort(x, axis = 1)[:, :{k}]": np.sort(x)[:, :k],
             f"topk(x as bf16, {k}, axis = 1, largest = false)[1]": up,
             f"topk(transpose(x as i8), {k}, axis = 0)[0]": np.int8(-np.sort(-x)[:, :k].T),
         },
