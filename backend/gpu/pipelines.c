@@ -7,8 +7,6 @@
 #include "backend/gpu/gpu.h"
 #include "backend/ptx/arith.h"
 
-enum { SMALL_SHARE = 8 };
-
 typedef struct {
     LIST(AsyncLoad *) loads;
     Op *acquire, *await;
@@ -33,27 +31,21 @@ static bool by_tma(const Group *group)
     return group->loads.items[0]->map.rank > 0;
 }
 
-static int bytes_of(const Plan *plan, const AsyncLoad *load)
+/* A stage is released when all its tiles are finished with. Those that are read on the way to a
+ * block's first product, such as weights and their scales, end together for this purpose. */
+static bool end_together(const Op *one, const Op *other)
 {
-    return place(plan, load->tile)->buffer->size;
-}
-
-/* A stage is released when all its tiles are finished with. Only a small one, such as a row of
- * scales, may be kept for longer than it is needed, to save a wait and a release of its own. */
-static bool end_together(const Plan *plan, const Group *group, const AsyncLoad *load)
-{
-    int later = last_reader(plan, load->tile)->position - group->last_reader->position, bytes = 0;
-    for (int i = 0; i < group->loads.count; i++)
-        bytes += bytes_of(plan, group->loads.items[i]);
-    return later < 0   ? bytes_of(plan, load) <= bytes / SMALL_SHARE
-           : later > 0 ? bytes <= bytes_of(plan, load) / SMALL_SHARE
-                       : true;
+    const Op *op = one->parent->first, *last = one->position > other->position ? one : other;
+    while (op != last && !op->block_count && op->code != OP_MMA)
+        op = op->next;
+    return one == other || (op == last && block_contains(last->parent, OP_MMA));
 }
 
 static bool can_join(const Plan *plan, const Group *group, const AsyncLoad *load)
 {
     if (!is_enabled(plan, OPT_JOINT_STAGES) || by_tma(group) != (load->map.rank > 0) ||
-        group->await->parent != load->tile->block || !end_together(plan, group, load))
+        group->await->parent != load->tile->block ||
+        !end_together(group->last_reader, last_reader(plan, load->tile)))
         return false;
     for (const Op *between = group->await; between != load->tile->op; between = between->next)
         if (between->block_count || between->code == OP_MMA)

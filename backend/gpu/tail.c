@@ -83,19 +83,36 @@ static bool shares_stage(const Plan *plan, const Op *mma)
     return false;
 }
 
+/* If it outlasts its iteration at all. */
+static bool is_rotated(const Plan *plan, const Op *mma)
+{
+    return is_distributed(plan, mma->args[0]) && has_lasting_operands(plan, mma);
+}
+
+/* Whether the registers of a left operand are first written as the product is issued. */
+static bool is_made_last(const Plan *plan, const Op *mma)
+{
+    const Value *left = operand_root(mma->args[0], &(int){COPY});
+    if (defined_by(left, OP_CONVERT_LAYOUT) && is_layout_free(plan, left->op->args[0]))
+        return is_lazy(plan, left) || left->op == mma->prev;
+    return defined_by(left, OP_CONVERT) && is_lazy(plan, left) && elem_is_float(left->type.elem);
+}
+
 /* Returns why the product must end with its iteration, or NULL. */
 static const char *why_not_outlasting(const Plan *plan, const Op *mma, const Op *loop)
 {
     if (tied_root(plan, mma->results[0])->op != loop)
         return "the loop does more with its result than accumulate it";
-    /* One half of a buffer lasts until the barrier that follows the writing of the other. */
+    /* One half of a buffer lasts until the barrier that follows the writing of the other, and the
+     * product is waited for there. */
     for (int which = 0; which < 2; which++) {
         const Buffer *buffer = passing_buffer(plan, mma, which);
-        if (buffer && (!buffer->alternates || is_distributed(plan, mma->args[0])))
+        if (buffer && (!buffer->alternates ||
+                       (is_distributed(plan, mma->args[0]) && !is_made_last(plan, mma))))
             return "the next iteration writes an operand's shared memory again";
     }
     /* The consumer holds two stages. Unless there is other work, it needs a third being filled. */
-    bool has_other_work = is_distributed(plan, mma->args[0]) && !shares_stage(plan, mma);
+    bool has_other_work = is_rotated(plan, mma) && !shares_stage(plan, mma);
     if (fewest_stages(plan, mma, loop) < (has_other_work ? 2 : 3))
         return "there are too few stages to hold one for another iteration";
     return NULL;
@@ -142,7 +159,7 @@ static const char *why_not_rotated(const Plan *plan, const Products *tail, const
 {
     const Op *mma = tail->op;
     EACH_PRODUCT(at, tail)
-    if (!are_alike(plan, mma, at->op))
+    if (!is_rotated(plan, at->op) || !are_alike(plan, mma, at->op))
         return "the loop's branches end with products that differ";
     int registers = leading_registers(plan, loop->blocks[0]);
     if (!registers)
@@ -168,7 +185,7 @@ const Products *choose_tail(Plan *plan, const Op *loop)
         if (!can_overlap(plan, at->op))
             return NULL;
         why = why ? why : why_not_outlasting(plan, at->op, loop);
-        overlap = is_distributed(plan, at->op->args[0]) ? OVERLAP_ROTATED : overlap;
+        overlap = is_rotated(plan, at->op) ? OVERLAP_ROTATED : overlap;
     }
     if (!why && overlap == OVERLAP_ROTATED)
         why = why_not_rotated(plan, tail, loop);

@@ -157,6 +157,7 @@ void await_mbarrier(Lowering *l, Operand address, Operand parity);
 enum { THREAD_LEVELS = 1 << LEVEL_LANE | 1 << LEVEL_WARP, ALL_AXES = (1 << MAX_RANK) - 1 };
 extern const Slot first_slot;
 Operand digit_value(Lowering *l, const Layout *layout, const Digit *digit);
+Operand lane_bit(Lowering *l, int bit);
 /* What the digits of some levels add to an axis. */
 Operand thread_position(Lowering *l, const Layout *layout, int axis, unsigned levels);
 /* The digits of some levels, on some axes, read as one number; `count` is how many there are. */
@@ -245,8 +246,8 @@ Operand lower_elementwise(Lowering *l, const Op *op, const Slot *slot);
 /* add, mul, max, min, and, or */
 Operand lower_combine(Ptx *p, OpCode code, Elem elem, Operand a, Operand b);
 Operand lower_convert(Ptx *p, Elem from, Elem to, Operand x);
-/* Rounds as many f32 as fill a word. */
-Operand narrow_floats(Ptx *p, Elem to, const Operand *floats);
+/* As many narrow floats as fill a word, from elements that an f32 holds exactly. */
+Operand convert_to_word(Ptx *p, Elem from, Elem to, const Operand *elements);
 Operand lower_math(Ptx *p, OpCode code, const Operand *args);
 /* The same, by a subroutine that the entry has one copy of. */
 Operand call_math(Lowering *l, OpCode code, const Operand *args);

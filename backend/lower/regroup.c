@@ -6,11 +6,6 @@
 
 #include <string.h>
 
-static Operand lane_bit(Lowering *l, int bit)
-{
-    return ptx_rem(l->p, ptx_div(l->p, l->role.lane, imm(1 << bit)), imm(2));
-}
-
 /* A lane wants the word that its bit `picks` names, from two of the four: those whose bit `picks`
  * is its own other bit. Leaves them in the order of those lanes, but reversed if the word is 1. */
 static void trade(Lowering *l, int picks, Operand words[2])

@@ -24,6 +24,11 @@ Operand digit_value(Lowering *l, const Layout *layout, const Digit *digit)
     return is_last ? index : ptx_rem(l->p, index, imm(digit->size));
 }
 
+Operand lane_bit(Lowering *l, int bit)
+{
+    return ptx_rem(l->p, ptx_div(l->p, l->role.lane, imm(1 << bit)), imm(2));
+}
+
 Operand thread_position(Lowering *l, const Layout *layout, int axis, unsigned levels)
 {
     Operand position = imm(0);

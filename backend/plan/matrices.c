@@ -6,30 +6,36 @@
 
 enum { MAX_WORDS = 32 }; /* a thread, which it holds all at once */
 
-static bool has_halves(const Layout *layout, int axis, int stride)
+/* Whether a thread has a multiple of so many elements that are `stride` apart. */
+static bool repeats(const Layout *layout, int axis, int stride, int times)
 {
     const Digit *digit = layout_digit_at(layout, axis, stride);
-    return digit && digit->level == LEVEL_REG && digit->size % 2 == 0;
+    return digit && digit->level == LEVEL_REG && digit->size % times == 0;
 }
 
-/* For a tile whose rows in shared memory lie along `inner`. Its run is 0 if they will not do. */
-static Matrices find_matrices(const Value *tile, const Layout *layout, int inner)
+/* For a tile whose rows in shared memory lie along `inner`. Its run is 0 if they will not do. Only
+ * 16-bit cells can be transposed, but bytes can be loaded so in pairs, and then traded. */
+static Matrices find_matrices(const Value *tile, const Layout *layout, int inner, bool is_load)
 {
-    int size = elem_size(tile->type.elem), run = 4 / size;
+    int size = elem_size(tile->type.elem);
     const Digit *lanes = fragment_lanes(layout);
-    if (!lanes || tile->type.elem == ELEM_BOOL || lanes->stride != run || lanes[1].stride != 1 ||
+    if (!lanes || tile->type.elem == ELEM_BOOL || lanes[1].stride != 1 ||
         !layout_is_plain(layout) || layout_slots(layout) != shape_size(tile->type.shape))
         return (Matrices){0};
-    Matrices m = {run, lanes->axis, lanes[1].axis, inner == lanes[1].axis};
-    bool fits = has_halves(layout, m.along, 4 * run) && has_halves(layout, m.across, 8) &&
-                layout_run(layout, m.along) == run && (m.transposed ? size == 2 : inner == m.along);
-    return fits ? m : (Matrices){0};
+    Matrices m = {lanes->stride, lanes->axis, lanes[1].axis, inner == lanes[1].axis};
+    bool fits = !m.transposed ? m.run * size == 4 && inner == m.along
+                : size == 1   ? is_load && (m.run == 2 || m.run == 4)
+                              : size == 2 && m.run == 2;
+    return fits && layout_run(layout, m.along) == m.run && repeats(layout, m.across, 8, 2) &&
+                   repeats(layout, m.along, 4 * m.run, 8 / (m.run * size))
+               ? m
+               : (Matrices){0};
 }
 
 static void load_by_matrices(Plan *plan, Op *op, Value **tile)
 {
     const Layout *layout = place(plan, op->results[0])->layout;
-    Matrices m = find_matrices(*tile, layout, shared_row_axis(plan, *tile));
+    Matrices m = find_matrices(*tile, layout, shared_row_axis(plan, *tile), true);
     if (!m.run || layout_words(layout, (*tile)->type.elem) > MAX_WORDS)
         return;
     if (op->code != OP_CONVERT_LAYOUT)
@@ -45,7 +51,7 @@ void plan_matrices(Plan *plan)
         if (op->code == OP_TO_SHARED) {
             Placement *shared = place(plan, op->results[0]);
             shared->matrices = find_matrices(op->args[0], place(plan, op->args[0])->layout,
-                                             shared->buffer->tiling.inner);
+                                             shared->buffer->tiling.inner, false);
         } else if (op_is(op, ELEMENTWISE) || op->code == OP_CONVERT_LAYOUT) {
             for (int i = 0; i < op->arg_count && is_distributed(plan, op->results[0]); i++)
                 if (is_layout_free(plan, op->args[i]))

@@ -5,6 +5,9 @@
 enum {
     MAX_SEARCH = 16,     /* ops, for the tile that an operand comes from */
     LEFT_REGISTERS = 32, /* a thread, at most, for an A that could as well be in shared memory */
+    MOST_REGISTERS = 232,
+    CONSUMER_REGISTERS =
+        1920, /* a lane, over all warps, beside a producer that has given its own */
 };
 
 /* The layout in which an operand can stay in registers, or NULL. Warps that lie side by side each
@@ -62,6 +65,19 @@ static const Layout *passing_layout(Plan *plan, Value *operand, int which)
                                                : layout_across(plan, operand, k_axis);
 }
 
+/* Whether a thread has room for its part of a left operand, beside the accumulator. */
+static bool has_room(const Plan *plan, const Op *mma, const Layout *held)
+{
+    const Product *product = product_of(plan, mma);
+    int words = layout_words(held, mma->args[0]->type.elem);
+    int results = layout_size(product->fragments, LEVEL_REG);
+    int scratch = product->promoted ? MIN(results, PROMOTED_COLUMNS / 2) : 0;
+    return words <= LEFT_REGISTERS &&
+           (product->kind != PRODUCT_WARPGROUP ||
+            words + results + scratch + tuning(plan)->spare_registers / 2 <=
+                MIN(CONSUMER_REGISTERS / plan->warps, MOST_REGISTERS));
+}
+
 /* Weights that are widened, say, need not go back to shared memory. An operand that a loop does not
  * change does, as it would hold its registers throughout; so does one that many warps would each
  * work out. */
@@ -70,7 +86,7 @@ const Layout *operand_layout(Plan *plan, const Op *mma, int which)
     Value *operand = mma->args[which];
     const Layout *held = operand->block == mma->parent ? held_layout(plan, mma, which) : NULL;
     const Product *product = product_of(plan, mma);
-    if (held && (which == 1 || (layout_words(held, operand->type.elem) <= LEFT_REGISTERS &&
+    if (held && (which == 1 || (has_room(plan, mma, held) &&
                                 product->grid.columns <= 1 + (product->kind == PRODUCT_WARPGROUP))))
         return held;
     return passing_layout(plan, operand, which);
@@ -126,7 +142,7 @@ static bool regroup(Plan *plan, Op *mma, const Layout *held)
     WarpGrid grid = product_of(plan, mma)->grid;
     grid.columns = 1;
     int words = layout_words(held, left->type.elem);
-    if (left->block != mma->parent || words > LEFT_REGISTERS || !is_enabled(plan, OPT_ROUTES) ||
+    if (left->block != mma->parent || !has_room(plan, mma, held) || !is_enabled(plan, OPT_ROUTES) ||
         !layout_equal(place(plan, left)->layout,
                       spread_fragments(plan->c, shape, 2, grid, plan->warps)))
         return false;
@@ -166,7 +182,7 @@ void place_operands(Plan *plan)
     if (!plan->has_products)
         return;
     EACH_PLANNED(op, plan)
-        for (int which = 0; op->code == OP_MMA && which < 2; which++)
+        for (int which = 1; op->code == OP_MMA && which >= 0; which--)
             share_operand(plan, op, which);
     number_ops(plan);
 }

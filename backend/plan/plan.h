@@ -88,7 +88,7 @@ typedef struct {
 
 /* How `ldmatrix` or `stmatrix` moves a tile in fragments. */
 typedef struct {
-    int run;           /* the elements in a word; 0 if it is not moved so */
+    int run;           /* of consecutive elements in a thread; 0 if it is not moved so */
     int along, across; /* the axes of those runs, and of the eight lines */
     bool transposed;   /* the rows in shared memory lie across */
 } Matrices;

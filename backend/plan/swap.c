@@ -38,20 +38,37 @@ static void find_uses(Uses *uses, const Block *block)
     }
 }
 
-static bool is_loaded(Value *operand)
+/* Whether wgmma can read an operand where its load puts it. Copies round to tf32, and only 16-bit
+ * elements may lie across K; but a reproducible kernel must not go by how its arrays lie. */
+static bool is_read_as_loaded(const Plan *plan, const Op *mma, int which)
 {
-    return defined_by(operand_root(operand, &(int){COPY}), OP_LOAD);
+    int k_axis = 1 - which;
+    Elem elem = mma->args[which]->type.elem;
+    Value *tile = operand_root(mma->args[which], &k_axis);
+    if (elem == ELEM_TF32 && defined_by(tile, OP_CONVERT) &&
+        tile->op->args[0]->type.elem == ELEM_F32)
+        tile = operand_root(tile->op->args[0], &k_axis);
+    const Op *load = defined_by(tile, OP_LOAD);
+    return load && (elem_size(elem) == 2 || plan->options->reproducible ||
+                    access_contiguous_axis(plan, load) == k_axis);
 }
 
-/* An operand that is worked out has its place in registers already. Of two tiles
- * that both suit wgmma, the wider is better, as long as it still has two warpgroups. */
-static bool gains_by_swapping(const Uses *uses, const Op *mma)
+/* An operand that threads must handle can stay in their registers on the left, and on the right
+ * goes back to shared memory at each step. Otherwise, of two tiles that both suit wgmma the wider
+ * is better, as long as it still has two warpgroups. */
+static bool gains_by_swapping(const Plan *plan, const Uses *uses, const Op *mma)
 {
     Shape shape = mma->results[0]->type.shape;
     int m = shape.dims[0], n = shape.dims[1];
-    if (shape.rank != 2 || m > wgmma->max_columns || !is_loaded(mma->args[0]) ||
-        !is_loaded(mma->args[1]) || !fits_wgmma(mma->args[0]->type.elem, n, m))
+    if (shape.rank != 2 || m > wgmma->max_columns || !is_read_as_loaded(plan, mma, 0) ||
+        !fits_wgmma(mma->args[0]->type.elem, n, m))
         return false;
+    /* mma.sync can hold a right operand too, and is the quicker on so little. */
+    bool is_small = m <= mma_atoms[PRODUCT_WARP].rows && n <= wgmma->rows &&
+                    elem_size(mma->args[1]->type.elem) == 2;
+    if (!is_read_as_loaded(plan, mma, 1))
+        return in_loop(mma) && operand_root(mma->args[1], &(int){COPY})->block == mma->parent &&
+               !uses->is_combined && !is_small;
     return m % wgmma->rows || (n < m && n > wgmma->rows && !uses->is_combined);
 }
 
@@ -111,15 +128,16 @@ static bool yields_turned(const Op *op, int index, int first_new)
     return false;
 }
 
-static void swap_in(Function *f, const Uses *uses, const Block *block, int first_new)
+static void swap_in(const Plan *plan, const Uses *uses, const Block *block, int first_new)
 {
+    Function *f = plan->f;
     EACH_OP(op, block) {
-        if (op->code == OP_MMA && gains_by_swapping(uses, op))
+        if (op->code == OP_MMA && gains_by_swapping(plan, uses, op))
             swap_product(f, op);
         if (!is_loop(op) && op->code != OP_IF)
             continue;
         for (int i = 0; i < op->block_count; i++)
-            swap_in(f, uses, op->blocks[i], first_new);
+            swap_in(plan, uses, op->blocks[i], first_new);
         for (int i = 0; i < op->result_count; i++)
             if (yields_turned(op, i, first_new))
                 turn_carried(f, op, i);
@@ -136,7 +154,7 @@ void swap_operands(const Plan *plan)
     Uses uses = {.is_result = NEW_ARRAY(plan->c, bool, f->value_count)};
     find_uses(&uses, f->body);
     if (!uses.is_chained)
-        swap_in(f, &uses, f->body, first_new);
+        swap_in(plan, &uses, f->body, first_new);
     if (f->value_count > first_new)
         optimize(f);
 }

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import aligned_entry, assert_same_bits, narrow, normal, small, wide
+from harness import TYPES, aligned_entry, assert_same_bits, narrow, normal, small, wide
 
 
 def product(stored, type, left_axes, right_axes):
@@ -41,6 +41,14 @@ def test_converted_operands_in_each_order(device, stored, type, left_axes, right
         a if left_axes == "ok" else a.T.copy(), b if right_axes == "ok" else b.T.copy()
     )
     assert_same_bits(got, narrow(wide(a) @ wide(b).T, "i32" if type == "i8" else "f32"))
+
+
+@pytest.mark.parametrize("type", ["bf16", "f16"])
+@pytest.mark.parametrize("stored", ["i8", "u8"])
+def test_every_byte_is_widened_exactly(device, stored, type):
+    a = np.resize(np.arange(257), (128, 64)).astype(TYPES[stored])
+    got = device.kernel(product(stored, type, "ok", "ko"))(a, np.eye(64, dtype=a.dtype))
+    assert_same_bits(got, a.astype(np.float32))
 
 
 def test_a_copy_rounds_to_tf32_as_a_conversion_does(device):
