@@ -51,6 +51,21 @@ static int count_accumulators(const Plan *plan)
     return most;
 }
 
+/* The largest tile that a loop carries and that threads add products to, as after scaling them. */
+static int totals_beside(const Plan *plan)
+{
+    int most = 0;
+    EACH_PLANNED(op, plan)
+        for (int i = 0; plan->has_products && is_loop(op) && i < op->result_count; i++) {
+            const Value *tile = op->blocks[0]->last->args[i + (op->code == OP_WHILE)];
+            if (is_distributed(plan, tile) && !layout_has_copies(place(plan, tile)->layout) &&
+                tile->op && op_is(tile->op, ELEMENTWISE) &&
+                fragment_lanes(place(plan, tile)->layout) && block_contains(op->blocks[0], OP_MMA))
+                most = MAX(most, layout_size(place(plan, tile)->layout, LEVEL_REG));
+        }
+    return most;
+}
+
 int least_stages(const Plan *plan)
 {
     return plan->f->hints.stages ? MIN(plan->f->hints.stages, MAX_STAGES)
@@ -88,9 +103,9 @@ static void choose_stages(Plan *plan)
     fixed += outer;
     stage = MAX(stage, 1);
     int64_t wanted = wanted_stages(plan, stage);
-    int needed = plan->accumulators + (plan->works_between || !plan->has_products
-                                           ? knobs->work_registers
-                                           : knobs->product_registers);
+    int needed = plan->accumulators + totals_beside(plan) +
+                 (plan->works_between || !plan->has_products ? knobs->work_registers
+                                                             : knobs->product_registers);
     int most = plan->few_blocks ? 1 : plan->streams_operands ? 2 : knobs->most_blocks;
     if (plan->packing.starved_blocks)
         most = MIN(most, plan->packing.starved_blocks);
