@@ -1,18 +1,19 @@
 /* Moves loads above the first reduction, so that a block with little else to do waits for memory
  * once. ptxas would not: it moves nothing across a barrier, or across the call in a division.
- * Likewise, loads of constant arrays move above the wait for earlier launches. */
+ * Likewise, loads move above a product that no pipeline feeds, and those of constant arrays above
+ * the wait for earlier launches. */
 #include "backend/gpu/gpu.h"
 
 enum { MAX_DEPTH = 8 };
 
-/* Whether the value is made before `limit`, or is a scalar that could be. */
+/* Whether the value is made before `limit`, or is a scalar or a view that could be. */
 static bool is_available(const Value *value, const Op *limit, int depth)
 {
     const Op *op = value ? value->op : NULL;
     if (!op || op->position < limit->position)
         return true;
-    bool available = depth && is_uniform(value) && (op_is(op, ELEMENTWISE) || !op->arg_count) &&
-                     !op_is(op, EFFECTS);
+    bool is_scalar = is_uniform(value) && (op_is(op, ELEMENTWISE) || !op->arg_count);
+    bool available = depth && (is_scalar || is_view(op)) && !op_is(op, EFFECTS);
     for (int i = 0; available && i < op->arg_count; i++)
         available = is_available(op->args[i], limit, depth - 1);
     return available;
@@ -49,6 +50,33 @@ static void load_before_reducing(Plan *plan)
     }
 }
 
+static int loaded_bytes(const Plan *plan, const Op *op)
+{
+    return op->code == OP_LOAD ? shape_size(op->access.shape) * elem_size(access_elem(plan, op))
+                               : 0;
+}
+
+static void load_before_multiplying(Plan *plan)
+{
+    Op *product = NULL;
+    EACH_PLANNED(op, plan) {
+        if (op->code == OP_MMA && in_loop(op))
+            return;
+        product = !product && op->code == OP_MMA ? op : product;
+    }
+    int room = tuning(plan)->multiplying_bytes;
+    bool follows_write = false;
+    for (Op *op = product, *next; op; op = next) {
+        next = op->next;
+        follows_write |= op_is(op, WRITES) || op->block_count;
+        int size = loaded_bytes(plan, op);
+        if (size && size <= room && (!follows_write || access_is_stable(plan, op))) {
+            try_to_move(plan, op, product);
+            room -= size;
+        }
+    }
+}
+
 /* A tile holds its registers through all that it is moved above, so a large one passes no loop. */
 static void load_before_waiting(Plan *plan)
 {
@@ -57,9 +85,7 @@ static void load_before_waiting(Plan *plan)
     EACH_PLANNED(op, plan) {
         if (is_loop(op) && op->position >= waiter->position)
             room = MIN(room, tuning(plan)->carried_early_bytes);
-        int size = op->code == OP_LOAD
-                       ? shape_size(op->access.shape) * elem_size(access_elem(plan, op))
-                       : 0;
+        int size = loaded_bytes(plan, op);
         if (op->parent != plan->f->body || !size || size > room || !access_is_constant(plan, op))
             continue;
         try_to_move(plan, op, waiter);
@@ -74,6 +100,8 @@ void issue_loads_early(Plan *plan)
         return;
     if (plan->packing.is_brief)
         load_before_reducing(plan);
+    else if (!plan->config.minimal_shared)
+        load_before_multiplying(plan);
     if (plan->facts->link & LINK_FOLLOWS && !plan->config.minimal_shared) {
         number_ops(plan);
         load_before_waiting(plan);
