@@ -49,7 +49,7 @@ static bool is_wide(const Plan *plan, const Constraints *constraints)
     int held = HELD_ELEMENTS;
     if (dominant && constraints->reduced && !constraints->carried && !constraints->reshaped &&
         !constraints->scanned && !plan->has_products && !plan->packing.is_thin)
-        held = tuning(plan)->held_reduced;
+        held = plan->has_tables ? tuning(plan)->tabulated_elements - 1 : tuning(plan)->held_reduced;
     return shape_size(constraints->shape) > held && !plan->config.unrolled && !constraints->sort;
 }
 

@@ -220,6 +220,7 @@ typedef struct {
     /* What the kernel is like. */
     bool heeds_grid; /* it has wide tiles or loads in loops, planned by the grid's size */
     bool few_blocks; /* the grid is known to have about one block for each SM, or fewer */
+    bool has_tables;
     bool has_products, has_wgmma;
     bool by_rows; /* a product's rows are reduced or multiplied again, so a warp wants them whole */
     bool works_between;    /* that, or one is a right operand: its loops do more than multiply */

@@ -97,7 +97,7 @@ static bool tabulate_block(const Plan *plan, const Block *block)
         if (!tile || !is_byte(tile) || !tile->type.shape.rank)
             continue;
         Chain chain = {.axis = last_long_axis(tile->type.shape)};
-        if (tile->type.shape.dims[chain.axis] <= tuning(plan)->held_reduced ||
+        if (tile->type.shape.dims[chain.axis] < tuning(plan)->tabulated_elements ||
             !follow_chain(&chain, tile) || !chain.load || !is_byte(chain.load->results[0]) ||
             chain.instructions < tuning(plan)->tabulated_instructions ||
             (chain.inside && !pads_outside(chain.load, chain.inside)))
@@ -112,8 +112,9 @@ static bool tabulate_block(const Plan *plan, const Block *block)
 
 void tabulate_bytes(Plan *plan)
 {
-    if (!is_enabled(plan, OPT_TABLES) || plan->packing.is_thin ||
-        !tabulate_block(plan, plan->f->body))
+    plan->has_tables = is_enabled(plan, OPT_TABLES) && !plan->packing.is_thin &&
+                       tabulate_block(plan, plan->f->body);
+    if (!plan->has_tables)
         return;
     remove_dead_code(plan->f);
     ir_verify(plan->f, "tabulating bytes");

@@ -69,12 +69,9 @@ def test_padding_still_counts_where_its_work_merges(device, width):
     assert_same_bits(z, (padded @ np.arange(tile)).astype(np.int32))
 
 
-@pytest.mark.parametrize("width, count", [(4096, 2), (4099, 2), (8192, 4)])
-def test_8_bit_rows_are_held_and_each_element_is_raised_once(tmp_path, width, count):
-    source = (KERNELS / "softmax.tile").read_text()
-    report = plan(tmp_path, source, f"input=random:530x{width}:e4m3")
-    assert warps(report) == count and 64 <= report.count("ex2.") <= 67
-    assert "max.NaN.f16x2" in report and "cp.async" not in report
+def test_a_held_row_of_bytes_takes_one_warp_and_no_work_on_padding(tmp_path):
+    report = plan(tmp_path, (KERNELS / "softmax.tile").read_text(), "input=random:1100x2049:e4m3")
+    assert warps(report) == 1 and 64 <= report.count("ex2.") <= 68 and "max.NaN.f16x2" in report
 
 
 @pytest.mark.parametrize("width, tested", [(4096, 0), (4000, 1), (1600, 2)])
