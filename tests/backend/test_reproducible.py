@@ -182,7 +182,7 @@ def test_a_first_launch_is_planned_for_its_own_grid(tmp_path, monkeypatch, rows,
         reproducible=True,
     )
     arrays = normal((rows, 2048), "f32"), blank(rows, "f32")
-    buffers = {i: Buffer(array) for i, array in enumerate(arrays)}
+    buffers = {(i, None): Buffer(array) for i, array in enumerate(arrays)}
     kernel.launch(describe_all(arrays), buffers, set(), tune=False, repeats=0)  # with no inference
     device.close()
     assert ("mbarrier" in (tmp_path / "loaded.ptx").read_text()) == is_pipelined
