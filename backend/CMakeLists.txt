@@ -4,6 +4,7 @@ add_library(
   choose/estimate.c
   choose/profile.c
   entry.c
+  placing.c
   gpu/accumulators.c
   gpu/barriers.c
   gpu/edit.c gpu/links.c
@@ -29,6 +30,7 @@ add_library(
   lower/control.c
   lower/convert.c
   lower/copy.c
+  lower/covers.c
   lower/debug.c
   lower/elementwise.c
   lower/emit.c
@@ -92,6 +94,7 @@ add_library(
   plan/swap.c
   plan/tables.c
   plan/tiling.c
+  plan/vectors.c
   plan/windows.c
   ptx/arith.c
   ptx/hoist.c

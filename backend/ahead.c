@@ -45,7 +45,7 @@ static bool is_minor(Shape shape, int largest)
     return long_axes <= 1 && shape_size(shape) * MINOR_RATIO <= largest;
 }
 
-static void note_access(const Op *op, int largest, ArrayUses *uses)
+static void note_access(const Op *op, Elem elem, int largest, ArrayUses *uses)
 {
     const Access *access = &op->access;
     uint8_t use = is_minor(access->shape, largest) ? AXIS_MINOR : AXIS_MAJOR;
@@ -53,8 +53,11 @@ static void note_access(const Op *op, int largest, ArrayUses *uses)
     for (int axis = 0; axis < access->rank; axis++) {
         int along = access->tile_axis[axis];
         if ((along >= 0 && access->shape.dims[along] > 1) ||
-            may_count(AXIS_ARG(op, axis, AXIS_INDEX), &(int){MAX_INDEX_OPS}))
+            may_count(AXIS_ARG(op, axis, AXIS_INDEX), &(int){MAX_INDEX_OPS})) {
             axes[axis] = MAX(axes[axis], use);
+            if (use == AXIS_MAJOR && axis == access->rank - 1)
+                note_placings(op, elem, uses);
+        }
         const Op *symbol = defined_by(AXIS_ARG(op, axis, AXIS_EXTENT), OP_SYMBOL);
         if (along >= 0 && symbol && defined_by(AXIS_ARG(op, axis, AXIS_START), OP_CONST) &&
             axis == access->rank - 1 && largest <= HELD_ELEMENTS)
@@ -63,23 +66,25 @@ static void note_access(const Op *op, int largest, ArrayUses *uses)
     }
 }
 
-static void note_block(const Block *block, int largest, ArrayUses *uses)
+static void note_block(const Signature *signature, const Block *block, int largest, ArrayUses *uses)
 {
     EACH_OP(op, block) {
         if (op_is(op, READS | WRITES))
-            note_access(op, largest, uses);
+            note_access(op, signature->params[op->access.param].elem, largest, uses);
+        if (op->code == OP_STORE && uses->has_products)
+            note_wraps(op, uses);
         uses->has_loops |= op->code == OP_FOR;
         uses->has_products |= op->code == OP_MMA;
         uses->uses_tensor_cores |= op->code == OP_MMA && op->args[0]->type.elem != ELEM_F32;
         for (int i = 0; i < op->block_count; i++)
-            note_block(op->blocks[i], largest, uses);
+            note_block(signature, op->blocks[i], largest, uses);
     }
 }
 
 ArrayUses *find_array_uses(Context *c, const Function *f)
 {
     ArrayUses *uses = NEW(c, ArrayUses);
-    note_block(f->body, largest_access(f->body), uses);
+    note_block(f->signature, f->body, largest_access(f->body), uses);
     return uses;
 }
 
@@ -133,6 +138,23 @@ static void assume_aligned(const Signature *signature, const ArrayUses *uses, Fa
     }
 }
 
+/* Tells whether that assumes anything new. */
+static bool assume_placed(const Signature *signature, const ArrayUses *uses, Facts *facts)
+{
+    bool is_new = false;
+    for (int i = 0; i < signature->param_count; i++) {
+        ScalarFacts wanted = uses->scalars[i];
+        facts->scalars[i] = wanted.value ? (ScalarFacts){.value = wanted.value} : wanted;
+        is_new |= wanted.multiple_log2;
+    }
+    for (int i = 0; i < signature->symbol_count; i++) {
+        uint8_t *multiple = &facts->symbols[i].multiple_log2;
+        is_new |= *multiple < uses->placing_symbols[i];
+        *multiple = MAX(*multiple, uses->placing_symbols[i]);
+    }
+    return is_new;
+}
+
 /* An in-place call passes one array for another of the same type and shape. A barrier is all that
  * this costs a plain kernel, but a pipeline needs its operands to itself. */
 static void assume_apart(const Signature *signature, bool wholly, Facts *facts)
@@ -157,9 +179,9 @@ void reference_facts(Context *c, const Function *f, Facts *facts)
     assume_apart(f->signature, true, facts);
 }
 
-static int facts_without_folds(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES])
+static int facts_without_folds(const Function *f, const ArrayUses *uses,
+                               Facts facts[MAX_AHEAD_ENTRIES])
 {
-    const ArrayUses *uses = find_array_uses(c, f);
     memset(facts, 0, MAX_AHEAD_ENTRIES * sizeof *facts);
     assume_aligned(f->signature, uses, &facts[0]);
     /* Between a cluster's blocks the barrier is dear, so calls in place get a later entry. */
@@ -194,10 +216,11 @@ static bool allow_folds(const Signature *signature, int most, Facts *facts)
 /* Folds cost instructions for each row, so aligned rows get another entry for as many as a permuted
  * [batch, heads, tokens] has. A wide row does not feel them, and uses the entries that there are.
  */
-int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES])
+static int facts_with_folds(const Function *f, const ArrayUses *uses,
+                            Facts facts[MAX_AHEAD_ENTRIES])
 {
     enum { USUAL_FOLDS = 2 };
-    int count = facts_without_folds(c, f, facts);
+    int count = facts_without_folds(f, uses, facts);
     Facts folded = facts[0], general = facts[count - 1];
     if (!allow_folds(f->signature, MAX_FOLDS, &general))
         return count;
@@ -208,4 +231,16 @@ int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENT
         facts[count++ - 1] = folded;
     facts[count - 1] = general;
     return count;
+}
+
+int facts_ahead_of_time(Context *c, const Function *f, Facts facts[MAX_AHEAD_ENTRIES])
+{
+    const ArrayUses *uses = find_array_uses(c, f);
+    int count = facts_with_folds(f, uses, facts);
+    Facts placed = facts[0];
+    if (!assume_placed(f->signature, uses, &placed))
+        return count;
+    memmove(facts + 1, facts, count * sizeof *facts);
+    facts[0] = placed;
+    return count + 1;
 }

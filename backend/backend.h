@@ -7,7 +7,7 @@
 #include "ir/facts.h"
 #include "support/text.h"
 
-enum { MAX_MAP_RANK = 5, MAX_AHEAD_ENTRIES = 5 };
+enum { MAX_MAP_RANK = 5, MAX_AHEAD_ENTRIES = 6 };
 
 /* A tiled tensor map of a whole array, with zero fill, over unsigned elements of the array's size.
  */
@@ -127,6 +127,11 @@ typedef enum {
 typedef struct {
     uint8_t axes[MAX_PARAMS][MAX_RANK]; /* each an AxisUse */
     int row_tiles[MAX_SYMBOLS]; /* the longest held window from the start of such an extent, or 0 */
+    /* What it would pay to know of the numbers that place tiles: see placing.c. For a symbol, that
+     * is the log2 of a multiple: one that gives whole vectors, and one that keeps stores from
+     * wrapping. */
+    ScalarFacts scalars[MAX_PARAMS];
+    uint8_t placing_symbols[MAX_SYMBOLS], wrapping_symbols[MAX_SYMBOLS];
     bool has_products, has_loops;
     bool uses_tensor_cores; /* as a product of f32 tiles does not */
 } ArrayUses;

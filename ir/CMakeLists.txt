@@ -29,6 +29,7 @@ add_library(
   passes/guards.c
   passes/inductions.c
   passes/invariants.c
+  passes/offsets.c
   passes/pack.c
   passes/padding.c
   passes/pipeline.c

@@ -7,8 +7,9 @@
 #include "ir/signature.h"
 
 enum {
-    MAX_ALIGN_LOG2 = 4, /* no fact says more than "a multiple of 16" */
+    MAX_ALIGN_LOG2 = 4, /* no fact of an array or a scalar says more than "a multiple of 16" */
     I32_EXTENT_LIMIT = 1 << 30,
+    MAX_KNOWN_STEP = 4,
     SPARSE_SMS = 16,
     MAX_PACK_LIMIT = 1 << 14,
 };
@@ -29,10 +30,16 @@ typedef struct {
 } ArrayFacts;
 
 typedef struct {
-    uint8_t multiple_log2;
+    uint8_t multiple_log2;      /* in a compiled module, at most MAX_ALIGN_LOG2 */
     bool fits_i32;              /* below I32_EXTENT_LIMIT */
     uint16_t at_least, at_most; /* unless they are 0. No compiled module relies on these */
 } SymbolFacts;
+
+/* Of an integer parameter. */
+typedef struct {
+    uint8_t multiple_log2;
+    uint8_t value; /* if not 0; at most MAX_KNOWN_STEP */
+} ScalarFacts;
 
 /* How much of the GPU the grid leaves idle. This only guides choices: code for any is right for
  * all. */
@@ -61,7 +68,15 @@ typedef struct {
     uint16_t link; /* of LinkFlag. No compiled module has any */
     ArrayFacts arrays[MAX_PARAMS];
     SymbolFacts symbols[MAX_SYMBOLS];
+    ScalarFacts scalars[MAX_PARAMS];
 } Facts;
+
+/* One of a few small numbers, of which the same ScalarFacts hold. */
+static inline uint8_t scalar_digest(uint64_t value)
+{
+    const uint64_t most = 1U << MAX_ALIGN_LOG2;
+    return (uint8_t)(value && value <= MAX_KNOWN_STEP ? value : most + (value & -value) % most);
+}
 
 /* Whether nothing writes the array while the kernel runs. */
 static inline bool is_read_only(const Signature *signature, const Facts *facts, int param)

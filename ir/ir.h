@@ -88,6 +88,14 @@ typedef enum {
     ATOMIC_CAS
 } AtomicKind;
 
+/* How the back end moves the elements that a thread holds side by side: see plan/vectors.c. */
+typedef struct {
+    uint8_t width;   /* the elements in one instruction */
+    uint8_t run;     /* if not 0, so many are taken from the aligned vectors that cover them */
+    bool may_be_cut; /* a bound may fall within such a vector */
+    bool is_shifted; /* where the run starts in one is known only at run time */
+} Vectors;
+
 /* How a tile lies over an array. On array axis a, the tile's element at `coordinates` is at
  *
  *     start[a] + coordinates[tile_axis[a]] + index[a][coordinates]
@@ -108,9 +116,14 @@ typedef struct {
      */
     int8_t run_axis;
     uint8_t index_run, mask_run;
+    /* How far apart in memory neighbours along `run_axis` are; 0 if that is not known. If it is not
+     * 1, then `stepped_run` stands for `index_run`, which is 0. */
+    int8_t step;
+    uint8_t stepped_run;
     AtomicKind atomic;
     bool ordered;        /* acq_rel */
-    bool from_fragments; /* the back end stores it through the epilogue buffer */
+    bool from_fragments; /* the back end moves it through the epilogue buffer */
+    Vectors vectors;
 } Access;
 
 enum { ARG_MASK, ARG_VALUE, ARG_EXPECTED, ARG_FIRST_AXIS };

@@ -115,8 +115,9 @@ typedef struct {
     int64_t symbols[MAX_SYMBOLS]; /* for one that members have each, the OR of their values */
     int64_t grid[3];
     int64_t num_sms;
-    bool small_terms;       /* as in Facts */
-    const Members *members; /* for the interpreter alone */
+    bool small_terms;                   /* as in Facts */
+    uint8_t scalar_digests[MAX_PARAMS]; /* see scalar_digest() */
+    const Members *members;             /* for the interpreter alone */
 } Call;
 
 #endif

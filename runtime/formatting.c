@@ -129,6 +129,10 @@ const char *format_facts(TextBuffer *buffer, const Signature *signature, const F
     TextBuffer list = {0};
     for (int i = 0; i < signature->param_count; i++) {
         add_array_facts(&list, signature, &facts->arrays[i]);
+        if (facts->scalars[i].multiple_log2)
+            buffer_printf(&list, ", a multiple of %d", 1 << facts->scalars[i].multiple_log2);
+        if (facts->scalars[i].value)
+            buffer_printf(&list, ", equal to %d", facts->scalars[i].value);
         add_group(buffer, start, signature->params[i].name, &list);
     }
     for (int i = 0; i < signature->symbol_count; i++) {

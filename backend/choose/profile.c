@@ -181,11 +181,10 @@ static void add_access(Profiler *p, const Op *op)
 {
     const Plan *plan = p->plan;
     const Value *tile = access_tile(op);
-    int axis = access_contiguous_axis(plan, op);
     const Layout *layout = place(plan, tile)->layout;
-    int width = axis < 0       ? 1
-                : layout->peel ? layout->peel->width
-                               : MIN(access_width(plan, op), layout_run(layout, axis));
+    int width = layout->peel
+                    ? layout->peel->width
+                    : MIN(op->access.vectors.width, layout_run(layout, op->access.run_axis));
     bool waits = op->code == OP_LOAD && !p->awaits_memory;
     p->awaits_memory |= waits;
     add_traffic(p, op, false);
@@ -195,8 +194,8 @@ static void add_access(Profiler *p, const Op *op)
         return;
     p->profile->regions[p->region].overlaps |= place(plan, tile)->is_ahead;
     add_instructions(p, tuning(plan)->access_instructions);
-    if (axis >= 0)
-        add_lines(p, op, op->access.shape.dims[axis]);
+    if (access_contiguous_axis(plan, op) >= 0)
+        add_lines(p, op, op->access.shape.dims[op->access.run_axis]);
     if (waits && place(plan, tile)->storage == STORAGE_REMAT) /* It waits in each step of a walk. */
         add_work(p, WAIT_MEMORY, layout_size(layout, LEVEL_LOOP) - 1);
 }

@@ -52,6 +52,7 @@ struct AsyncLoad {
     TensorMap map;        /* of rank 0 for cp.async */
     const Layout *layout; /* in which the producer's threads copy it by cp.async */
     int width;            /* the elements in one such copy */
+    bool shares_rows;     /* the lanes along a gathered row take turns to find it */
     bool is_operand;      /* of a product, as it is or after some work */
     bool multicast;
     bool is_early;    /* the producer's early warp copies it */

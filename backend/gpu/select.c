@@ -89,6 +89,19 @@ static bool extend_slice(Slice *slice, const Op *load)
     return possible;
 }
 
+/* Whether the indices and the mask pick whole rows, of which a thread copies several. */
+static bool gathers_rows(const Plan *plan, const Op *op, const Layout *layout, int axis)
+{
+    unsigned gathered = access_gathered_axes(plan, op);
+    for (int a = 0; a < op->access.rank; a++)
+        if (gathered >> a & 1 && !is_constant_along(AXIS_ARG(op, a, AXIS_INDEX), axis))
+            return false;
+    return gathered && layout_lane_axis(layout) == axis &&
+           layout_size(layout, LEVEL_REG) > layout_span(layout, LEVEL_REG, axis) &&
+           !(plan->facts->arrays[op->access.param].folds && !(gathered & 1)) &&
+           is_enabled(plan, OPT_SHARED_ROWS);
+}
+
 /* Returns why not, if the load stays as it is; else why not by TMA, or NULL. */
 static const char *try_load(Slice *slice, const Op *op, bool is_operand)
 {
@@ -122,6 +135,7 @@ static const char *try_load(Slice *slice, const Op *op, bool is_operand)
                                  "otherwise only drives TMA; hint(stages =) asks for it",
                                  why);
         load.layout = layout_along(plan, tile, axis, WARPGROUP);
+        load.shares_rows = gathers_rows(plan, op, load.layout, axis);
     }
     if (!extend_slice(slice, op))
         return "not pipelined: its position depends on work that cannot run ahead";

@@ -66,6 +66,12 @@ static bool follows_shift(const Lowering *l, const Op *op, int axis, Coord coord
            access_follows(l->plan, op, coord.peel);
 }
 
+bool is_within_reach(const Lowering *l, const Op *op, const Slot *slot)
+{
+    int unit = access_unit_axis(l->plan, op), along = op->access.tile_axis[unit];
+    return along < 0 || slot->at[along].offset < access_reach(l->plan, op, unit);
+}
+
 static Operand inside_window(Lowering *l, const Op *op, int axis, Coord coord)
 {
     Ptx *p = l->p;
@@ -129,7 +135,7 @@ static Operand inside_at(Lowering *l, const Op *op, int axis, const Slot *slot)
     return inside;
 }
 
-Operand access_inside(Lowering *l, const Op *op, const Slot *slot)
+Operand inside_along(Lowering *l, const Op *op, const Slot *slot, unsigned axes)
 {
     const Access *access = &op->access;
     Operand inside = truth(true);
@@ -137,6 +143,8 @@ Operand access_inside(Lowering *l, const Op *op, const Slot *slot)
     for (int axis = 0; axis < access->rank; axis++) {
         int along = access->tile_axis[axis];
         bool is_window = along >= 0;
+        if (!(axes >> axis & 1))
+            continue;
         inside = ptx_and(l->p, inside,
                          is_window ? inside_window(l, op, axis, slot->at[along])
                                    : inside_at(l, op, axis, slot));
@@ -148,10 +156,16 @@ Operand access_inside(Lowering *l, const Op *op, const Slot *slot)
     return inside;
 }
 
+Operand access_inside(Lowering *l, const Op *op, const Slot *slot)
+{
+    return inside_along(l, op, slot, ALL_AXES);
+}
+
 Operand access_active(Lowering *l, const Op *op, const Slot *slot)
 {
+    const Value *mask = op->args[ARG_MASK];
     Operand inside = access_inside(l, op, slot);
-    return op->args[ARG_MASK] ? ptx_and(l->p, inside, emit(l, op->args[ARG_MASK], slot)) : inside;
+    return mask ? ptx_and(l->p, inside, emit(l, mask, slot)) : inside;
 }
 
 static Operand stride_of(Lowering *l, const Op *op, int axis)
@@ -209,32 +223,48 @@ static Operand exchange_address(Lowering *l, const Op *op, const Slot *slot)
     return ptx_address(p, base, offset);
 }
 
+/* An address is used only in bounds, where an index into a small array has 32 bits. */
+Operand gathered_offset(Lowering *l, const Op *op, const Slot *slot)
+{
+    const ArrayFacts *facts = &l->plan->facts->arrays[op->access.param];
+    Operand elements = imm64(0);
+    for (int axis = 0; axis < op->access.rank; axis++) {
+        if (!(access_gathered_axes(l->plan, op) >> axis & 1))
+            continue;
+        Operand index = emit(l, AXIS_ARG(op, axis, AXIS_INDEX), slot);
+        if (facts->fits_i32 &&
+            within(range_of(l, AXIS_ARG(op, axis, AXIS_START)), I32_EXTENT_LIMIT))
+            index = ptx_resize(l->p, index, B32);
+        elements = ptx_mad(l->p, index, stride_of(l, op, axis), elements);
+    }
+    return facts->folds ? add_jumps(l, op, slot, elements) : elements;
+}
+
 /* The sum runs from what the whole block shares to what one slot adds, so that as much as possible
  * of it is common to neighbours. */
-Operand access_address(Lowering *l, const Op *op, const Slot *slot)
+static Operand address_of(Lowering *l, const Op *op, const Slot *slot, Operand gathered,
+                          bool of_row)
 {
     Ptx *p = l->p;
     const Access *access = &op->access;
-    if (exchange_of(l->plan, op))
-        return exchange_address(l, op, slot);
     int size = elem_size(access_elem(l->plan, op)), unit = access_unit_axis(l->plan, op);
     Operand elements = imm64(0);
-    Operand gathered = imm64(0);
-    for (int axis = 0; axis < access->rank; axis++) {
-        Operand *sum = AXIS_ARG(op, axis, AXIS_INDEX) && axis != unit ? &gathered : &elements;
-        *sum = ptx_mad(p, picked_position(l, op, axis, slot), stride_of(l, op, axis), *sum);
-    }
+    for (int axis = 0; axis < access->rank; axis++)
+        if (axis != unit)
+            elements = ptx_mad(p, scalar(l, AXIS_ARG(op, axis, AXIS_START)), stride_of(l, op, axis),
+                               elements);
+        else if (!of_row)
+            elements = ptx_mad(p, picked_position(l, op, axis, slot), imm(1), elements);
     for (int axis = 0; axis < access->rank; axis++)
         if (access->tile_axis[axis] >= 0 && axis != unit)
             elements = ptx_mad(p, slot->at[access->tile_axis[axis]].base, stride_of(l, op, axis),
                                elements);
-    if (l->plan->facts->arrays[access->param].folds)
-        gathered = add_jumps(l, op, slot, gathered);
     Operand address = array_word(l, op, RECIPE_POINTER, 0, B64);
     address = ptx_mad(p, elements, imm(size), address);
 
-    Coord along = unit >= 0 && access->tile_axis[unit] >= 0 ? slot->at[access->tile_axis[unit]]
-                                                            : first_slot.at[0];
+    Coord along = unit >= 0 && access->tile_axis[unit] >= 0 && !of_row
+                      ? slot->at[access->tile_axis[unit]]
+                      : first_slot.at[0];
     address = ptx_mad(p, along.base, imm(size), address);
     address = ptx_mad(p, gathered, imm(size), address);
     for (int axis = 0; axis < access->rank; axis++)
@@ -243,4 +273,20 @@ Operand access_address(Lowering *l, const Op *op, const Slot *slot)
                 ptx_mad(p, stride_of(l, op, axis),
                         imm((int64_t)slot->at[access->tile_axis[axis]].offset * size), address);
     return ptx_address(p, address, along.offset * size);
+}
+
+Operand address_after(Lowering *l, const Op *op, const Slot *slot, Operand gathered)
+{
+    return address_of(l, op, slot, gathered, false);
+}
+
+Operand access_address(Lowering *l, const Op *op, const Slot *slot)
+{
+    return exchange_of(l->plan, op) ? exchange_address(l, op, slot)
+                                    : address_after(l, op, slot, gathered_offset(l, op, slot));
+}
+
+Operand row_address(Lowering *l, const Op *op, const Slot *slot)
+{
+    return address_base(address_of(l, op, slot, gathered_offset(l, op, slot), true));
 }

@@ -62,13 +62,11 @@ static Operand apply(Lowering *l, const Op *op, const Slot *slot, Operand owner,
     return old.type == B16 ? PURE_PTX(p, B32, "cvt.u32.u16", old) : old;
 }
 
-static void add_vector(Lowering *l, const Op *op, const Slot *slot, Operand owner, int width)
+void add_run(Lowering *l, const Op *op, const Slot *slot, Operand owner, const Operand *elements)
 {
     static const char *const lengths[] = {[1] = "", [2] = ".v2", [4] = ".v4"};
     Elem elem = op->results[0]->type.elem;
-    int size = elem_size(elem);
-    Operand elements[VECTOR_BYTES];
-    emit_run(l, op->args[ARG_VALUE], *slot, access_contiguous_axis(l->plan, op), width, elements);
+    int size = elem_size(elem), width = op->access.vectors.width;
     const char *suffix = format_string(l->c, size == 2 ? ".noftz%s.%sx2" : "%s.%s",
                                        lengths[vector_length(size, width)], elem_info[elem].name);
     ptx_append(l->p, ptx_and(l->p, owner, access_active(l, op, slot)), "red.relaxed.gpu.global.add",
@@ -90,11 +88,14 @@ void lower_atomic(Lowering *l, const Op *op)
         Operand *old = NEW_ARRAY(l->c, Operand, w.chunk.count);
         for (int reg = 0; reg < w.chunk.count; reg++) {
             Slot slot = chunk_slot(l, &w.chunk, reg);
-            int width = vector_width(l, op, w.chunk.layout, &slot);
-            if (width == 1)
+            int length = run_length_at(op, &slot), axis = op->access.run_axis;
+            Operand elements[VECTOR_BYTES];
+            if (length == 1) {
                 old[reg] = apply(l, op, &slot, owner, suffix);
-            else if (slot.at[access_contiguous_axis(l->plan, op)].offset % width == 0)
-                add_vector(l, op, &slot, owner, width);
+            } else if (slot.at[axis].offset % length == 0) {
+                emit_run(l, op->args[ARG_VALUE], slot, axis, length, elements);
+                add_run(l, op, &slot, owner, elements);
+            }
         }
         if (result->uses)
             define(l, tile, &w.chunk, old);

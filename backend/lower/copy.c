@@ -141,7 +141,8 @@ static Operand has_its_padding(Lowering *l, const AsyncLoad *load)
 
 static void copy_by_tma(Lowering *l, const AsyncLoad *load)
 {
-    Branch copier = ptx_if(l->p, is_copier(l, load->is_early)), first = begin_first_thread(l);
+    Branch copier = ptx_if(l->p, is_copier(l, load->is_early));
+    FirstThread first = begin_first_thread(l);
     if (load->trimmed) {
         Branch edge = ptx_if(l->p, has_its_padding(l, load));
         copy_boxes(l, load, true);
@@ -155,21 +156,95 @@ static void copy_by_tma(Lowering *l, const AsyncLoad *load)
     ptx_end_if(l->p, &copier);
 }
 
+/* The number of a register's row, among those that a thread has. */
+static int row_number(const Layout *layout, int inner, int reg)
+{
+    int number = 0, rows = 1;
+    EACH_DIGIT(digit, layout) {
+        if (digit->level != LEVEL_REG)
+            continue;
+        number += digit->axis == inner ? 0 : reg % digit->size * rows;
+        rows *= digit->axis == inner ? 1 : digit->size;
+        reg /= digit->size;
+    }
+    return number;
+}
+
+/* The reverse, for a number that differs from lane to lane. One past the last wraps round. */
+static Slot numbered_row(Lowering *l, const Chunk *chunk, int inner, Operand number)
+{
+    Ptx *p = l->p;
+    Chunk moved = *chunk;
+    EACH_DIGIT(digit, chunk->layout) {
+        if (digit->level != LEVEL_REG || digit->axis == inner)
+            continue;
+        Coord *at = &moved.origin.at[digit->axis];
+        at->base = ptx_mad(p, ptx_rem(p, number, imm(digit->size)), imm(digit->stride), at->base);
+        at->multiple = 1;
+        moved.reach[digit->axis] += (digit->size - 1) * digit->stride;
+        number = ptx_div(p, number, imm(digit->size));
+    }
+    moved.origin.at[inner] = first_slot.at[inner];
+    moved.reach[inner] = 0;
+    return chunk_slot(l, &moved, 0);
+}
+
+/* The lanes along a row all have the same rows, so each works out the indices of one and tells the
+ * others. Where a loop does not change a row's offset, that leaves the loop. */
+static Operand find_row(Lowering *l, const Op *op, const Chunk *chunk, int inner, int reg,
+                        Operand *inside)
+{
+    Ptx *p = l->p;
+    const Value *mask = op->args[ARG_MASK];
+    int lanes = layout_span(chunk->layout, LEVEL_LANE, inner);
+    int number = row_number(chunk->layout, inner, reg), turn = number % lanes;
+    Operand along = ptx_rem(p, l->role.lane, imm(lanes)), first = ptx_sub(p, l->role.lane, along);
+    Slot own = numbered_row(l, chunk, inner, ptx_add(p, along, imm(number - turn)));
+    Operand found = inside_along(l, op, &own, access_gathered_axes(l->plan, op));
+    if (mask && is_constant_along(mask, inner))
+        found = ptx_and(p, found, emit(l, mask, &own));
+
+    Operand votes = ptx_in_reg(p, found);
+    votes = PURE_PTX(p, B32, "vote.sync.ballot.b32", votes, imm(ALL_LANES));
+    votes = PURE_PTX(p, B32, "shr.u32", votes, first);
+    Operand offset =
+        ptx_shuffle(p, "shfl.sync.idx", gathered_offset(l, op, &own), ptx_add(p, first, imm(turn)));
+    ptx_hoist(p, votes);
+    ptx_hoist(p, offset);
+    *inside = ptx_unequal(p, ptx_and(p, votes, imm(1LL << turn)), imm(0));
+    return offset;
+}
+
+static void copy_vector(Lowering *l, const AsyncLoad *load, const Chunk *chunk, int reg)
+{
+    Ptx *p = l->p;
+    const Op *op = load->copy;
+    const Value *tile = op->args[ARG_VALUE], *mask = op->args[ARG_MASK];
+    int inner = place(l->plan, tile)->buffer->tiling.inner;
+    Slot slot = chunk_slot(l, chunk, reg);
+    if (slot.at[inner].offset % load->width)
+        return;
+    Operand from, active;
+    if (load->shares_rows) {
+        from = address_after(l, op, &slot, find_row(l, op, chunk, inner, reg, &active));
+        active = ptx_and(p, active, inside_along(l, op, &slot, ~access_gathered_axes(l->plan, op)));
+        active = is_constant_along(mask, inner) ? active : ptx_and(p, active, emit(l, mask, &slot));
+    } else {
+        from = access_address(l, op, &slot);
+        active = access_active(l, op, &slot);
+    }
+    Operand copies =
+        ptx_and(p, is_first_copy(l, chunk->layout), slot_live(l, &slot, chunk->shape.rank));
+    copy_async(l, copies, shared_address(l, tile, &slot, true), from,
+               load->width * elem_size(tile->type.elem), active);
+}
+
 static void copy_vectors(Lowering *l, const AsyncLoad *load)
 {
-    const Op *op = load->copy;
-    const Value *tile = op->args[ARG_VALUE];
-    int axis = place(l->plan, tile)->buffer->tiling.inner;
-    Chunk whole = chunk_of(l, load->layout, tile->type.shape);
-    Operand first = is_first_copy(l, whole.layout);
+    Chunk whole = chunk_of(l, load->layout, load->tile->type.shape);
     for (Walk w = walk_axes(l, &whole, ALL_AXES, NULL); walk_next(l, &w);)
-        for (int reg = 0; reg < w.chunk.count; reg++) {
-            Slot slot = chunk_slot(l, &w.chunk, reg);
-            if (slot.at[axis].offset % load->width == 0)
-                copy_async(l, ptx_and(l->p, first, slot_live(l, &slot, whole.shape.rank)),
-                           shared_address(l, tile, &slot, true), access_address(l, op, &slot),
-                           load->width * elem_size(tile->type.elem), access_active(l, op, &slot));
-        }
+        for (int reg = 0; reg < w.chunk.count; reg++)
+            copy_vector(l, load, &w.chunk, reg);
 }
 
 void lower_async_copy(Lowering *l, const Op *op)

@@ -75,14 +75,12 @@ static Operand divide_small(Ptx *p, const Op *op, Operand a, Operand b, Range di
 }
 
 /* The hardware truncates, and says nothing of a divisor of 0 or of the least integer over -1. */
-static Operand divide(Lowering *l, const Op *op, Operand a, Operand b)
+static Operand divide_any(Lowering *l, const Op *op, Operand a, Operand b)
 {
     Ptx *p = l->p;
     Elem elem = op->results[0]->type.elem;
     Range dividend = place(l->plan, op->args[0])->range,
           divisor = place(l->plan, op->args[1])->range;
-    if (dividend.min >= 0 && dividend.max < INT32_MAX && divisor.min >= 0)
-        return divide_small(p, op, a, b, divisor);
     bool is_signed = elem_is_signed(elem) && (dividend.min < 0 || divisor.min < 0);
     bool is_power = is_imm(b) && is_power_of_two(b.value);
     Operand zero = ptx_resize(p, imm(0), a.type), one = ptx_resize(p, imm(1), a.type);
@@ -108,6 +106,26 @@ static Operand divide(Lowering *l, const Op *op, Operand a, Operand b)
     if (op->code != OP_MOD)
         result = ptx_select(p, negates, ptx_sub(p, zero, a), result);
     return ptx_select(p, by_zero, zero, result);
+}
+
+/* A loop's counter is seldom large, even where no range says so, and a division in 64 bits would
+ * hold up each iteration for hundreds of cycles. */
+static Operand divide(Lowering *l, const Op *op, Operand a, Operand b)
+{
+    Ptx *p = l->p;
+    Range dividend = place(l->plan, op->args[0])->range,
+          divisor = place(l->plan, op->args[1])->range;
+    if (dividend.min < 0 || divisor.min < 0)
+        return divide_any(l, op, a, b);
+    if (dividend.max < INT32_MAX)
+        return divide_small(p, op, a, b, divisor);
+    if (a.type != B64 || is_imm(b) || !is_uniform(op->results[0]) || !in_loop(op))
+        return divide_any(l, op, a, b);
+    Operand result = ptx_variable(p, ptx_resize(p, divide_small(p, op, a, b, divisor), B64));
+    Branch large = ptx_if(p, ptx_less_equal(p, imm(INT32_MAX), a));
+    ptx_move(p, result, divide_any(l, op, a, b));
+    ptx_end_if(p, &large);
+    return result;
 }
 
 /* By squaring. Of a negative power, which is 0 unless x is 1 or -1, only the parity counts. */

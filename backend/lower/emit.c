@@ -78,7 +78,7 @@ static Operand load_element(Lowering *l, const Op *op, const Slot *slot)
     int count = load_vector(l, op, &at, elements), rank = value->type.shape.rank;
     if (count == 1)
         return elements[0];
-    Coord *along = &at.at[access_contiguous_axis(l->plan, op)];
+    Coord *along = &at.at[op->access.run_axis];
     for (int i = 0; i < count; i++, along->offset++)
         remember_element(l, value, register_of(layout_of(l, value), &at, rank), elements[i]);
     return registers(l, value)[register_of(layout_of(l, value), slot, rank)];
@@ -164,9 +164,27 @@ static Operand recall(Lowering *l, const Value *value, const Slot *slot, bool fr
     return regs[reg];
 }
 
+/* The plan has seen to it that the value is made of formulas, and of what is one for each row. */
+static Operand borrow(Lowering *l, const Value *value, const Slot *slot)
+{
+    const Holder *holder = slot->holder;
+    int last = value->type.shape.rank - 1;
+    if (!is_constant_along(value, last))
+        return fit(l, value, lower_elementwise(l, value->op, slot));
+    Operand found = {0};
+    for (const Slot *held = holder->slots; held < holder->slots + holder->count; held++) {
+        Operand x = ptx_shuffle(l->p, "shfl.sync.idx", emit(l, value, held), holder->lane);
+        Operand is_it = ptx_equal(l->p, holder->offset, imm(held->at[last - 1].offset));
+        found = found.kind ? select_element(l->p, value->type.elem, is_it, x, found) : x;
+    }
+    return found;
+}
+
 Operand emit(Lowering *l, const Value *value, const Slot *slot)
 {
     const Placement *at = place(l->plan, value);
+    if (slot->holder && is_distributed(l->plan, value))
+        return borrow(l, value, slot);
     if (at->storage == STORAGE_FORMULA || defined_by(value, OP_CONST))
         return fit(l, value, compute(l, value->op, slot));
     if (at->storage == STORAGE_SHARED)
@@ -209,7 +227,9 @@ void materialize(Lowering *l, const Value *value, const Value *source)
     }
     for (Walk w = walk(l, value); walk_next(l, &w);) {
         Operand *elements = NEW_ARRAY(l->c, Operand, w.chunk.count);
-        for (int i = 0; i < w.chunk.count; i++) {
+        bool is_loaded = source == value && value->op->code == OP_LOAD &&
+                         load_chunk(l, value->op, &w.chunk, elements);
+        for (int i = 0; i < w.chunk.count && !is_loaded; i++) {
             Slot slot = chunk_slot(l, &w.chunk, i);
             elements[i] = source == value ? recall(l, value, &slot, false) : emit(l, source, &slot);
         }

@@ -1,105 +1,216 @@
-/* Stores a 16-bit accumulator. In its fragments a row is 4 bytes a lane, which wastes half of every
- * sector. So each warp turns a patch of them round in a buffer of its own, and stores it 16 bytes a
- * lane. No other warp is involved, so there is no barrier. If the product's operands were swapped,
- * the fragments' rows are the tile's columns, and stmatrix transposes them. */
+/* Accesses in a 16-bit accumulator's layout. There a row is 4 bytes a lane, which wastes half of
+ * every sector. So each warp turns a patch of fragments round in a buffer of its own, and meets
+ * memory with its lanes along the rows. No other warp is involved, so there is no barrier. If the
+ * product's operands were swapped, the fragments' rows are the tile's columns, and stmatrix and
+ * ldmatrix transpose them. */
 #include "backend/lower/lower.h"
 
 #include <string.h>
 
-enum { SIDE = 16, VECTOR = 8 }; /* in elements: of what one stmatrix stores, and of 16 bytes */
+/* In elements: a matrix, which is also a vector, and the four that one instruction moves. */
+enum { MATRIX = 8, SIDE = 16, ELEM_BYTES = 2 };
 
 typedef struct {
+    const Op *op;
+    Chunk chunk;
     int down, along; /* the tile's axes along which the fragments' rows and columns are counted */
-    int length;      /* of a patch along the second; it has SIDE along the first */
-    bool is_turned;
-    int rows, vectors; /* of a patch, as the array has it */
+    int length;      /* along the second; it has SIDE along the first */
+    bool is_transposed;
+    int columns; /* as the array has it */
+    int steps;   /* the vectors that each lane takes */
+    int corner[MAX_RANK];
 } Patch;
 
-/* The swizzle keeps any 8 rows in different banks. */
-static Operand buffer_address(Lowering *l, const Patch *patch, Operand row, Operand vector)
+static Patch patch_of(Lowering *l, const Op *op)
 {
-    Ptx *p = l->p;
-    Operand phase = ptx_rem(p, ptx_div(p, row, imm(8 / patch->vectors)), imm(patch->vectors));
-    Operand buffer = ptx_mad(p, l->role.warp, imm(EPILOGUE_BYTES), l->shared);
-    Operand address = ptx_mad(p, ptx_xor(p, vector, phase), imm(VECTOR_BYTES),
-                              ptx_mad(p, row, imm(patch->vectors * VECTOR_BYTES), buffer));
-    return ptx_address(p, address, l->plan->epilogue->offset);
+    const Layout *layout = layout_of(l, access_tile(op));
+    int n = op->access.shape.rank - 1, along = layout_lane_axis(layout);
+    int length = MATRIX * power_dividing(fragment_pieces(layout, n + 1), 8);
+    return (Patch){.op = op,
+                   .chunk = chunk_of(l, layout, op->access.shape),
+                   .down = along == n ? n - 1 : n,
+                   .along = along,
+                   .length = length,
+                   .is_transposed = along != n,
+                   .columns = along == n ? length : SIDE,
+                   .steps = SIDE * length / op->access.vectors.width / WARP_SIZE};
 }
 
-static void fill_buffer(Lowering *l, const Value *tile, const Patch *patch,
-                        const int corner[MAX_RANK])
+/* Moves the patch to a register, and tells whether one starts there. */
+static bool starts_patch(Patch *patch, int reg)
+{
+    layout_offsets(patch->chunk.layout, reg, patch->corner);
+    return patch->corner[patch->along] % patch->length == 0 &&
+           patch->corner[patch->down] % SIDE == 0;
+}
+
+static void meet(Lowering *l)
+{
+    PTX(l->p, "bar.warp.sync", imm(ALL_LANES));
+}
+
+/* Of the row `row + down`. The swizzle keeps any 8 rows in different banks. */
+static Operand buffer_address(Lowering *l, const Patch *patch, Operand row, int down,
+                              Operand column)
+{
+    Ptx *p = l->p;
+    int vectors = patch->columns / MATRIX, row_bytes = patch->columns * ELEM_BYTES;
+    Operand phase = ptx_div(p, ptx_add(p, row, imm(down % MATRIX)), imm(MATRIX / vectors));
+    phase = ptx_mul(p, ptx_rem(p, phase, imm(vectors)), imm(VECTOR_BYTES));
+    Operand bytes = ptx_xor(p, ptx_mul(p, column, imm(ELEM_BYTES)), phase);
+    Operand buffer = ptx_mad(p, l->role.warp, imm(EPILOGUE_BYTES), l->shared);
+    return ptx_address(p, ptx_add(p, ptx_mad(p, row, imm(row_bytes), buffer), bytes),
+                       l->plan->epilogue->offset + down * row_bytes);
+}
+
+/* Where a lane points for the four matrices that lie so far along the patch. */
+static Operand matrix_address(Lowering *l, const Patch *patch, int at)
 {
     Ptx *p = l->p;
     Operand lane = l->role.lane, half = ptx_div(p, lane, imm(SIDE));
-    int offsets[MAX_RANK];
-    memcpy(offsets, corner, sizeof offsets);
-    for (int at = 0; at < patch->length; at += SIDE, offsets[patch->along] += SIDE) {
-        Operand words = fragment_words(l, tile, offsets, patch->along);
-        if (patch->is_turned) {
-            Operand row = ptx_mad(p, half, imm(8), ptx_rem(p, lane, imm(8)));
-            Operand vector = ptx_rem(p, ptx_div(p, lane, imm(8)), imm(2));
-            Operand first = buffer_address(l, patch, row, vector);
-            PTX(p, "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16",
-                ptx_address(p, address_base(first), first.offset + at * 2 * VECTOR_BYTES), words);
-        } else {
-            Operand vector = ptx_add(p, half, imm(at / VECTOR));
-            PTX(p, "stmatrix.sync.aligned.m8n8.x4.shared.b16",
-                buffer_address(l, patch, ptx_rem(p, lane, imm(SIDE)), vector), words);
-        }
-    }
+    if (!patch->is_transposed)
+        return buffer_address(l, patch, ptx_rem(p, lane, imm(SIDE)), 0,
+                              ptx_mad(p, half, imm(MATRIX), imm(at)));
+    Operand row = ptx_mad(p, half, imm(MATRIX), ptx_rem(p, lane, imm(MATRIX)));
+    return buffer_address(l, patch, row, at, ptx_and(p, lane, imm(MATRIX)));
 }
 
-/* Where a warp's part of an axis starts, at most. */
-static int warp_reach(const Chunk *chunk, const Patch *patch, int axis)
+/* A lane's coordinate, `own` past its warp's and `offset` past the patch's, in runs of `width`. */
+static Coord turned_coord(Lowering *l, const Patch *patch, int axis, Operand own, int most,
+                          int offset, int width)
 {
-    return chunk->reach[axis] - (axis == patch->along ? 6 : 7);
+    const Chunk *chunk = &patch->chunk;
+    Operand base = ptx_add(l->p, thread_position(l, chunk->layout, axis, 1 << LEVEL_WARP), own);
+    int warp_reach = chunk->reach[axis] - (axis == patch->along ? 6 : 7);
+    return coord_at(l, base, patch->corner[axis] + offset, width, warp_reach + most,
+                    chunk->shape.dims[axis]);
 }
 
-static void empty_buffer(Lowering *l, const Op *op, const Chunk *chunk, const Patch *patch,
-                         const int corner[MAX_RANK])
+/* Finds who has a lane's row, which is `row + down` of so many. In a matrix of fragments, four
+ * lanes have a row and each has two columns. */
+static void find_holder(Lowering *l, const Patch *patch, Operand row, int down, int rows,
+                        Holder *holder)
 {
     Ptx *p = l->p;
-    int n = chunk->shape.rank - 1, m = n - 1, together = WARP_SIZE / patch->vectors;
-    Operand row = ptx_div(p, l->role.lane, imm(patch->vectors)),
-            vector = ptx_rem(p, l->role.lane, imm(patch->vectors));
-    Operand top = ptx_add(p, thread_position(l, chunk->layout, m, 1 << LEVEL_WARP), row);
-    Operand left =
-        ptx_mad(p, vector, imm(VECTOR), thread_position(l, chunk->layout, n, 1 << LEVEL_WARP));
-    Slot slot = chunk_slot_at(l, chunk, corner);
-    slot.at[n] =
-        coord_at(l, left, corner[n], VECTOR,
-                 warp_reach(chunk, patch, n) + (patch->vectors - 1) * VECTOR, chunk->shape.dims[n]);
-    for (int down = 0; down < patch->rows; down += together) {
-        slot.at[m] = coord_at(l, top, corner[m] + down, 1,
-                              warp_reach(chunk, patch, m) + together - 1, chunk->shape.dims[m]);
-        Operand words = ptx_regs(p, B32, 4);
-        PTX(p, "ld.shared.v4.b32", words,
-            buffer_address(l, patch, ptx_add(p, row, imm(down)), vector));
-        PTX_IF(p, ptx_and(p, is_owner(l, chunk->layout), access_active(l, op, &slot)),
-               "st.global.v4.b32", access_address(l, op, &slot), words);
+    int m = patch->chunk.shape.rank - 2, in_lanes = patch->is_transposed ? 6 : 7;
+    int offsets[MAX_RANK];
+    row = ptx_add(p, row, imm(patch->corner[m] + down));
+    holder->lane = ptx_and(p, row, imm(in_lanes));
+    holder->lane =
+        patch->is_transposed ? ptx_div(p, holder->lane, imm(2)) : ptx_mul(p, holder->lane, imm(4));
+    holder->offset = ptx_and(p, row, imm(~in_lanes));
+    holder->count = 0;
+    memcpy(offsets, patch->corner, sizeof offsets);
+    for (int i = 0; i < rows; i++) {
+        offsets[m] = (patch->corner[m] + down + i) & ~in_lanes;
+        if (!(i & in_lanes))
+            holder->slots[holder->count++] = chunk_slot_at(l, &patch->chunk, offsets);
     }
 }
 
-static Patch patch_of(const Chunk *chunk)
+/* The vector that a lane takes at one step. */
+typedef struct {
+    Slot slot;
+    Holder holder;
+    Operand address; /* in the buffer */
+} Turned;
+
+static void turn(Lowering *l, const Patch *patch, int step, Turned *turned)
 {
-    int n = chunk->shape.rank - 1, along = layout_lane_axis(chunk->layout);
-    int length = VECTOR * power_dividing(fragment_pieces(chunk->layout, chunk->shape.rank), 8);
-    return along == n ? (Patch){n - 1, n, length, false, SIDE, length / VECTOR}
-                      : (Patch){n, n - 1, length, true, length, SIDE / VECTOR};
+    Ptx *p = l->p;
+    int n = patch->chunk.shape.rank - 1, m = n - 1, width = patch->op->access.vectors.width;
+    int lanes = MIN(patch->columns / width, WARP_SIZE), first = step * WARP_SIZE * width;
+    int down = first / patch->columns, across = first % patch->columns;
+    Operand row = lanes < WARP_SIZE ? ptx_div(p, l->role.lane, imm(lanes)) : imm(0);
+    Operand column = ptx_mul(p, ptx_rem(p, l->role.lane, imm(lanes)), imm(width));
+    turned->address = buffer_address(l, patch, row, down, ptx_add(p, column, imm(across)));
+
+    find_holder(l, patch, row, down, WARP_SIZE / lanes, &turned->holder);
+    Slot *slot = &turned->slot;
+    *slot = turned->holder.slots[0];
+    slot->at[m] = turned_coord(l, patch, m, row, WARP_SIZE / lanes - 1, down, 1);
+    slot->at[n] = turned_coord(l, patch, n, column, (lanes - 1) * width, across, width);
+    slot->holder = &turned->holder;
 }
 
-void store_fragments(Lowering *l, const Op *op)
+static void store_patch(Lowering *l, const Patch *patch)
 {
-    const Value *tile = op->args[ARG_VALUE];
-    Chunk chunk = chunk_of(l, layout_of(l, tile), tile->type.shape);
-    Patch patch = patch_of(&chunk);
-    for (int reg = 0, corner[MAX_RANK]; reg < chunk.count; reg++) {
-        layout_offsets(chunk.layout, reg, corner);
-        if (corner[patch.along] % patch.length || corner[patch.down] % SIDE)
+    Ptx *p = l->p;
+    const Op *op = patch->op;
+    int width = op->access.vectors.width, offsets[MAX_RANK];
+    memcpy(offsets, patch->corner, sizeof offsets);
+    for (int at = 0; at < patch->length; at += SIDE, offsets[patch->along] += SIDE) {
+        Operand words = fragment_words(l, op->args[ARG_VALUE], offsets, patch->along);
+        PTX(p,
+            patch->is_transposed ? "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16"
+                                 : "stmatrix.sync.aligned.m8n8.x4.shared.b16",
+            matrix_address(l, patch, at), words);
+    }
+    meet(l);
+    for (int step = 0; step < patch->steps; step++) {
+        Turned turned;
+        turn(l, patch, step, &turned);
+        Operand vector = new_vector(p, ELEM_BYTES, width, (Operand){0}), elements[MATRIX];
+        ptx_append(p, truth(true), "ld.shared", vector_suffix(ELEM_BYTES, width),
+                   OPERANDS(vector, turned.address));
+        for (int i = 0; i < width; i++)
+            elements[i] = vector_element(p, ELEM_U16, ELEM_BYTES, vector, i);
+        Operand owner = is_owner(l, patch->chunk.layout);
+        (op->code == OP_STORE ? store_run : add_run)(l, op, &turned.slot, owner, elements);
+    }
+    meet(l);
+}
+
+void store_turned(Lowering *l, const Op *op)
+{
+    Patch patch = patch_of(l, op);
+    for (int reg = 0; reg < patch.chunk.count; reg++)
+        if (starts_patch(&patch, reg))
+            store_patch(l, &patch);
+}
+
+/* A word of a matrix holds two columns, and the four matrices go down and then along. */
+static void read_matrices(Lowering *l, const Patch *patch, int at)
+{
+    Operand words = ptx_regs(l->p, B32, 4);
+    PTX(l->p,
+        patch->is_transposed ? "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16"
+                             : "ldmatrix.sync.aligned.m8n8.x4.shared.b16",
+        words, matrix_address(l, patch, at));
+    for (int i = 0, offsets[MAX_RANK]; i < 2 * words.count; i++) {
+        memcpy(offsets, patch->corner, sizeof offsets);
+        offsets[patch->down] += i / 2 % 2 * MATRIX;
+        offsets[patch->along] += at + i / 4 * MATRIX + i % 2;
+        remember_element(l, patch->op->results[0], layout_register(patch->chunk.layout, offsets),
+                         vector_element(l->p, ELEM_U16, ELEM_BYTES, words, i));
+    }
+}
+
+typedef struct {
+    Operand vector, address;
+} Arrival;
+
+/* All the loads are issued before the first is needed. */
+void load_turned(Lowering *l, const Op *op)
+{
+    Patch patch = patch_of(l, op);
+    Arrival *arrivals = NEW_ARRAY(l->c, Arrival, patch.chunk.count / MATRIX), *next = arrivals;
+    for (int reg = 0; reg < patch.chunk.count; reg++)
+        for (int step = 0; starts_patch(&patch, reg) && step < patch.steps; step++) {
+            Turned turned;
+            Operand elements[MATRIX];
+            turn(l, &patch, step, &turned);
+            load_vector(l, op, &turned.slot, elements);
+            *next++ = (Arrival){pack_vector(l->p, ELEM_BYTES, elements, MATRIX), turned.address};
+        }
+    for (int reg = 0; reg < patch.chunk.count; reg++) {
+        if (!starts_patch(&patch, reg))
             continue;
-        fill_buffer(l, tile, &patch, corner);
-        PTX(l->p, "bar.warp.sync", imm(ALL_LANES));
-        empty_buffer(l, op, &chunk, &patch, corner);
-        PTX(l->p, "bar.warp.sync", imm(ALL_LANES));
+        for (int step = 0; step < patch.steps; step++, arrivals++)
+            PTX(l->p, "st.shared.v4.b32", arrivals->address, arrivals->vector);
+        meet(l);
+        for (int at = 0; at < patch.length; at += SIDE)
+            read_matrices(l, &patch, at);
+        meet(l);
     }
 }

@@ -84,7 +84,12 @@ void lower_block(Lowering *l, const Block *block)
 {
     for (const Op *op = block->first; op != block->last; op = op->next) {
         mark_line(l, op->loc);
-        (lowerings[op->code] ? lowerings[op->code] : lower_value)(l, op);
+        if (op_is(op, WRITES) || op->block_count)
+            l->fetched.count = 0;
+        if (op_is(op, READS | WRITES) && op->access.from_fragments)
+            (op->code == OP_LOAD ? load_turned : store_turned)(l, op);
+        else
+            (lowerings[op->code] ? lowerings[op->code] : lower_value)(l, op);
     }
 }
 

@@ -35,9 +35,19 @@ typedef struct {
     int edge;          /* 1 + the edge slot of a shifted row, or 0 */
 } Coord;
 
+typedef struct Holder Holder;
+
 typedef struct {
     Coord at[MAX_RANK];
+    const Holder *holder; /* of its row, if the slot is not the thread's own */
 } Slot;
+
+/* A lane that has a row at one of a few slots: the one whose offset along the rows is `offset`. */
+struct Holder {
+    Operand lane, offset;
+    int count;
+    Slot slots[4];
+};
 
 /* The slots that a thread has in one iteration of a layout's loops, or in a shifted row's edge. */
 typedef struct {
@@ -67,6 +77,26 @@ typedef struct {
     Operand shift, end;
     int last; /* the unshifted start of the span that wraps round the tile's end */
 } Shift;
+
+/* Where a thread's run lies in its row. Elements are counted from `position`, which is that of an
+ * aligned vector. */
+typedef struct {
+    const Op *op;
+    Operand guard; /* the row is in bounds, and is wanted */
+    Operand position, address;
+    Operand low, high;
+    bool is_after_low; /* `position` is known not to be negative */
+    int first;         /* the run's first element */
+    Operand excess;    /* if it is shifted, the bytes by which it lies further on */
+} Cover;
+
+/* A vector that other loads may share. They look at the last MAX_FETCHED. */
+typedef struct {
+    Operand address, guard, pad, vector;
+    int width, scope;
+} Fetched;
+
+enum { MAX_FETCHED = 128 };
 
 typedef struct Scan Scan;
 
@@ -100,6 +130,7 @@ typedef struct {
     const Peel *shifted;         /* `shift` is its, while that scope is open */
     Shift shift;
     int shift_scope;
+    LIST(Fetched) fetched; /* since memory was last written */
 } Lowering;
 
 static inline Lowered *lowered_of(const Lowering *l, const Value *value)
@@ -238,6 +269,8 @@ Operand pack_vector(Ptx *p, int size, const Operand *elements, int count);
 Operand vector_element(Ptx *p, Elem elem, int size, Operand vector, int i);
 /* New registers for a vector; each element starts as `fill`, if that has a kind. */
 Operand new_vector(Ptx *p, int size, int count, Operand fill);
+Operand word_of(Operand vector, int i);
+void move_words(Ptx *p, Operand to, Operand from);
 const char *vector_suffix(int size, int count);
 int vector_length(int size, int count);
 
@@ -264,6 +297,15 @@ Operand access_inside(Lowering *l, const Op *op, const Slot *slot);
 /* Inside, and not masked off. */
 Operand access_active(Lowering *l, const Op *op, const Slot *slot);
 Operand access_address(Lowering *l, const Op *op, const Slot *slot);
+/* False if the facts alone put the slot, and those after it in its row, out of bounds. */
+bool is_within_reach(const Lowering *l, const Op *op, const Slot *slot);
+/* Only along some axes of the array, a bit each. */
+Operand inside_along(Lowering *l, const Op *op, const Slot *slot, unsigned axes);
+/* Of position 0 along the array's axis of stride 1. */
+Operand row_address(Lowering *l, const Op *op, const Slot *slot);
+/* The elements that indices on the other axes add, and the address that is given those. */
+Operand gathered_offset(Lowering *l, const Op *op, const Slot *slot);
+Operand address_after(Lowering *l, const Op *op, const Slot *slot, Operand gathered);
 
 /* members.c */
 /* What a recipe gives for the array that `op` reaches, which may be a list's member. */
@@ -274,16 +316,39 @@ Operand access_limit(Lowering *l, const Op *op, int axis);
 /* Whether the ranges alone put a position in the tile among those. */
 bool is_before_limit(const Lowering *l, const Op *op, int axis, int64_t position);
 
+/* covers.c: `at` is an element, or the first of several. */
+Cover cover_of(Lowering *l, const Op *op, const Slot *slot, Operand guard);
+Operand cover_address(Lowering *l, const Cover *cover, int at);
+/* Whether all of them are in bounds; whether any may be; whether just the latter holds. */
+Operand cover_has_all(Lowering *l, const Cover *cover, int at, int count);
+Operand cover_has_any(Lowering *l, const Cover *cover, int at, int count);
+Operand cover_is_cut(Lowering *l, const Cover *cover, int at, int count);
+/* Loads into `vector`, or stores from it, those of so many elements that are in bounds. */
+void piece_vector(Lowering *l, const Cover *cover, int at, int count, Operand vector);
+void read_covered(Lowering *l, const Cover *cover, Operand *elements);
+/* The same for several runs that are shifted, and may be cut. */
+void read_shifted(Lowering *l, const Cover *covers, int count, Operand *elements);
+
 /* memory.c, atomic.c, epilogue.c */
-/* The elements that one instruction moves at `slot`. */
-int vector_width(const Lowering *l, const Op *op, const Layout *layout, const Slot *slot);
+/* The elements that are moved together at `slot`. */
+int run_length_at(const Op *op, const Slot *slot);
+/* Gives the load's padding where `active` is false. */
+Operand read_vector(Lowering *l, const Op *op, Operand address, int width, Operand active);
+void write_vector(Lowering *l, const Op *op, Operand guard, Operand address,
+                  const Operand *elements, int count);
+/* Stores the elements of the run that starts at `slot`, or adds them to it. */
+void store_run(Lowering *l, const Op *op, const Slot *slot, Operand owner, const Operand *elements);
+void add_run(Lowering *l, const Op *op, const Slot *slot, Operand owner, const Operand *elements);
 /* Loads the vector that holds `slot` into `elements`, moves `slot` to its start, and returns its
- * length; its axis is the op's contiguous one. */
+ * length; its axis is the op's `run_axis`. */
 int load_vector(Lowering *l, const Op *op, Slot *slot, Operand *elements);
+/* Loads a whole chunk, if that is better done at once. Tells whether it did. */
+bool load_chunk(Lowering *l, const Op *op, const Chunk *chunk, Operand *elements);
 Operand access_pad(Lowering *l, const Op *load);
 void lower_store(Lowering *l, const Op *op);
 void lower_atomic(Lowering *l, const Op *op);
-void store_fragments(Lowering *l, const Op *op);
+void load_turned(Lowering *l, const Op *op);
+void store_turned(Lowering *l, const Op *op);
 
 /* private.c */
 void read_private(Lowering *l, const Value *value, const Slot *slot, int reg);
@@ -324,9 +389,14 @@ void lower_commit(Lowering *l, const Op *op);
 void lower_await(Lowering *l, const Op *op);
 void lower_release(Lowering *l, const Op *op);
 Operand full_mbarrier(Lowering *l, const Value *stage);
-/* Code that only the producer's first thread runs. */
-Branch begin_first_thread(Lowering *l);
-void end_first_thread(Lowering *l, Branch *branch);
+
+/* Code that only one thread of the producer's first warp runs. */
+typedef struct {
+    Branch warp, lane;
+} FirstThread;
+
+FirstThread begin_first_thread(Lowering *l);
+void end_first_thread(Lowering *l, FirstThread *first);
 
 /* copy.c */
 Operand tensor_map_address(Lowering *l, const AsyncLoad *load);

@@ -1,23 +1,23 @@
 /* Loads and stores, in the widest vectors that the layout and the facts allow. */
 #include "backend/lower/lower.h"
 
-int vector_width(const Lowering *l, const Op *op, const Layout *layout, const Slot *slot)
+int run_length_at(const Op *op, const Slot *slot)
 {
-    int axis = access_contiguous_axis(l->plan, op);
-    if (axis < 0 || slot->at[axis].edge)
-        return 1;
-    const Peel *peel = slot->at[axis].peel;
-    if (peel)
-        return access_follows(l->plan, op, peel) ? peel->width : 1;
-    return MIN(access_width(l->plan, op), layout_run(layout, axis));
+    Vectors vectors = op->access.vectors;
+    return slot->at[op->access.run_axis].edge ? 1 : vectors.run ? vectors.run : vectors.width;
 }
 
-/* Whether the mask may differ within a vector. A shifted one is not aligned in the tile. */
-static bool mask_cuts(const Op *op, const Slot *slot, int width)
+static bool is_covered(const Op *op, const Slot *slot)
+{
+    return op->access.vectors.run && !slot->at[op->access.run_axis].edge;
+}
+
+/* Whether the mask may differ within a run. A shifted one is not aligned in the tile. */
+static bool mask_cuts(const Op *op, const Slot *slot, int length)
 {
     int axis = op->access.run_axis;
-    return width > 1 && (slot->at[axis].peel ? !is_constant_along(op->args[ARG_MASK], axis)
-                                             : op->access.mask_run < width);
+    return length > 1 && (slot->at[axis].peel ? !is_constant_along(op->args[ARG_MASK], axis)
+                                              : op->args[ARG_MASK] && op->access.mask_run < length);
 }
 
 Operand access_pad(Lowering *l, const Op *load)
@@ -33,55 +33,94 @@ static bool is_in_cluster(const Lowering *l, const Op *op)
 
 /* A producer holds no tiles, and loads an index at each use. Those loads are pure, so that they
  * merge and leave loops. */
-static Operand read_vector(Lowering *l, const Op *op, const Slot *slot, int width, Operand active,
-                           Operand pad)
+Operand read_vector(Lowering *l, const Op *op, Operand address, int width, Operand active)
 {
     Ptx *p = l->p;
     Elem elem = access_elem(l->plan, op);
     int size = elem_size(elem);
+    Operand pad = access_pad(l, op);
     /* ptxas moves a non-coherent load across the wait for earlier launches, in either direction. */
     bool is_coherent = !access_is_stable(l->plan, op) || l->plan->facts->link & LINK_FOLLOWS;
     const char *mnemonic = is_in_cluster(l, op) ? "ld.shared::cluster"
                            : is_coherent        ? "ld.global"
                                                 : "ld.global.nc";
     if (l->role.is_producer && elem != ELEM_BOOL)
-        return ptx_read(p, mnemonic, vector_suffix(size, 1), access_address(l, op, slot),
+        return ptx_read(p, mnemonic, vector_suffix(size, 1), address,
                         ptx_resize(p, pad, size == 8 ? B64 : B32), active);
     Operand vector = new_vector(p, size, width, is_value(active, true) ? (Operand){0} : pad);
-    ptx_append(p, active, mnemonic, vector_suffix(size, width),
-               OPERANDS(vector, access_address(l, op, slot)));
+    ptx_append(p, active, mnemonic, vector_suffix(size, width), OPERANDS(vector, address));
     return vector;
+}
+
+/* Whether the run is wanted, as far as one test can tell. */
+static Operand run_guard(Lowering *l, const Op *op, const Slot *slot)
+{
+    const Value *mask = op->args[ARG_MASK];
+    Operand inside =
+        is_covered(op, slot) ? truth(is_within_reach(l, op, slot)) : access_inside(l, op, slot);
+    bool is_masked = mask && !mask_cuts(op, slot, run_length_at(op, slot));
+    return is_masked ? ptx_and(l->p, inside, emit(l, mask, slot)) : inside;
+}
+
+static bool is_shifted_and_cut(const Op *op)
+{
+    return op->access.vectors.is_shifted && op->access.vectors.may_be_cut;
+}
+
+/* What is in bounds may be read, so a mask that varies within the run can come after. */
+static void mask_run(Lowering *l, const Op *op, const Slot *slot, int length, Operand *elements)
+{
+    Operand wanted[VECTOR_BYTES];
+    if (!mask_cuts(op, slot, length))
+        return;
+    emit_run(l, op->args[ARG_MASK], *slot, op->access.run_axis, length, wanted);
+    for (int i = 0; i < length; i++)
+        elements[i] = select_element(l->p, op->results[0]->type.elem, wanted[i], elements[i],
+                                     access_pad(l, op));
+}
+
+bool load_chunk(Lowering *l, const Op *op, const Chunk *chunk, Operand *elements)
+{
+    int run = op->access.vectors.run;
+    const Digit *first = chunk->layout->digits;
+    if (!is_shifted_and_cut(op) || chunk->edge || op->args[ARG_MASK] ||
+        first != layout_digit_at(chunk->layout, op->access.run_axis, 1))
+        return false;
+    Cover *covers = NEW_ARRAY(l->c, Cover, chunk->count / run);
+    for (int reg = 0; reg < chunk->count; reg += run) {
+        Slot slot = chunk_slot(l, chunk, reg);
+        covers[reg / run] = cover_of(l, op, &slot, run_guard(l, op, &slot));
+    }
+    read_shifted(l, covers, chunk->count / run, elements);
+    return true;
 }
 
 int load_vector(Lowering *l, const Op *op, Slot *slot, Operand *elements)
 {
-    Ptx *p = l->p;
-    const Value *tile = op->results[0], *mask = op->args[ARG_MASK];
-    Elem elem = tile->type.elem;
-    int size = elem_size(elem), axis = access_contiguous_axis(l->plan, op);
-    int width = vector_width(l, op, layout_of(l, tile), slot);
-    if (width > 1)
-        slot->at[axis].offset = round_down(slot->at[axis].offset, width);
+    Elem elem = access_elem(l->plan, op);
+    int axis = op->access.run_axis, length = run_length_at(op, slot);
+    if (length > 1)
+        slot->at[axis].offset = round_down(slot->at[axis].offset, length);
 
-    /* What is in bounds may be read, so a mask that varies within the vector can come after. */
-    bool masks_after = mask_cuts(op, slot, width);
-    Operand active = (masks_after ? access_inside : access_active)(l, op, slot),
-            pad = access_pad(l, op);
+    Operand active = run_guard(l, op, slot);
     if (is_value(active, false)) {
-        for (int i = 0; i < width; i++)
-            elements[i] = pad;
-        return width;
+        for (int i = 0; i < length; i++)
+            elements[i] = access_pad(l, op);
+        return length;
     }
-    Operand vector = read_vector(l, op, slot, width, active, pad);
-    for (int i = 0; i < width; i++)
-        elements[i] = vector_element(p, elem, size, vector, i);
-    if (masks_after) {
-        Operand wanted[VECTOR_BYTES];
-        emit_run(l, mask, *slot, axis, width, wanted);
-        for (int i = 0; i < width; i++)
-            elements[i] = select_element(p, elem, wanted[i], elements[i], pad);
+    if (!is_covered(op, slot)) {
+        Operand vector = read_vector(l, op, access_address(l, op, slot), length, active);
+        for (int i = 0; i < length; i++)
+            elements[i] = vector_element(l->p, elem, elem_size(elem), vector, i);
+    } else {
+        Cover cover = cover_of(l, op, slot, active);
+        if (is_shifted_and_cut(op))
+            read_shifted(l, &cover, 1, elements);
+        else
+            read_covered(l, &cover, elements);
     }
-    return width;
+    mask_run(l, op, slot, length, elements);
+    return length;
 }
 
 /* The stores of a scatter may collide, which PTX calls a race unless they are relaxed. */
@@ -93,8 +132,8 @@ static const char *store_mnemonic(const Op *op)
     return "st.global";
 }
 
-static void store_vector(Lowering *l, const Op *op, Operand guard, Operand address,
-                         const Operand *elements, int count)
+void write_vector(Lowering *l, const Op *op, Operand guard, Operand address,
+                  const Operand *elements, int count)
 {
     int size = elem_size(access_elem(l->plan, op));
     ptx_append(l->p, guard, is_in_cluster(l, op) ? "st.shared" : store_mnemonic(op),
@@ -109,47 +148,56 @@ static void store_masked(Lowering *l, const Op *op, const Slot *slot, Operand in
     Ptx *p = l->p;
     int size = elem_size(access_elem(l->plan, op));
     Operand wanted[VECTOR_BYTES], all = truth(true), address = access_address(l, op, slot);
-    emit_run(l, op->args[ARG_MASK], *slot, access_contiguous_axis(l->plan, op), width, wanted);
+    emit_run(l, op->args[ARG_MASK], *slot, op->access.run_axis, width, wanted);
     for (int i = 0; i < width; i++)
         all = ptx_and(p, all, wanted[i]);
-    store_vector(l, op, ptx_and(p, inside, all), address, elements, width);
+    write_vector(l, op, ptx_and(p, inside, all), address, elements, width);
     Branch cut = ptx_if(p, ptx_and(p, inside, ptx_not(p, all)));
     for (int i = 0; i < width; i++, address.offset += size)
-        store_vector(l, op, wanted[i], address, &elements[i], 1);
+        write_vector(l, op, wanted[i], address, &elements[i], 1);
     ptx_end_if(p, &cut);
 }
 
-static void store_slot(Lowering *l, const Op *op, const Slot *slot, int width, Operand owner)
+/* So is one that a bound cuts. */
+static void store_covered(Lowering *l, const Cover *cover, const Operand *elements, int width)
 {
-    const Value *tile = op->args[ARG_VALUE];
-    int axis = access_contiguous_axis(l->plan, op);
-    bool masks_each = mask_cuts(op, slot, width);
-    Operand active =
-        ptx_and(l->p, owner, (masks_each ? access_inside : access_active)(l, op, slot));
-    if (is_value(active, false))
-        return;
-    Operand elements[VECTOR_BYTES];
-    emit_run(l, tile, *slot, axis, width, elements);
-    if (masks_each)
-        store_masked(l, op, slot, active, elements, width);
-    else
-        store_vector(l, op, active, access_address(l, op, slot), elements, width);
+    Ptx *p = l->p;
+    int size = elem_size(access_elem(l->plan, cover->op));
+    write_vector(l, cover->op, cover_has_all(l, cover, cover->first, width),
+                 cover_address(l, cover, cover->first), elements, width);
+    Branch cut = ptx_if(p, cover_is_cut(l, cover, cover->first, width));
+    Operand words = new_vector(p, size, width, (Operand){0});
+    move_words(p, words, pack_vector(p, size, elements, width));
+    piece_vector(l, cover, cover->first, width, words);
+    ptx_end_if(p, &cut);
+}
+
+void store_run(Lowering *l, const Op *op, const Slot *slot, Operand owner, const Operand *elements)
+{
+    int length = run_length_at(op, slot);
+    Operand guard = ptx_and(l->p, owner, run_guard(l, op, slot));
+    if (is_covered(op, slot)) {
+        Cover cover = cover_of(l, op, slot, guard);
+        store_covered(l, &cover, elements, length);
+    } else if (mask_cuts(op, slot, length)) {
+        store_masked(l, op, slot, guard, elements, length);
+    } else {
+        write_vector(l, op, guard, access_address(l, op, slot), elements, length);
+    }
 }
 
 void lower_store(Lowering *l, const Op *op)
 {
     const Value *tile = op->args[ARG_VALUE];
-    if (op->access.from_fragments) {
-        store_fragments(l, op);
-        return;
-    }
-    int axis = access_contiguous_axis(l->plan, op);
-    Operand owner = is_owner(l, layout_of(l, tile));
+    int axis = op->access.run_axis;
+    Operand owner = is_owner(l, layout_of(l, tile)), elements[VECTOR_BYTES];
     for (Walk w = walk(l, tile); walk_next(l, &w);)
         for (int reg = 0; reg < w.chunk.count; reg++) {
             Slot slot = chunk_slot(l, &w.chunk, reg);
-            int width = vector_width(l, op, w.chunk.layout, &slot);
-            if (width == 1 || slot.at[axis].offset % width == 0)
-                store_slot(l, op, &slot, width, owner);
+            int length = run_length_at(op, &slot);
+            if (slot.at[axis].offset % length || is_value(run_guard(l, op, &slot), false))
+                continue;
+            emit_run(l, tile, slot, axis, length, elements);
+            store_run(l, op, &slot, owner, elements);
         }
 }

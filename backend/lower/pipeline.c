@@ -82,17 +82,27 @@ static Operand take_stage(Lowering *l, const Op *op)
     return phase;
 }
 
-Branch begin_first_thread(Lowering *l)
+/* It is elected, so that ptxas knows that it is alone. */
+FirstThread begin_first_thread(Lowering *l)
 {
-    return ptx_if(l->p, ptx_equal(l->p, l->role.thread, imm(0)));
+    Ptx *p = l->p;
+    bool is_alone = is_imm(l->role.thread);
+    FirstThread first = {
+        .warp = ptx_if(p, is_alone ? truth(true) : ptx_equal(p, l->role.warp, imm(0)))};
+    Operand elected = is_alone ? truth(true) : ptx_reg(p, PRED);
+    if (!is_alone)
+        ptx_append(p, truth(true), "elect.sync", " _|", OPERANDS(elected, imm(ALL_LANES)));
+    first.lane = ptx_if(p, elected);
+    return first;
 }
 
 /* Lanes that ran on ahead of the first would leave the warp split for good. */
-void end_first_thread(Lowering *l, Branch *branch)
+void end_first_thread(Lowering *l, FirstThread *first)
 {
-    ptx_end_if(l->p, branch);
-    if (!is_imm(branch->condition))
+    ptx_end_if(l->p, &first->lane);
+    if (!is_imm(l->role.thread))
         PTX(l->p, "bar.warp.sync", imm(ALL_LANES));
+    ptx_end_if(l->p, &first->warp);
 }
 
 /* Where two warps fill a stage, each announces its own bytes. */
@@ -116,7 +126,7 @@ void lower_acquire(Lowering *l, const Op *op)
         await_mbarrier(l, empty, phase);
         return;
     }
-    Branch first = begin_first_thread(l);
+    FirstThread first = begin_first_thread(l);
     await_mbarrier(l, empty, phase);
     PTX(l->p, "mbarrier.arrive.expect_tx.shared::cta.b64", named("_"), full_mbarrier(l, stage),
         expected_bytes(l, op));

@@ -18,6 +18,19 @@ static Operand slot_address(Lowering *l, const Value *value, const Slot *slot, i
     return ptx_address(l->p, address, at->buffer->offset + round_down(reg, width) * threads * size);
 }
 
+/* Whether any of a slot's vector is in bounds. */
+static Operand is_copied_to(Lowering *l, const Op *load, Slot slot)
+{
+    if (!load->access.vectors.may_be_cut)
+        return access_inside(l, load, &slot);
+    Coord *along = &slot.at[load->access.run_axis];
+    along->offset = round_down(along->offset, load->access.vectors.width);
+    if (access_starts_inside(l->plan, load, access_unit_axis(l->plan, load)))
+        return access_inside(l, load, &slot);
+    Cover cover = cover_of(l, load, &slot, truth(true));
+    return cover_has_any(l, &cover, cover.first, load->access.vectors.width);
+}
+
 void read_private(Lowering *l, const Value *value, const Slot *slot, int reg)
 {
     Ptx *p = l->p;
@@ -25,7 +38,7 @@ void read_private(Lowering *l, const Value *value, const Slot *slot, int reg)
     const Op *load = defined_by(value, OP_LOAD);
     Operand present = truth(true), pad = {0};
     if (load && is_copied(l->plan, load))
-        present = access_inside(l, load, slot);
+        present = is_copied_to(l, load, *slot);
     if (!is_value(present, true))
         pad = access_pad(l, load);
 
@@ -57,6 +70,19 @@ void copy_async(Lowering *l, Operand guard, Operand to, Operand from, int bytes,
            from, imm(bytes), read);
 }
 
+static void copy_tested(Lowering *l, const Op *load, const Slot *slot, Operand to)
+{
+    int size = elem_size(access_elem(l->plan, load)), width = load->access.vectors.width;
+    Cover cover = cover_of(l, load, slot, truth(true));
+    copy_async(l, cover_has_all(l, &cover, cover.first, width), to,
+               cover_address(l, &cover, cover.first), width * size, truth(true));
+    Branch cut = ptx_if(l->p, cover_is_cut(l, &cover, cover.first, width));
+    Operand vector = new_vector(l->p, size, width, imm(0));
+    piece_vector(l, &cover, cover.first, width, vector);
+    ptx_append(l->p, truth(true), "st.shared", vector_suffix(size, width), OPERANDS(to, vector));
+    ptx_end_if(l->p, &cut);
+}
+
 /* Vectors out of bounds are not written: read_private() makes their padding. */
 static void copy_chunk(Lowering *l, const Op *load, const Chunk *chunk)
 {
@@ -67,6 +93,8 @@ static void copy_chunk(Lowering *l, const Op *load, const Chunk *chunk)
         Slot slot = chunk_slot(l, chunk, reg);
         if (chunk->edge)
             load_vector(l, load, &slot, &edge[reg]);
+        else if (load->access.vectors.may_be_cut)
+            copy_tested(l, load, &slot, slot_address(l, tile, &slot, reg));
         else
             copy_async(l, access_inside(l, load, &slot), slot_address(l, tile, &slot, reg),
                        access_address(l, load, &slot), width * elem_size(tile->type.elem),

@@ -9,7 +9,8 @@
         .iteration = {.kind = OPERAND_IMM, .type = B32},                      \
     }
 
-const Slot first_slot = {{ZERO_COORD, ZERO_COORD, ZERO_COORD, ZERO_COORD, ZERO_COORD, ZERO_COORD}};
+const Slot first_slot = {
+    .at = {ZERO_COORD, ZERO_COORD, ZERO_COORD, ZERO_COORD, ZERO_COORD, ZERO_COORD}};
 
 Operand digit_value(Lowering *l, const Layout *layout, const Digit *digit)
 {

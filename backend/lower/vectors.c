@@ -113,7 +113,7 @@ Operand pack_vector(Ptx *p, int size, const Operand *elements, int count)
 Operand vector_element(Ptx *p, Elem elem, int size, Operand vector, int i)
 {
     int each = MAX(4 / size, 1);
-    Operand element = vector.kind == OPERAND_LIST ? vector.items[i / each] : vector;
+    Operand element = word_of(vector, i / each);
     if (elem == ELEM_BOOL)
         return ptx_unequal(p, ptx_and(p, element, imm(0xffLL << 8 * (i % each))), imm(0));
     element.part = i % each;
@@ -127,4 +127,15 @@ Operand new_vector(Ptx *p, int size, int count, Operand fill)
     for (int i = 0; fill.kind && i < vector.count; i++)
         ptx_move(p, vector.items[i], ptx_resize(p, splat(size, fill), type));
     return vector.count > 1 ? vector : vector.items[0];
+}
+
+Operand word_of(Operand vector, int i)
+{
+    return vector.kind == OPERAND_LIST ? vector.items[i] : vector;
+}
+
+void move_words(Ptx *p, Operand to, Operand from)
+{
+    for (int i = 0; i < MAX(to.count, 1); i++)
+        ptx_move(p, word_of(to, i), word_of(from, i));
 }

@@ -44,6 +44,14 @@ int access_contiguous_axis(const Plan *plan, const Op *op)
     return op->access.index_run ? op->access.run_axis : -1;
 }
 
+unsigned access_gathered_axes(const Plan *plan, const Op *op)
+{
+    unsigned axes = 0;
+    for (int a = 0; a < op->access.rank; a++)
+        axes |= (unsigned)(AXIS_ARG(op, a, AXIS_INDEX) && a != access_unit_axis(plan, op)) << a;
+    return axes;
+}
+
 int access_granule(const Plan *plan, const Op *op, int axis)
 {
     int tile_axis = op->access.tile_axis[axis], granule = 1;
@@ -64,18 +72,61 @@ bool access_takes_vectors(const Plan *plan, const Op *op)
             is_constant_along(op->args[ARG_MASK], access_contiguous_axis(plan, op)));
 }
 
-int access_width(const Plan *plan, const Op *op)
+static int row_alignment(const Plan *plan, const Op *op)
 {
     const ArrayFacts *facts = facts_of(plan, op);
-    int along = access_contiguous_axis(plan, op), unit = access_unit_axis(plan, op);
-    if (along < 0 || !access_takes_vectors(plan, op) || !is_enabled(plan, OPT_VECTORS))
-        return 1;
     int aligned = MAX(1, (1 << facts->align_log2) / elem_size(access_elem(plan, op)));
-    int width = MIN(MIN(aligned, op->access.index_run), access_granule(plan, op, unit));
     for (int a = 0; a < op->access.rank; a++)
-        if (a != unit)
-            width = MIN(width, 1 << facts->stride_log2[a]);
-    return width;
+        if (a != access_unit_axis(plan, op))
+            aligned = MIN(aligned, 1 << facts->stride_log2[a]);
+    return aligned;
+}
+
+int access_width(const Plan *plan, const Op *op)
+{
+    if (access_contiguous_axis(plan, op) < 0 || !access_takes_vectors(plan, op) ||
+        !is_enabled(plan, OPT_VECTORS))
+        return 1;
+    return MIN(MIN(row_alignment(plan, op), op->access.index_run),
+               access_granule(plan, op, access_unit_axis(plan, op)));
+}
+
+int access_bounds_granule(const Plan *plan, const Op *op)
+{
+    int unit = access_unit_axis(plan, op);
+    return MIN(MIN(multiple_of(plan, AXIS_ARG(op, unit, AXIS_LOW)),
+                   multiple_of(plan, AXIS_ARG(op, unit, AXIS_HIGH))),
+               row_alignment(plan, op));
+}
+
+static const Value *split_start(const Plan *plan, const Op *op, int *skew)
+{
+    const Value *start = AXIS_ARG(op, access_unit_axis(plan, op), AXIS_START);
+    const Op *sum = defined_by(start, OP_ADD);
+    Bits bits = 0;
+    bool splits = ir_constant(sum ? sum->args[1] : start, &bits) &&
+                  (int64_t)bits > -MAX_TILE_ELEMENTS && (int64_t)bits < MAX_TILE_ELEMENTS;
+    *skew = splits ? (int)bits : 0;
+    return !splits ? start : sum ? sum->args[0] : NULL;
+}
+
+const Value *access_anchor(const Plan *plan, const Op *op, const Peel *peel, int *skew)
+{
+    const Value *anchor = split_start(plan, op, skew);
+    if (!peel || !access_is_like(plan, op, peel->dominant))
+        return anchor;
+    int dominant_skew = 0;
+    split_start(plan, peel->dominant, &dominant_skew);
+    *skew -= dominant_skew;
+    return AXIS_ARG(peel->dominant, access_unit_axis(plan, op), AXIS_START);
+}
+
+int access_alignment(const Plan *plan, const Op *op, const Peel *peel)
+{
+    if (peel)
+        return access_is_like(plan, op, peel->dominant) ? peel->width : 1;
+    const Value *anchor = split_start(plan, op, &(int){0});
+    return MIN(row_alignment(plan, op), anchor ? multiple_of(plan, anchor) : VECTOR_BYTES);
 }
 
 int access_reach(const Plan *plan, const Op *op, int axis)
@@ -100,7 +151,7 @@ bool access_can_peel(const Plan *plan, const Op *op)
     for (int a = 0; a < op->access.rank; a++)
         if (AXIS_ARG(op, a, AXIS_INDEX))
             return false;
-    return access_starts_inside(plan, op, access_unit_axis(plan, op));
+    return true;
 }
 
 static int alignment_class(const Plan *plan, const Op *op)
@@ -108,20 +159,35 @@ static int alignment_class(const Plan *plan, const Op *op)
     return facts_of(plan, op)->like ? facts_of(plan, op)->like - 1 : op->access.param;
 }
 
+static bool has_aligned_rows(const Plan *plan, const Op *op)
+{
+    return row_alignment(plan, op) * elem_size(access_elem(plan, op)) == VECTOR_BYTES;
+}
+
+bool access_is_like(const Plan *plan, const Op *op, const Op *other)
+{
+    int unit = access_unit_axis(plan, op);
+    if (!access_can_peel(plan, op) || !access_can_peel(plan, other) ||
+        unit != access_unit_axis(plan, other) || op->access.rank != other->access.rank ||
+        !shape_equal(op->access.shape, other->access.shape))
+        return false;
+    bool are_aligned = has_aligned_rows(plan, op) && has_aligned_rows(plan, other);
+    if (!are_aligned && alignment_class(plan, op) != alignment_class(plan, other))
+        return false;
+    for (int a = 0; a < op->access.rank; a++)
+        if (op->access.tile_axis[a] != other->access.tile_axis[a] ||
+            (a != unit && !are_aligned &&
+             AXIS_ARG(op, a, AXIS_START) != AXIS_ARG(other, a, AXIS_START)))
+            return false;
+    return split_start(plan, op, &(int){0}) == split_start(plan, other, &(int){0});
+}
+
 bool access_follows(const Plan *plan, const Op *op, const Peel *peel)
 {
     const Op *dominant = peel->dominant;
     int unit = access_unit_axis(plan, op);
-    if (!access_can_peel(plan, op) ||
-        alignment_class(plan, op) != alignment_class(plan, dominant) ||
-        unit != access_unit_axis(plan, dominant) ||
-        !shape_equal(op->access.shape, dominant->access.shape) ||
-        AXIS_ARG(op, unit, AXIS_HIGH) != AXIS_ARG(dominant, unit, AXIS_HIGH) ||
-        peel->width * elem_size(access_elem(plan, op)) > VECTOR_BYTES)
-        return false;
-    for (int a = 0; a < op->access.rank; a++)
-        if (op->access.tile_axis[a] != dominant->access.tile_axis[a] ||
-            AXIS_ARG(op, a, AXIS_START) != AXIS_ARG(dominant, a, AXIS_START))
-            return false;
-    return true;
+    return access_is_like(plan, op, dominant) && access_starts_inside(plan, op, unit) &&
+           AXIS_ARG(op, unit, AXIS_START) == AXIS_ARG(dominant, unit, AXIS_START) &&
+           AXIS_ARG(op, unit, AXIS_HIGH) == AXIS_ARG(dominant, unit, AXIS_HIGH) &&
+           peel->width * elem_size(access_elem(plan, op)) <= VECTOR_BYTES;
 }

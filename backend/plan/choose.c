@@ -69,16 +69,65 @@ static bool has_no_unit_stride(const Plan *plan)
     return !plan->config.unrolled;
 }
 
-/* A shift can align vectors if it aligns all the accesses that matter. */
-static bool is_worth_peeling(const Plan *plan, const Constraints *constraints, const Peel *peel)
+/* The elements that an access could take at once, if threads had runs of that length. */
+static int run_taken(const Plan *plan, const Op *op, int run, const Peel *peel)
 {
+    Vectors vectors = vectors_for(plan, op, run, peel);
+    return vectors.run ? vectors.run : vectors.width;
+}
+
+/* A shift can align vectors if it suits all the accesses that matter: exactly, or if `covers` with
+ * the help of tests and shifts at run time. */
+static bool is_worth_peeling(const Plan *plan, const Constraints *constraints, const Peel *peel,
+                             bool covers)
+{
+    if (!access_can_peel(plan, peel->dominant))
+        return false;
     for (int i = 0; i < constraints->accesses.count; i++) {
         const Op *op = constraints->accesses.items[i];
-        if (!is_minor(constraints, op) && !access_follows(plan, op, peel))
+        bool is_covered = covers && op->access.run_axis == peel->dominant->access.run_axis &&
+                          run_taken(plan, op, peel->width, peel) == peel->width;
+        if (!is_minor(constraints, op) && !access_follows(plan, op, peel) && !is_covered)
             return false;
     }
     int length = constraints->shape.dims[access_contiguous_axis(plan, peel->dominant)];
     return length % peel->width == 0 && length >= 4 * peel->width;
+}
+
+/* Loads can be shifted, and stores cannot. So a peel aligns the first store, from the first access
+ * that is like it. */
+static const Op *find_anchor(const Plan *plan, const Constraints *constraints, const Op *dominant)
+{
+    const Op *store = NULL, *anchor = NULL;
+    for (int i = 0; i < constraints->accesses.count && !store; i++) {
+        const Op *op = constraints->accesses.items[i];
+        store = op->code == OP_STORE && !is_minor(constraints, op) ? op : NULL;
+    }
+    for (int i = 0; store && i < constraints->accesses.count && !anchor; i++) {
+        const Op *op = constraints->accesses.items[i];
+        int unit = access_unit_axis(plan, op);
+        if (access_is_like(plan, op, store) &&
+            AXIS_ARG(op, unit, AXIS_START) == AXIS_ARG(store, unit, AXIS_START))
+            anchor = op;
+    }
+    return anchor ? anchor : dominant;
+}
+
+/* The longest runs that all the accesses that matter can cover; 1 if a store is scattered. */
+static int covered_width(const Plan *plan, const Constraints *constraints, const Spread *spread)
+{
+    int length = constraints->shape.dims[spread->axis];
+    int width = power_dividing(length, VECTOR_BYTES / spread->elem_size);
+    for (int i = 0; i < constraints->accesses.count; i++) {
+        const Op *op = constraints->accesses.items[i];
+        if (is_minor(constraints, op))
+            continue;
+        if (lies_along(plan, op, spread->axis))
+            width = run_taken(plan, op, width, NULL);
+        else if (op->code != OP_LOAD)
+            width = 1;
+    }
+    return width;
 }
 
 /* The elements along an axis that some access can reach. The rest of a held tile is one constant,
@@ -169,7 +218,8 @@ static bool is_piecemeal(const Plan *plan, const Constraints *constraints, const
     for (int i = 0; i < constraints->accesses.count; i++) {
         const Op *op = constraints->accesses.items[i];
         if (is_minor(constraints, op) && lies_along(plan, op, spread->axis) &&
-            (spread->one_row || access_width(plan, op) < spread->width))
+            (spread->one_row ? op->code != OP_LOAD || !is_enabled(plan, OPT_COVERS)
+                             : run_taken(plan, op, spread->width, NULL) < spread->width))
             return true;
     }
     return false;
@@ -189,19 +239,36 @@ static Spread cheaper_width(const Plan *plan, const Constraints *constraints, Sp
     return is_piecemeal(plan, constraints, &spread) ? half : spread;
 }
 
-static Spread spread_for(const Plan *plan, const Constraints *constraints, bool may_peel)
+/* The access that a peel should align, or NULL if none is worth it. */
+static const Op *choose_peel(const Plan *plan, const Constraints *constraints, const Op *dominant,
+                             int width)
+{
+    if (constraints->carried || constraints->sort || plan->config.no_peeling ||
+        !is_enabled(plan, OPT_PEELING))
+        return NULL;
+    Peel peel = {.dominant = dominant, .width = width};
+    if (is_worth_peeling(plan, constraints, &peel, false))
+        return dominant;
+    peel.dominant = find_anchor(plan, constraints, dominant);
+    bool is_aligned = 2 * access_alignment(plan, peel.dominant, NULL) >= width;
+    return !is_aligned && is_worth_peeling(plan, constraints, &peel, true) ? peel.dominant : NULL;
+}
+
+/* If `peeled` is given, the row may be peeled, and it is set to the access to align. */
+static Spread spread_for(const Plan *plan, const Constraints *constraints, const Op **peeled)
 {
     const Op *dominant = find_dominant(plan, constraints);
     Spread spread = plain_spread(plan, constraints, dominant);
     int enough = is_wide(plan, constraints) ? VECTOR_BYTES : VECTOR_BYTES / 2;
-    if (may_peel && dominant && spread.width * spread.elem_size < enough && !constraints->carried &&
-        !constraints->sort && !plan->config.no_peeling && is_enabled(plan, OPT_PEELING)) {
-        int length = constraints->shape.dims[spread.axis];
-        Peel peel = {.dominant = dominant, .width = VECTOR_BYTES / spread.elem_size};
-        if (peel.width > 8 && length < 16 * peel.width)
-            peel.width /= 2;
-        spread.one_row = is_worth_peeling(plan, constraints, &peel);
-        spread.width = spread.one_row ? peel.width : spread.width;
+    if (dominant && spread.width * spread.elem_size < enough) {
+        int length = constraints->shape.dims[spread.axis], width = VECTOR_BYTES / spread.elem_size;
+        if (width > 8 && length < 16 * width)
+            width /= 2;
+        spread.one_row = peeled && (*peeled = choose_peel(plan, constraints, dominant, width));
+        if (!spread.one_row && !plan->rolls_for_size)
+            width = covered_width(plan, constraints, &spread);
+        if (spread.one_row || !plan->rolls_for_size)
+            spread.width = MAX(spread.width, width);
     }
     return cheaper_width(plan, constraints, spread);
 }
@@ -233,12 +300,12 @@ const Layout *choose_layout(Plan *plan, const Constraints *constraints)
 {
     if (constraints->sort && !constraints->accesses.count)
         return layout_for_sort(plan, constraints->sort);
-    Spread spread = spread_for(plan, constraints, true);
-    const Layout *layout =
-        spread.one_row ? peeled(plan, &spread, find_dominant(plan, constraints)) : NULL;
+    const Op *aligned = NULL;
+    Spread spread = spread_for(plan, constraints, &aligned);
+    const Layout *layout = aligned ? peeled(plan, &spread, aligned) : NULL;
     if (layout)
         return layout;
-    spread = spread.one_row ? spread_for(plan, constraints, false) : spread;
+    spread = spread.one_row ? spread_for(plan, constraints, NULL) : spread;
     return spread_vectors(plan->c, &spread);
 }
 
@@ -313,7 +380,7 @@ static int warps_for_held(Plan *plan, const Constraints *constraints)
     int fewest =
         plan->packing.count > 1 ? ceil_div(size, WARP_SIZE * easy * 3 / 2) : ceil_div(wanted, 2);
     for (plan->warps = MIN(fewest, most); plan->warps <= most; plan->warps++) {
-        Spread spread = spread_for(plan, constraints, true);
+        Spread spread = spread_for(plan, constraints, &(const Op *){NULL});
         int slots = 0;
         int64_t cost = spread_cost(&spread, &slots) * plan->warps;
         cost += cost * MAX(slots - easy, 0) / (crowded ? 50 : 200);
@@ -348,7 +415,7 @@ static int warps_for_packed(Plan *plan, const Constraints *constraints)
     int64_t costs[2];
     for (int i = 0; i < 2; i++) {
         plan->warps = choices[i];
-        Spread spread = spread_for(plan, constraints, true);
+        Spread spread = spread_for(plan, constraints, &(const Op *){NULL});
         costs[i] = spread_cost(&spread, &slots) * plan->warps;
     }
     return choices[constraints->reduced && costs[1] < costs[0]];
@@ -405,6 +472,29 @@ static int warps_with_sorts(const Plan *plan, int warps)
     return warps;
 }
 
+/* Each load of one element takes a register and an address until it lands. */
+static int warps_for_gathers(const Plan *plan, const Constraints *constraints)
+{
+    int64_t loads = 0;
+    for (int i = 0; i < constraints->accesses.count; i++) {
+        const Op *op = constraints->accesses.items[i];
+        if (op->code == OP_LOAD && access_contiguous_axis(plan, op) < 0 &&
+            vectors_for(plan, op, VECTOR_BYTES, NULL).width == 1)
+            loads += shape_size(constraints->shape);
+    }
+    int warps = 1;
+    while (warps < MAX_WARPS / 4 &&
+           loads > (int64_t)warps * WARP_SIZE * tuning(plan)->thread_gathers)
+        warps *= 2;
+    return has_no_unit_stride(plan) ? 1 : warps;
+}
+
+static int warps_without_products(Plan *plan, const Constraints *largest)
+{
+    int warps = warps_for(plan, largest), least = warps_for_gathers(plan, largest);
+    return warps_with_sorts(plan, MAX(warps, least));
+}
+
 void choose_warps(Plan *plan, const Constraints *largest)
 {
     int most = plan->loads.count ? MAX_WARPS - WARPGROUP : MAX_WARPS;
@@ -413,7 +503,7 @@ void choose_warps(Plan *plan, const Constraints *largest)
     int asked = forced ? forced : plan->why_more_warps ? 0 : hinted;
     int warps = asked                ? asked
                 : plan->has_products ? MAX(product_warps(plan), hinted)
-                : largest            ? MAX(warps_with_sorts(plan, warps_for(plan, largest)), hinted)
+                : largest            ? MAX(warps_without_products(plan, largest), hinted)
                                      : MAX(1, hinted);
     plan->warps = MIN(warps, most);
     Layout *everywhere = NEW(plan->c, Layout);

@@ -137,6 +137,9 @@ static void move_registers(Plan *plan)
     plan->producer.warps = WARPGROUP;
     int pool = launch_registers(plan, plan->blocks_per_sm) * (groups + 1);
     int kept = plan->producer.copies_vectors ? knobs->copy_registers : knobs->tma_registers;
+    int spare = pool - groups * (plan->accumulators + knobs->work_registers);
+    if (plan->producer.copies_vectors && plan->streams_operands)
+        kept = MAX(kept, MIN(spare, knobs->gather_registers));
     plan->registers = MIN(round_down((pool - kept) / groups, 8), MAX_MOVED_REGISTERS);
     plan->producer.registers = round_down(pool - groups * plan->registers, 8);
 }

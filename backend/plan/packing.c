@@ -146,7 +146,9 @@ static bool loses_vectors(const Plan *plan, const Op *op)
         return false;
     for (int axis = 0; axis < op->access.rank; axis++)
         if (AXIS_ARG(op, axis, AXIS_INDEX))
-            return access_width(plan, op) * elem_size(access_elem(plan, op)) < VECTOR_BYTES / 2;
+            return vectors_for(plan, op, VECTOR_BYTES, NULL).width *
+                       elem_size(access_elem(plan, op)) <
+                   VECTOR_BYTES / 2;
     return false;
 }
 

@@ -25,6 +25,7 @@ static const Pass passes[] = {
     {.name = "reconcile", .run = reconcile_layouts},
     {.name = "operands", .run = place_operands},
     {.name = "matrices", .run = plan_matrices},
+    {.name = "vectors", .run = choose_vectors},
     {.name = "storage", .run = choose_storage},
     {.name = "unused", .run = remove_unused},
     {.name = "scratch", .run = plan_scratch},

@@ -418,6 +418,8 @@ bool access_is_constant(const Plan *plan, const Op *op);
 /* The array's axis of stride 1, and the tile's axis along it; or -1. */
 int access_unit_axis(const Plan *plan, const Op *op);
 int access_contiguous_axis(const Plan *plan, const Op *op);
+/* The other axes of the array that have an index, a bit each. */
+unsigned access_gathered_axes(const Plan *plan, const Op *op);
 /* Along an axis of the array, aligned runs of this many elements are in bounds or out together. */
 int access_granule(const Plan *plan, const Op *op, int axis);
 /* Given that it has a contiguous axis. Of atomics, only an add of floats whose old values go
@@ -425,14 +427,30 @@ int access_granule(const Plan *plan, const Op *op, int axis);
 bool access_takes_vectors(const Plan *plan, const Op *op);
 /* The elements in the widest aligned vector along the contiguous axis. */
 int access_width(const Plan *plan, const Op *op);
+/* Along the array's axis of stride 1, no bound cuts an aligned vector of so many elements. */
+int access_bounds_granule(const Plan *plan, const Op *op);
+/* Along that axis the start is a scalar, or NULL, plus the constant `skew`. With a peel that aligns
+ * the access, `skew` counts from the dominant access's start. */
+const Value *access_anchor(const Plan *plan, const Op *op, const Peel *peel, int *skew);
+/* In every row, the address of that anchor is a multiple of so many elements. */
+int access_alignment(const Plan *plan, const Op *op, const Peel *peel);
 /* Along a window's axis of the array, the facts put all in bounds among the tile's first so many.
  */
 int access_reach(const Plan *plan, const Op *op, int axis);
 /* Whether, along an axis of the array, the elements in bounds are the first ones. */
 bool access_starts_inside(const Plan *plan, const Op *op, int axis);
 bool access_can_peel(const Plan *plan, const Op *op);
-/* Whether the peel's shift aligns this access too, and its bounds are the dominant one's. */
+/* Whether a shift that aligns one access aligns the other too, but for a constant. */
+bool access_is_like(const Plan *plan, const Op *op, const Op *other);
+/* Whether it aligns this one exactly, and the vectors in bounds are the dominant one's first. */
 bool access_follows(const Plan *plan, const Op *op, const Peel *peel);
+
+/* vectors.c: for a layout with runs of that length along the access's `run_axis`. */
+Vectors vectors_for(const Plan *plan, const Op *op, int run, const Peel *peel);
+/* Of its layout, if that is peeled along that axis. */
+const Peel *access_peel(const Plan *plan, const Op *op);
+/* Whether each vector's elements are a thread's as they lie. */
+bool is_in_place(const Plan *plan, const Op *op);
 
 /* The passes, in order: passes.c says where those of backend/gpu come between. */
 void pad_products(Plan *plan);
@@ -445,6 +463,7 @@ void assign_layouts(Plan *plan);
 void reconcile_layouts(Plan *plan);
 void place_operands(Plan *plan);
 void plan_matrices(Plan *plan);
+void choose_vectors(Plan *plan);
 void choose_storage(Plan *plan);
 void plan_scratch(Plan *plan);
 void allocate_shared(Plan *plan);
@@ -566,6 +585,10 @@ bool is_copied(const Plan *plan, const Op *load);
 
 /* scratch.c: the bytes of one cell in a reduction's or scan's scratch. */
 int cell_size(const Op *op);
+
+/* placing.c: for an access that has vectors along its array's last axis; for a product's store. */
+void note_placings(const Op *op, Elem elem, ArrayUses *uses);
+void note_wraps(const Op *store, ArrayUses *uses);
 
 /* report.c */
 const char *report_plan(const Plan *plan);

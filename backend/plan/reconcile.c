@@ -156,7 +156,7 @@ static bool suits_peel(const Plan *plan, const Op *op, const Value *value)
     if (op->block_count || op->code == OP_YIELD || op->code == OP_SCAN || op->code == OP_MMA)
         return false;
     /* A thread's shift is that of its row of the dominant, and aligns no other row. */
-    if (op_is(op, READS | WRITES) && access_follows(plan, op, layout->peel) &&
+    if (op_is(op, READS | WRITES) && access_is_like(plan, op, dominant) &&
         !layout_equal(layout, place(plan, access_tile(dominant))->layout))
         return false;
     for (int i = ARG_FIRST_AXIS; i < dominant->arg_count; i++) {

@@ -111,24 +111,16 @@ static void report_copy(const Plan *plan, const Op *op, Text *out)
     if (load->map.rounds)
         text_put(out, ", rounded to tf32");
     text_put(out, load->trimmed ? ", each padded only once" : "");
+    if (load->shares_rows)
+        text_put(out, ", with one lane to find each row");
     put_loss(out, place(plan, load->tile)->note);
-}
-
-static int vector_bytes(const Plan *plan, const Op *op, const Layout *layout)
-{
-    int axis = access_contiguous_axis(plan, op), size = elem_size(access_elem(plan, op));
-    if (axis < 0)
-        return size;
-    if (layout->peel && layout->peel_axis == axis)
-        return size * (access_follows(plan, op, layout->peel) ? layout->peel->width : 1);
-    if (op->access.from_fragments)
-        return VECTOR_BYTES;
-    return size * MIN(access_width(plan, op), layout_run(layout, axis));
 }
 
 static const char *why_not_wider(const Plan *plan, const Op *op, int bytes)
 {
-    if (access_contiguous_axis(plan, op) < 0)
+    if (op->access.vectors.run && (bytes == VECTOR_BYTES || op->access.vectors.is_shifted))
+        return NULL;
+    if (access_contiguous_axis(plan, op) < 0 && !op->access.vectors.run)
         return "no vectors: no axis of the tile is known to have stride 1";
     if (!access_takes_vectors(plan, op))
         return "no vectors: atomics take them only for a relaxed float add with no result";
@@ -141,10 +133,15 @@ static const char *why_not_wider(const Plan *plan, const Op *op, int bytes)
 static void report_access(const Plan *plan, const Op *op, Text *out)
 {
     const Placement *tile = place(plan, access_tile(op));
-    int bytes = vector_bytes(plan, op, tile->layout);
+    Vectors vectors = op->access.vectors;
+    int bytes = vectors.width * elem_size(access_elem(plan, op));
     text_printf(out, "%d-byte accesses", bytes);
-    if (tile->layout->peel && access_follows(plan, op, tile->layout->peel))
+    if (tile->layout->peel && access_is_like(plan, op, tile->layout->peel->dominant))
         text_put(out, ", with the row's ends peeled");
+    if (!is_in_place(plan, op))
+        text_put(out, vectors.is_shifted ? ", shifted at run time" : ", from which it picks");
+    if (vectors.may_be_cut)
+        text_put(out, ", in pieces where a bound cuts one");
     if (op->code == OP_LOAD && shared_run(plan, op->results[0]))
         text_printf(out, ", sharing each %d rows with an earlier load",
                     shared_run(plan, op->results[0]));

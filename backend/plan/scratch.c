@@ -51,20 +51,6 @@ static void add_sort_scratch(Plan *plan, const Op *op)
         result->scratch = new_buffer(plan, op->args[0], (int64_t)records * bytes, VECTOR_BYTES);
 }
 
-static bool uses_epilogue_buffer(const Plan *plan, const Op *store)
-{
-    const Value *tile = store->args[ARG_VALUE];
-    const Layout *layout = place(plan, tile)->layout;
-    int rank = tile->type.shape.rank;
-    for (int i = 0; i < store->arg_count; i++)
-        if (store->args[i] != tile && is_distributed(plan, store->args[i]))
-            return false;
-    return plan->has_products && is_enabled(plan, OPT_EPILOGUE) && !plan->config.minimal_shared &&
-           elem_size(tile->type.elem) == 2 && fragment_pieces(layout, rank) &&
-           access_contiguous_axis(plan, store) == rank - 1 && access_width(plan, store) == 8 &&
-           fragment_pieces(layout, rank) % 2 == 0 && store->access.mask_run >= 8;
-}
-
 /* A reader across the rows has lanes a vector of rows apart, so the swizzle should change that
  * slowly. Fragments, whose lanes are one row apart, keep the usual one. */
 static void slow_swizzle(const Plan *plan, const Op *share)
@@ -119,11 +105,6 @@ void plan_scratch(Plan *plan)
             add_sort_scratch(plan, op);
         else if (op->code == OP_TO_SHARED)
             slow_swizzle(plan, op);
-        else if (op->code == OP_STORE)
-            op->access.from_fragments = !exchange_of(plan, op) && uses_epilogue_buffer(plan, op);
-        if (op->code == OP_STORE && op->access.from_fragments && !plan->epilogue)
-            plan->epilogue =
-                new_buffer(plan, NULL, (int64_t)plan->warps * EPILOGUE_BYTES, BANK_BYTES);
     }
     EACH_PLANNED(op, plan)
         if (fills_shared(op) && op->code != OP_HISTOGRAM)

@@ -39,12 +39,10 @@ int private_width(const Plan *plan, const Value *value)
         return 1;
     int width = power_dividing(first->size, VECTOR_BYTES / stored_size(plan, value));
     const Op *load = defined_by(value, OP_LOAD);
-    const Peel *peel = place(plan, value)->layout->peel;
-    if (!load || first->axis != access_contiguous_axis(plan, load) || first->stride != 1)
+    if (!load || first->axis != access_contiguous_axis(plan, load) || first->stride != 1 ||
+        !is_in_place(plan, load))
         return width;
-    return MIN(width, !peel                              ? access_width(plan, load)
-                      : access_follows(plan, load, peel) ? peel->width
-                                                         : 1);
+    return MIN(width, load->access.vectors.width);
 }
 
 bool is_copied(const Plan *plan, const Op *load)
@@ -55,7 +53,7 @@ bool is_copied(const Plan *plan, const Op *load)
         if (load->args[i] && (i == ARG_MASK || load->args[i]->type.shape.rank))
             return false;
     return place(plan, tile)->storage == STORAGE_PRIVATE && is_enabled(plan, OPT_PRIVATE_COPIES) &&
-           !exchange_of(plan, load) && first->level == LEVEL_REG &&
+           !exchange_of(plan, load) && is_in_place(plan, load) && first->level == LEVEL_REG &&
            first->axis == access_contiguous_axis(plan, load) && first->stride == 1 &&
            private_width(plan, tile) * elem_size(tile->type.elem) >= 4;
 }

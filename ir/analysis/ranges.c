@@ -368,8 +368,14 @@ Range *analyze_ranges(const Function *f, const Facts *facts)
             range_make(ELEM_I64, known.at_least, known.fits_i32 ? I32_EXTENT_LIMIT - 1 : INT64_MAX,
                        known.multiple_log2);
     }
-    for (int i = 0; i < signature->param_count; i++)
-        a.scalars[i] = range_of_type(signature->params[i].elem);
+    for (int i = 0; i < signature->param_count; i++) {
+        ScalarFacts known = facts->scalars[i];
+        Elem elem = signature->params[i].elem;
+        a.scalars[i] = range_of_type(elem);
+        a.scalars[i].zeros = known.multiple_log2;
+        if (known.value)
+            a.scalars[i] = range_of_constant(elem, known.value);
+    }
     for (int i = 0; i < signature->requirement_count; i++)
         assume(&a, signature->terms, &signature->terms[signature->requirements[i].term], 0);
     walk(&a, f->body);

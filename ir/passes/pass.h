@@ -26,6 +26,9 @@ bool reduce_remainders(Function *f, Indices *x);
 bool hoist_loads(Function *f, Indices *x);
 bool branch_round_masks(Function *f, Indices *x);
 bool narrow_comparisons(Function *f, Indices *x);
+bool gather_offsets(Function *f, Indices *x);
+/* Returns the length of its runs; 0 if it has none. */
+int measure_access(Indices *x, Op *op);
 void measure_runs(Function *f, Indices *x);
 
 /* Moves the ops that make `value` to just before the loop, if it changes none of them. With facts,

@@ -93,6 +93,8 @@ void specialize(Function *f, const Facts *facts)
     if (found || again)
         run_analyzed(f, &x, "folding ranges", fold_ranges);
 
+    run_analyzed(f, &x, "gathering offsets", gather_offsets);
+
     /* Narrowing hides divisibility, but changes no mask, so the runs are measured first. */
     measure_runs(f, &x);
     run_analyzed(f, &x, "branching round masks", branch_round_masks);

@@ -5,17 +5,20 @@
  * never straddles a multiple of w, so nothing wraps or turns within it. If n is a multiple of 8,
  *
  *     (8 * j + arange(64)) % n    is consecutive for w = 8, and
- *     arange(64) < n              is constant. */
+ *     arange(64) < n              is constant.
+ *
+ * It is STEPPED if each run starts at a multiple of w, and goes on by another step than 1. */
 #include "ir/passes/pass.h"
 
-enum { MAX_RUN = 1 << MAX_ALIGN_LOG2, MAX_VISITS = 256 };
+enum { MAX_RUN = 1 << MAX_ALIGN_LOG2, MAX_STEP = 8, MAX_VISITS = 256 };
 
-typedef enum { IRREGULAR, CONSTANT, CONSECUTIVE } Pattern;
+typedef enum { IRREGULAR, CONSTANT, CONSECUTIVE, STEPPED } Pattern;
 
 typedef struct {
     Indices *x;
     const Op *access;
     int width, visits_left;
+    int step; /* of the last tile that was found to be stepped */
 } Query;
 
 static Pattern pattern_of(Query *q, Value *tile, int axis);
@@ -71,6 +74,43 @@ static Pattern mixed_pattern(const Query *q, OpCode code, Value *other, bool com
     }
 }
 
+/* Whether no run of the op's result can straddle the ends of its type. */
+static bool stays_in_type(const Query *q, const Op *op)
+{
+    Elem elem = op->results[0]->type.elem;
+    Range range = range_of_value(q->x, op->results[0]), type = range_of_type(elem);
+    return elem_size(elem) == 8 ||
+           (range.min > type.min + MAX_STEP && range.max < type.max - MAX_STEP);
+}
+
+/* The step that an op gives a consecutive operand; 0 if it gives none. */
+static int step_given(const Query *q, const Op *op, int consecutive)
+{
+    if (op->code == OP_NEG || (op->code == OP_SUB && consecutive == 1))
+        return op->code == OP_NEG || is_multiple(q, op->args[0], 0) ? -1 : 0;
+    if (consecutive || (op->code != OP_MUL && op->code != OP_SHL))
+        return 0;
+    Range by = range_of_value(q->x, op->args[1]);
+    if (by.min != by.max || by.min > MAX_STEP || by.min < (op->code == OP_MUL ? -MAX_STEP : 0))
+        return 0;
+    int step = op->code == OP_MUL ? (int)by.min : 1 << by.min;
+    return step <= MAX_STEP && step != 1 ? step : 0;
+}
+
+/* Whether the result is stepped, given that every operand but one is constant. */
+static bool is_stepped(Query *q, const Op *op, int varying, Pattern pattern)
+{
+    if (pattern == CONSECUTIVE) {
+        q->step = step_given(q, op, varying);
+        bool doubles = q->step > 0 && !(q->step & (q->step - 1));
+        return q->step && (doubles || stays_in_type(q, op));
+    }
+    if (op->code == OP_CONVERT)
+        return op->results[0]->type.elem == ELEM_I64;
+    return (op->code == OP_ADD || (op->code == OP_SUB && varying == 0)) &&
+           is_multiple(q, op->args[!varying], 0) && stays_in_type(q, op);
+}
+
 static Pattern elementwise_pattern(Query *q, const Op *op, int axis)
 {
     Pattern patterns[3] = {CONSTANT, CONSTANT, CONSTANT};
@@ -78,15 +118,21 @@ static Pattern elementwise_pattern(Query *q, const Op *op, int axis)
         if ((patterns[i] = pattern_of(q, op->args[i], axis)) == IRREGULAR)
             return IRREGULAR;
     if (op->code == OP_SELECT)
-        return patterns[1] == patterns[2] ? patterns[1] : IRREGULAR;
+        return patterns[0] == CONSTANT && patterns[1] == patterns[2] && patterns[1] != STEPPED
+                   ? patterns[1]
+                   : IRREGULAR;
     if (patterns[0] == CONSTANT && patterns[1] == CONSTANT)
         return CONSTANT;
+    int varying = patterns[0] == CONSTANT;
+    if (patterns[!varying] == CONSTANT && is_stepped(q, op, varying, patterns[varying]))
+        return STEPPED;
+    if (patterns[0] == STEPPED || patterns[1] == STEPPED)
+        return IRREGULAR;
     if (op->code == OP_CONVERT || op->code == OP_BITCAST)
         return elem_is_integer(op->results[0]->type.elem) ? CONSECUTIVE : IRREGULAR;
     if (op->arg_count != 2 || patterns[0] == patterns[1])
         return IRREGULAR;
-    bool comes_first = patterns[0] == CONSTANT;
-    return mixed_pattern(q, op->code, op->args[!comes_first], comes_first);
+    return mixed_pattern(q, op->code, op->args[!varying], varying);
 }
 
 /* Runs survive a reshape along the operand's axis that has the same flat stride. */
@@ -127,38 +173,47 @@ static Pattern pattern_of(Query *q, Value *tile, int axis)
     }
 }
 
-/* The longest runs in which the tile has that pattern. A tile that is absent is constant. */
-static int longest_run(Indices *x, const Op *access, Value *tile, int axis, Pattern wanted)
+/* The longest runs in which the tile is constant or, if `step` is given, in which it counts by the
+ * step that this sets. A tile that is absent is constant. */
+static int longest_run(Indices *x, const Op *access, Value *tile, int axis, int *step)
 {
-    int width = MAX_RUN;
-    while (tile && width > 1 &&
-           (access->access.shape.dims[axis] % width ||
-            pattern_of(&(Query){x, access, width, MAX_VISITS}, tile, axis) != wanted))
-        width /= 2;
-    return width;
+    for (int width = MAX_RUN; width > 1; width /= 2) {
+        Query q = {x, access, width, MAX_VISITS, 0};
+        if (tile && access->access.shape.dims[axis] % width)
+            continue;
+        Pattern pattern = tile ? pattern_of(&q, tile, axis) : CONSTANT;
+        if (step)
+            *step = pattern == STEPPED ? q.step : 1;
+        if (step ? pattern >= CONSECUTIVE : pattern == CONSTANT)
+            return width;
+    }
+    return 1;
 }
 
-static void measure_access(Indices *x, Op *op)
+int measure_access(Indices *x, Op *op)
 {
     Access *access = &op->access;
     int unit = x->facts->arrays[access->param].unit_axis - 1;
+    access->run_axis = access->step = 0;
+    access->index_run = access->stepped_run = access->mask_run = 0;
     if (unit < 0)
-        return;
+        return 0;
     Value *index = AXIS_ARG(op, unit, AXIS_INDEX);
-    int along = index ? -1 : access->tile_axis[unit], run = MAX_RUN;
+    int along = index ? -1 : access->tile_axis[unit], run = MAX_RUN, step = 1;
     for (int axis = access->shape.rank - 1; index && along < 0 && axis >= 0; axis--) {
-        run =
-            access_axis_along(access, axis) < 0 ? longest_run(x, op, index, axis, CONSECUTIVE) : 1;
+        run = access_axis_along(access, axis) < 0 ? longest_run(x, op, index, axis, &step) : 1;
         along = run > 1 ? axis : -1;
     }
     if (along < 0 || access->shape.dims[along] == 1)
-        return;
+        return 0;
     for (int axis = 0; axis < access->rank; axis++)
         if (axis != unit)
-            run = MIN(run, longest_run(x, op, AXIS_ARG(op, axis, AXIS_INDEX), along, CONSTANT));
+            run = MIN(run, longest_run(x, op, AXIS_ARG(op, axis, AXIS_INDEX), along, NULL));
     access->run_axis = (int8_t)along;
-    access->index_run = (uint8_t)run;
-    access->mask_run = (uint8_t)longest_run(x, op, op->args[ARG_MASK], along, CONSTANT);
+    access->step = (int8_t)step;
+    *(step == 1 ? &access->index_run : &access->stepped_run) = (uint8_t)run;
+    access->mask_run = (uint8_t)longest_run(x, op, op->args[ARG_MASK], along, NULL);
+    return run;
 }
 
 static void measure_block(Indices *x, const Block *block)

@@ -327,6 +327,8 @@ Mismatch bind_arrays(const Signature *signature, Arguments *arguments, bool is_f
         call->grid[axis] = results.doubtful[term] ? INT64_MAX : (int64_t)results.values[term];
     }
     call->small_terms = are_small(signature, &results);
+    for (int i = 0; i < signature->param_count; i++)
+        call->scalar_digests[i] = scalar_digest(arguments->args[i].bits);
     return fits;
 }
 

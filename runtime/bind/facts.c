@@ -10,6 +10,11 @@ static uint8_t multiple_log2(uint64_t value)
     return (uint8_t)__builtin_ctzll(value | 1U << MAX_ALIGN_LOG2);
 }
 
+static uint8_t whole_or_nothing(uint64_t value, uint8_t whole)
+{
+    return value % (1U << whole) ? 0 : whole;
+}
+
 static bool is_empty(const Argument *array)
 {
     return array->bits == 0;
@@ -152,11 +157,20 @@ static void find_multiples(const Signature *signature, int index, AxisUse use, c
                 &scalars);
     for (; symbols; symbols &= symbols - 1) {
         int i = __builtin_ctzll(symbols);
-        uint8_t multiple = multiple_log2((uint64_t)call->symbols[i]);
-        if (use == AXIS_MINOR)
-            multiple = multiple >= whole ? whole : 0;
+        uint64_t value = (uint64_t)call->symbols[i];
+        uint8_t multiple =
+            use == AXIS_MINOR ? whole_or_nothing(value, whole) : multiple_log2(value);
         facts->symbols[i].multiple_log2 = MAX(facts->symbols[i].multiple_log2, multiple);
     }
+}
+
+/* A scalar that places tiles is worth one more entry, for whole vectors; and a step, one for each
+ * of its smallest values. */
+static ScalarFacts find_scalar_facts(ScalarFacts wanted, uint8_t digest)
+{
+    return wanted.value && digest <= MAX_KNOWN_STEP
+               ? (ScalarFacts){.value = digest}
+               : (ScalarFacts){.multiple_log2 = whole_or_nothing(digest, wanted.multiple_log2)};
 }
 
 /* The first axis that is long enough to waste little in its last pack; else the longest. */
@@ -216,6 +230,8 @@ void facts_of_call(const Signature *signature, const ArrayUses *uses, const Argu
     facts->pack_limit = find_pack_limit(call, facts->pack_axis);
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = &signature->params[i];
+        if (param->kind == PARAM_SCALAR)
+            facts->scalars[i] = find_scalar_facts(uses->scalars[i], call->scalar_digests[i]);
         if (param->kind == PARAM_SCALAR || param->absent)
             continue;
         find_array_facts(uses, arguments, i, facts);
@@ -224,6 +240,10 @@ void facts_of_call(const Signature *signature, const ArrayUses *uses, const Argu
             find_multiples(signature, i, use, call, facts);
     }
     for (int i = 0; i < signature->symbol_count; i++) {
+        uint8_t placing = whole_or_nothing((uint64_t)call->symbols[i], uses->placing_symbols[i]);
+        uint8_t wrapping = whole_or_nothing((uint64_t)call->symbols[i], uses->wrapping_symbols[i]);
+        facts->symbols[i].multiple_log2 =
+            MAX(facts->symbols[i].multiple_log2, MAX(placing, wrapping));
         facts->symbols[i].fits_i32 = call->symbols[i] < I32_EXTENT_LIMIT;
         if (!uses->has_products)
             find_bounds(uses->row_tiles[i], call->symbols[i], &facts->symbols[i]);
@@ -262,17 +282,29 @@ static bool array_facts_hold(const ArrayFacts *facts, const Arguments *arguments
     return true;
 }
 
+static bool scalar_facts_hold(ScalarFacts facts, uint64_t value, const char *name, TextBuffer *why)
+{
+    if (facts.value && value != facts.value)
+        return UNMET(why, "`%s` is not %d", name, facts.value);
+    if (multiple_log2(value) < facts.multiple_log2)
+        return UNMET(why, "`%s` is not a multiple of %d", name, 1 << facts.multiple_log2);
+    return true;
+}
+
 bool facts_hold(const Facts *facts, const Signature *signature, const Arguments *arguments,
                 const Call *call, TextBuffer *why)
 {
     for (int i = 0; i < signature->param_count; i++)
-        if (signature->params[i].kind != PARAM_SCALAR && arguments->args[i].given &&
-            !array_facts_hold(&facts->arrays[i], arguments, i, why))
+        if (signature->params[i].kind == PARAM_SCALAR
+                ? !scalar_facts_hold(facts->scalars[i], call->scalar_digests[i],
+                                     arguments->params[i].name, why)
+                : arguments->args[i].given &&
+                      !array_facts_hold(&facts->arrays[i], arguments, i, why))
             return false;
     for (int i = 0; i < signature->symbol_count; i++) {
         SymbolFacts symbol = facts->symbols[i];
         int64_t value = call->symbols[i];
-        if (multiple_log2((uint64_t)value) < symbol.multiple_log2)
+        if (value % (1 << symbol.multiple_log2))
             return UNMET(why, "`%s` is %" PRId64 ", not a multiple of %d", signature->symbols[i],
                          value, 1 << symbol.multiple_log2);
         if (symbol.fits_i32 && value >= I32_EXTENT_LIMIT)

@@ -15,6 +15,11 @@ struct LaunchCache {
     Word words[];
 };
 
+static uint64_t scalar_key(const TileArg *arg, bool decides)
+{
+    return decides ? arg->value.u : arg->kind == TILE_ARG_FLOAT ? 0 : scalar_digest(arg->value.u);
+}
+
 void make_key(CallKey *key, const Arguments *arguments, uint64_t context_id, uint64_t scalars,
               const void *tuning)
 {
@@ -29,7 +34,7 @@ void make_key(CallKey *key, const Arguments *arguments, uint64_t context_id, uin
         const Argument *arg = &arguments->args[i];
         if (arguments->params[i].kind == TILE_PARAM_SCALAR) {
             *word++ = arg->given ? arguments->passed[i].kind : TILE_ARG_NONE;
-            *word++ = arg->given && scalars >> i & 1 ? arguments->passed[i].value.u : 0;
+            *word++ = arg->given ? scalar_key(&arguments->passed[i], scalars >> i & 1) : 0;
             continue;
         }
         uint64_t folds = (uint64_t)arg->fold_count | (all_jumps(arg) & address_mask) << 8;

@@ -288,6 +288,7 @@ static bool was_compiled_for(const void *item, const void *key)
            MAX(has->split, 1) == MAX(wants->split, 1) && has->small_terms == wants->small_terms &&
            has->link == wants->link &&
            memcmp(has->arrays, wants->arrays, sizeof has->arrays) == 0 &&
+           memcmp(has->scalars, wants->scalars, sizeof has->scalars) == 0 &&
            memcmp(has->symbols, wants->symbols, sizeof has->symbols) == 0;
 }
 

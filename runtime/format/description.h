@@ -64,6 +64,8 @@ typedef enum {
     TAG_LIKE = 38,
     TAG_SYMBOL_MULTIPLE = 39,
     TAG_SYMBOL_FITS_I32 = 40,
+    TAG_SCALAR_MULTIPLE = 41,
+    TAG_SCALAR_VALUE = 42,
 
     TAG_AUTO = 48,
 } Tag;

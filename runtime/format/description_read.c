@@ -446,6 +446,15 @@ static void read_symbol_fact(Reader *r, Row *row, Tag tag, EntryReader *e)
         e->entry.facts.symbols[index].multiple_log2 = take_log2(r, row);
 }
 
+static void read_scalar_fact(Reader *r, Row *row, Tag tag, EntryReader *e)
+{
+    ScalarFacts *facts = &e->entry.facts.scalars[take_param(r, row, e->signature, true)];
+    if (tag == TAG_SCALAR_VALUE)
+        facts->value = (uint8_t)take_below(r, row, MAX_KNOWN_STEP + 1, "a scalar's value");
+    else
+        facts->multiple_log2 = take_log2(r, row);
+}
+
 static void read_assert(Reader *r, Row *row, EntryReader *e)
 {
     AssertSite site = {.line = take_below(r, row, INT_MAX, "a line")};
@@ -508,6 +517,8 @@ static bool read_tagged(Reader *r, Row row, EntryReader *e)
             read_array_fact(r, &row, (Tag)tag, e);
         else if (tag == TAG_SYMBOL_MULTIPLE || tag == TAG_SYMBOL_FITS_I32)
             read_symbol_fact(r, &row, (Tag)tag, e);
+        else if (tag == TAG_SCALAR_MULTIPLE || tag == TAG_SCALAR_VALUE)
+            read_scalar_fact(r, &row, (Tag)tag, e);
         else
             return false;
     }

@@ -240,6 +240,12 @@ static void put_facts(Text *row, const Signature *signature, const Facts *facts)
     for (int i = 0; i < signature->param_count; i++)
         if (signature->params[i].kind != PARAM_SCALAR && !signature->params[i].absent)
             put_array_facts(row, i, &facts->arrays[i]);
+    for (int i = 0; i < signature->param_count; i++) {
+        if (facts->scalars[i].multiple_log2)
+            PUT(row, TAG_SCALAR_MULTIPLE, i, facts->scalars[i].multiple_log2);
+        if (facts->scalars[i].value)
+            PUT(row, TAG_SCALAR_VALUE, i, facts->scalars[i].value);
+    }
     for (int i = 0; i < signature->symbol_count; i++) {
         if (facts->symbols[i].multiple_log2)
             PUT(row, TAG_SYMBOL_MULTIPLE, i, facts->symbols[i].multiple_log2);

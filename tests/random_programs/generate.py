@@ -6,6 +6,7 @@ import random
 from harness import LAYOUTS, TYPES
 
 from .control import statements, store_unused
+from .covers import covers
 from .indices import indices
 from .memory import load, padding, storable
 from .moves import moves
@@ -53,7 +54,7 @@ def packed(p):
         with p.block(f"if block % {p.rng.randint(2, 40)} == {p.one_of(0, 1, 19)}"):
             p.emit("return;")
     if len(p.grid) == 1 and p.grid[0] < 100 and p.chance(0.3):
-        p.one_of(indices, moves)(p)
+        p.one_of(indices, moves, covers)(p)
     elif len(p.grid) == 1 and p.chance(0.5):
         size = p.one_of(8, 24, 64, 128, 192, 512, 1024)
         shape = p.one_of((size,), (size,), (1, size), (3, size))
@@ -185,6 +186,7 @@ FAMILIES = {
     "general": (general, 60),
     "short_rows": (short_rows, 12),
     "indices": (indices, 12),
+    "covers": (covers, 14),
     "products": (products, 11),
     "pipelines": (pipelines, 10),
     "moves": (moves, 12),

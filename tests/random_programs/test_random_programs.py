@@ -23,6 +23,7 @@ from .reproducible import disagreement, trial
         ("short_rows", 60),
         ("products", 36),
         ("indices", 200),
+        ("covers", 150),
         ("pipelines", 36),
         ("moves", 200),
         ("splits", 100),

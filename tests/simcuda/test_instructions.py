@@ -235,6 +235,7 @@ EXACT = [
     *spellings("cvt.rn.{}.f32 %r0, %r1, %r2", "f16x2 bf16x2"),
     *spellings("cvt.rn.satfinite.{}.f32 %h0, %r1, %r2", "e4m3x2 e5m2x2"),
     *spellings("shfl.sync.{}.b32 %r0, %t, 3, {}, -1", "up bfly idx", "0 31 0x1800 0x181f"),
+    "setp.lt.u32 %p0, %t, 11; vote.sync.ballot.b32 %r0, %p0, -1",
 ]
 
 

@@ -31,6 +31,15 @@ static bool shuffle(Warp *w, const Instruction *in, Mask active)
     return set_values(w, in->operands, result, active);
 }
 
+static bool ballot(Warp *w, const Instruction *in, Mask active)
+{
+    Lanes result;
+    require_whole_warp(w, in);
+    for (uint32_t lane = 0; lane < WARP_SIZE; lane++)
+        result[lane] = truth(w, &in->operands[1]) & active;
+    return set_values(w, in->operands, result, active);
+}
+
 static bool elect(Warp *w, const Instruction *in, Mask active)
 {
     require_whole_warp(w, in);
@@ -87,6 +96,7 @@ const Row warp_rows[] = {
     {"ret|exit", "", NULL, EXIT},
     {"trap", "", trap, 0},
     {"shfl sync up|bfly|idx b32", "Aauuu", shuffle, CONVERGED},
+    {"vote sync ballot b32", "Apu", ballot, CONVERGED},
     {"elect sync", "UPu", elect, CONVERGED},
     {"bar warp sync", "u", synchronize, CONVERGED},
     {"setmaxnreg inc|dec sync aligned u32", "u", set_register_count, CONVERGED | SM_90A},

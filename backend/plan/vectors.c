@@ -1,0 +1,196 @@
+/* Decides how each access meets memory, now that it has a layout: see Vectors in ir.h.
+ *
+ * A thread's run is one plain vector if the facts prove that it is aligned, and wholly in bounds or
+ * out. Otherwise a load can still read the aligned vectors that *cover* the run, and pick its
+ * elements from those:
+ *
+ *     memory      | 0 1 2 3 | 4 5 6 7 | 8 9 10 11 |
+ *     x[3 +: 4]           ^   ^ ^ ^                    places that are known, so picking is free
+ *     x[3 +: 4 : 2]       ^     ^   ^     ^            likewise
+ *     x[i +: 4]                                        two vectors, shifted at run time
+ *
+ * Where a bound may cut an aligned vector, that is tested at run time, for stores too. */
+#include "backend/plan/plan.h"
+#include "backend/ptx/arith.h"
+
+#include <stdlib.h>
+
+enum {
+    ENOUGH_BYTES = 8,         /* vectors of this size are about as fast as any */
+    LEAST_TESTED_RUN = 4,     /* a shorter one does not repay a test at run time */
+    LEAST_TESTED_BYTES = 128, /* of a row; in a shorter one, too many vectors are cut */
+    MAX_SHIFTED_TAPS = 2,
+    MAX_BORROWED_DEPTH = 4,
+};
+
+static Vectors plain_vectors(const Plan *plan, const Op *op, int run, const Peel *peel)
+{
+    if (access_contiguous_axis(plan, op) < 0)
+        return (Vectors){.width = 1};
+    if (peel)
+        return (Vectors){.width = access_follows(plan, op, peel) ? peel->width : 1};
+    return (Vectors){.width = MIN(access_width(plan, op), run)};
+}
+
+/* Each would wait for its own vectors, where loads of single elements all go out together. */
+static bool has_many_taps(const Op *load)
+{
+    int taps = 0;
+    EACH_OP(op, load->parent)
+        taps += op->code == OP_LOAD && op->access.param == load->access.param;
+    return taps > MAX_SHIFTED_TAPS;
+}
+
+/* Has no `run` if there is no way to cover the access. */
+static Vectors covering_vectors(const Plan *plan, const Op *op, int run, const Peel *peel)
+{
+    const Access *access = &op->access;
+    int size = elem_size(access_elem(plan, op)), unit = access_unit_axis(plan, op), skew = 0;
+    if (!access->step || abs(access->step) * size >= VECTOR_BYTES || size == 8 ||
+        op->code == OP_ATOMIC || exchange_of(plan, op) ||
+        (peel && AXIS_ARG(op, unit, AXIS_INDEX)) || !is_enabled(plan, OPT_VECTORS) ||
+        !is_enabled(plan, OPT_COVERS))
+        return (Vectors){0};
+    int length = access->shape.dims[access->run_axis];
+    int runs = MAX(MAX(access->index_run, access->stepped_run), 1);
+    run = power_dividing(length, MIN(MIN(run, VECTOR_BYTES / size), runs));
+    int most = power_dividing(run * abs(access->step), VECTOR_BYTES / size);
+    int aligned = MIN(MIN(most, runs), access_alignment(plan, op, peel));
+    if (op->code == OP_STORE) {
+        access_anchor(plan, op, peel, &skew);
+        bool is_masked = peel ? !is_constant_along(op->args[ARG_MASK], access->run_axis)
+                              : op->args[ARG_MASK] && access->mask_run < aligned;
+        run = aligned = access->step == 1 && !is_masked ? power_dividing(skew, aligned) : 1;
+    }
+    int granule = access_bounds_granule(plan, op), whole = MIN(aligned, granule);
+    bool may_test = run >= LEAST_TESTED_RUN && length * size >= LEAST_TESTED_BYTES;
+
+    Vectors untested = {.width = whole, .run = op->code == OP_LOAD ? run : 0};
+    if (whole * size >= MIN(ENOUGH_BYTES, most * size))
+        return untested;
+    if (may_test && aligned > whole && aligned * size >= MIN(ENOUGH_BYTES, most * size))
+        return (Vectors){.width = aligned, .run = run, .may_be_cut = true};
+    int width = MIN(most, MAX(ENOUGH_BYTES / size, LEAST_TESTED_RUN));
+    bool may_be_cut = granule < width;
+    if (op->code == OP_LOAD && run >= LEAST_TESTED_RUN &&
+        (!may_be_cut || (may_test && access->step == 1 && !has_many_taps(op))))
+        return (Vectors){.width = width, .run = run, .may_be_cut = may_be_cut, .is_shifted = true};
+    return untested;
+}
+
+Vectors vectors_for(const Plan *plan, const Op *op, int run, const Peel *peel)
+{
+    Vectors plain = plain_vectors(plan, op, run, peel);
+    if (op->access.step == 1 && plain.width == run)
+        return plain;
+    Vectors covering = covering_vectors(plan, op, run, peel);
+    return covering.run && covering.width > plain.width ? covering : plain;
+}
+
+bool is_in_place(const Plan *plan, const Op *op)
+{
+    int skew = 0;
+    if (!op->access.vectors.run)
+        return true;
+    access_anchor(plan, op, access_peel(plan, op), &skew);
+    return op->access.step == 1 && !op->access.vectors.is_shifted &&
+           skew % op->access.vectors.width == 0;
+}
+
+const Peel *access_peel(const Plan *plan, const Op *op)
+{
+    const Layout *layout = place(plan, access_tile(op))->layout;
+    return layout->peel_axis == op->access.run_axis ? layout->peel : NULL;
+}
+
+/* Whether a lane can work out an element that it does not hold, from formulas and from what the
+ * lane that holds its row can tell it. A buffer that only an earlier op reads may be gone. */
+static bool can_borrow(const Plan *plan, const Value *value, int depth)
+{
+    if (!is_distributed(plan, value))
+        return !value || !depth || !place(plan, value)->reads_shared;
+    if (is_constant_along(value, value->type.shape.rank - 1))
+        return true;
+    bool can = value->op && op_is(value->op, ELEMENTWISE) && depth < MAX_BORROWED_DEPTH;
+    for (int i = 0; can && i < value->op->arg_count; i++)
+        can = can_borrow(plan, value->op->args[i], depth + 1);
+    return can;
+}
+
+static bool can_borrow_operands(const Plan *plan, const Op *op)
+{
+    for (int i = 0; i < op->arg_count; i++)
+        if (i != ARG_VALUE && !can_borrow(plan, op->args[i], 0))
+            return false;
+    return true;
+}
+
+/* In an accumulator's layout, a 16-bit row is 4 bytes a lane, which wastes half of every sector. */
+static bool suits_epilogue_buffer(const Plan *plan, const Op *op)
+{
+    const Value *tile = access_tile(op);
+    int rank = tile->type.shape.rank, pieces = fragment_pieces(place(plan, tile)->layout, rank);
+    return plan->has_products && is_enabled(plan, OPT_EPILOGUE) && !plan->config.minimal_shared &&
+           !exchange_of(plan, op) && elem_size(tile->type.elem) == 2 && pieces && pieces % 2 == 0 &&
+           access_contiguous_axis(plan, op) == rank - 1 && can_borrow_operands(plan, op);
+}
+
+static void turn_fragments(Plan *plan, Op *op)
+{
+    Vectors vectors = vectors_for(plan, op, VECTOR_BYTES / 2, NULL);
+    bool is_whole = vectors.width == VECTOR_BYTES / 2 && !vectors.run;
+    if ((op->code != OP_STORE && !is_whole) || (op->code == OP_LOAD && !plan->epilogue))
+        return;
+    op->access.vectors = vectors;
+    op->access.from_fragments = true;
+    if (!plan->epilogue)
+        plan->epilogue = new_buffer(plan, NULL, (int64_t)plan->warps * EPILOGUE_BYTES, BANK_BYTES);
+}
+
+static int run_of(const Plan *plan, const Op *op)
+{
+    return layout_run(place(plan, access_tile(op))->layout, op->access.run_axis);
+}
+
+/* A thread that holds much of a row does better to take single elements, whose loads ptxas can move
+ * ahead of its other work. */
+static Vectors vectors_in_layout(const Plan *plan, const Op *op)
+{
+    Vectors vectors = vectors_for(plan, op, run_of(plan, op), access_peel(plan, op));
+    int held = layout_size(place(plan, access_tile(op))->layout, LEVEL_REG);
+    bool is_crowded = held > tuning(plan)->easy_registers && !plan->has_products;
+    return vectors.is_shifted && vectors.may_be_cut && is_crowded ? (Vectors){.width = 1} : vectors;
+}
+
+static bool is_walked(const Plan *plan, const Op *op)
+{
+    return op_is(op, READS | WRITES) && op->code != OP_ASYNC_COPY &&
+           is_distributed(plan, access_tile(op));
+}
+
+void choose_vectors(Plan *plan)
+{
+    uint64_t covered = 0;
+    count_uses(plan);
+    EACH_PLANNED(op, plan) {
+        if (op_is(op, READS | WRITES))
+            op->access.vectors = (Vectors){.width = 1};
+        if (!is_walked(plan, op))
+            continue;
+        op->access.vectors = vectors_in_layout(plan, op);
+        covered |= (uint64_t)!is_in_place(plan, op) << op->access.param;
+        if (op->code != OP_LOAD && suits_epilogue_buffer(plan, op))
+            turn_fragments(plan, op);
+    }
+    /* A load is not worth the buffer by itself. An aligned one shares its neighbours' vectors. */
+    EACH_PLANNED(op, plan) {
+        if (op->code != OP_LOAD || !is_walked(plan, op))
+            continue;
+        if (covered >> op->access.param & 1 && !op->access.vectors.run && !access_peel(plan, op)) {
+            Vectors covering = covering_vectors(plan, op, run_of(plan, op), NULL);
+            op->access.vectors = covering.run && covering.width > 1 ? covering : op->access.vectors;
+        }
+        if (suits_epilogue_buffer(plan, op))
+            turn_fragments(plan, op);
+    }
+}
