@@ -58,6 +58,8 @@ class Sequence:
         """Queues a replay on `stream`, or else on the arrays' current one."""
         if self._on_gpu:
             handle, is_ordered = self._stream(stream)
+            if self._written:
+                _arrays.tensor_function("admit_replay")()
             self._native.launch(handle, None if stream is None else self, not is_ordered)
             self._is_prepared = True
             if self._written:

@@ -105,6 +105,11 @@ def admit(kernel: str, name: str, tensor: torch.Tensor) -> None:
             _native.trust(tensor, layout)
 
 
+def admit_replay() -> None:
+    if tracer := _tracer():
+        raise ArgumentError(f"{tracer} would leave a sequence's replay out of its graph")
+
+
 def _may_trust(tensor: torch.Tensor) -> bool:
     """Whether the tensor's dispatch keys say all that matters, and `_layout` can run unobserved.
     They do not tell of freed storage, which only a launch on a GPU finds for itself."""

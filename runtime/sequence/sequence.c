@@ -30,12 +30,22 @@ TileSequence *tile_sequence_new(TileError *error)
     return sequence;
 }
 
+/* A garbage collector may ask for this in the middle of a capture, which it must not spoil. */
+static void destroy_graph(CUgraphExec graph)
+{
+    CUstreamCaptureMode mode;
+    bool is_relaxed = relax_capture(&mode, NULL) == TILE_OK;
+    driver.cuGraphExecDestroy(graph);
+    if (is_relaxed)
+        restore_capture(mode, TILE_OK, NULL);
+}
+
 void tile_sequence_free(TileSequence *sequence)
 {
     if (!sequence)
         return;
     if (sequence->graph && !context_is_gone(sequence->home.context, sequence->home.id))
-        driver.cuGraphExecDestroy(sequence->graph);
+        destroy_graph(sequence->graph);
     lock_destroy(&sequence->lock);
     arena_release(&sequence->store.arena);
     free(sequence);

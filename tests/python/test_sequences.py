@@ -249,3 +249,26 @@ def test_replays_among_pytorch_kernels_give_the_bits_of_plain_calls(torch, rows,
             results = [turn(step), turn(step)]
         wrong += (torch.stack(results) != torch.stack(expected)).sum()
     assert wrong == 0 and not torch.equal(*expected)
+
+
+def test_a_trace_does_not_miss_a_replay(torch):
+    x, step = torch.ones(5, device="cuda"), tilec.Sequence()
+    y = step.add(kernels.axpy, x)
+    with pytest.raises(tilec.ArgumentError, match="out of its graph"):
+        torch.jit.trace(lambda z: (step(), y + z)[1], x)
+    compiled = torch.compile(lambda z: (x.copy_(z), step(), y + 1)[2], backend="eager")
+    assert [compiled(torch.full_like(x, n))[0] for n in (2, 3)] == [5, 7]
+
+
+def test_one_may_be_made_and_dropped_during_a_capture(torch):
+    x, graph = torch.ones(5, device="cuda"), torch.cuda.CUDAGraph()
+    earlier = tilec.Sequence()
+    earlier.add(kernels.axpy, x, x)
+    earlier()
+    with torch.cuda.graph(graph):
+        step = tilec.Sequence()
+        y = step.add(kernels.axpy, step.add(kernels.axpy, x, a=5))
+        step()
+        del earlier, step
+    graph.replay()
+    assert y.tolist() == [20] * 5
