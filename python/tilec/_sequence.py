@@ -1,6 +1,5 @@
 """Calls that are recorded once, and replayed as one."""
 
-import sys
 from typing import Any, NoReturn
 
 from tilec import _arrays, _native
@@ -16,8 +15,7 @@ def _stream_of(array: Any) -> int | None:
     """The stream that has the array's other work; None if that is unknown."""
     if not _is_tensor(array):
         return _arrays.view("sequence", "array", array, False, 0).stream
-    cuda = sys.modules["torch"].cuda
-    return cuda.current_stream(array.device).cuda_stream if array.is_cuda else None
+    return _arrays.tensor_function("current_stream")(array)
 
 
 class Sequence:

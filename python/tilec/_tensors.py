@@ -105,6 +105,10 @@ def admit(kernel: str, name: str, tensor: torch.Tensor) -> None:
             _native.trust(tensor, layout)
 
 
+def current_stream(tensor: torch.Tensor) -> int | None:
+    return torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None
+
+
 def admit_replay() -> None:
     if tracer := _tracer():
         raise ArgumentError(f"{tracer} would leave a sequence's replay out of its graph")

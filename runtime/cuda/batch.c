@@ -13,13 +13,20 @@ typedef struct {
     atomic_int next;
 } Crew;
 
+/* The driver compiles one module at a time, but any number of libraries. */
 static void compile_wanted(Wanted *wanted, unsigned long long context_id)
 {
     size_t size = strlen(wanted->text);
-    CUmodule made;
+    CUlibrary library;
+    CUmodule module;
     wanted->code = code_find(context_id, wanted->text, size);
-    if (!wanted->code && !driver.cuModuleLoadDataEx(&made, wanted->text, 0, NULL, NULL))
-        wanted->code = code_add(context_id, wanted->text, size, made);
+    if (wanted->code ||
+        driver.cuLibraryLoadData(&library, wanted->text, NULL, NULL, 0, NULL, NULL, 0))
+        return;
+    if (driver.cuLibraryGetModule(&module, library) == CUDA_SUCCESS)
+        wanted->code = code_add(context_id, wanted->text, size, module, library);
+    else
+        driver.cuLibraryUnload(library);
 }
 
 static void *work(void *data)

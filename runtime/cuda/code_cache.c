@@ -22,17 +22,28 @@ SharedCode *code_find(unsigned long long context_id, const char *bytes, size_t s
     return code;
 }
 
-SharedCode *code_add(unsigned long long context_id, const char *bytes, size_t size, CUmodule module)
+/* A library outlasts any context. */
+static void unload_code(CUmodule module, CUlibrary library, bool context_is_alive)
+{
+    if (library)
+        driver.cuLibraryUnload(library);
+    else if (context_is_alive)
+        driver.cuModuleUnload(module);
+}
+
+SharedCode *code_add(unsigned long long context_id, const char *bytes, size_t size, CUmodule module,
+                     CUlibrary library)
 {
     SharedCode *code = malloc(sizeof *code + size);
     if (!code) {
-        driver.cuModuleUnload(module);
+        unload_code(module, library, true);
         return NULL;
     }
     *code = (SharedCode){.link = &all,
                          .context_id = context_id,
                          .users = 1,
                          .module = module,
+                         .library = library,
                          .hash = hash_bytes(0, bytes, size),
                          .size = size};
     memcpy(code->bytes, bytes, size);
@@ -62,7 +73,6 @@ void code_release(SharedCode *code, bool context_is_alive)
 {
     if (!code || !drop_user(code))
         return;
-    if (context_is_alive)
-        driver.cuModuleUnload(code->module);
+    unload_code(code->module, code->library, context_is_alive);
     free(code);
 }

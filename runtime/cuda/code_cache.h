@@ -13,6 +13,7 @@ struct SharedCode {
     unsigned long long context_id;
     long users;
     CUmodule module;
+    CUlibrary library; /* that the module belongs to, or NULL */
     uint64_t hash;
     size_t size;
     char bytes[];
@@ -20,10 +21,10 @@ struct SharedCode {
 
 /* Takes a share of the code; NULL if it is not loaded in that context. */
 SharedCode *code_find(unsigned long long context_id, const char *bytes, size_t size);
-/* Takes over `module`, and gives the first share of it. With no memory it unloads the module and
- * returns NULL. */
-SharedCode *code_add(unsigned long long context_id, const char *bytes, size_t size,
-                     CUmodule module);
+/* Takes over `module` or its `library`, and gives the first share. With no memory it unloads that
+ * and returns NULL. */
+SharedCode *code_add(unsigned long long context_id, const char *bytes, size_t size, CUmodule module,
+                     CUlibrary library);
 /* The last share unloads the code, unless that went with its context. NULL is allowed. */
 void code_release(SharedCode *code, bool context_is_alive);
 

@@ -9,12 +9,13 @@
 
 #include <stdalign.h>
 
-typedef unsigned CUresult, CUjit_option, CUpointer_attribute, CUstreamCaptureMode,
+typedef unsigned CUresult, CUjit_option, CUlibraryOption, CUpointer_attribute, CUstreamCaptureMode,
     CUstreamCaptureStatus;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUmod_st *CUmodule;
+typedef struct CUlib_st *CUlibrary;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUkern_st *CUkernel;
 typedef struct CUstream_st *CUstream;

@@ -143,7 +143,7 @@ static TileStatus load_code(Loading *l, SharedCode **code, TileError *error)
         driver.cuModuleLoadDataEx(&made, l->code.text, COUNT_OF(options), options, values);
     if (result)
         return explain_load(l, result, log, error);
-    *code = code_add(l->state->id, l->code.text, size, made);
+    *code = code_add(l->state->id, l->code.text, size, made, NULL);
     return *code ? TILE_OK : error_no_memory(error);
 }
 

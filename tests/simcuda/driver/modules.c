@@ -146,6 +146,16 @@ EXPORT Result cuLibraryUnload(Module *library)
     return release_handle(library, LIBRARY);
 }
 
+/* Here a library stands for its module in every context. */
+EXPORT Result cuLibraryGetModule(Module **module, Module *library)
+{
+    ENTER(CONTEXT | HEALTHY | UNCAPTURED);
+    if (!is_object(library, LIBRARY))
+        return INVALID_HANDLE;
+    *module = library;
+    return library->result;
+}
+
 static Function *function_for(const Module *module, const Kernel *kernel, const Context *context)
 {
     ObjectKind kind = context ? FUNCTION : KERNEL;
@@ -164,12 +174,14 @@ static Function *function_for(const Module *module, const Kernel *kernel, const 
 
 static Result find_function(Function **function, Module *module, ObjectKind kind, const char *name)
 {
-    if (!is_object(module, kind))
+    bool is_in_library = kind == MODULE && is_object(module, LIBRARY);
+    if (!is_object(module, kind) && !is_in_library)
         return refuse(INVALID_HANDLE, "The module %p is not valid", (void *)module);
     TRY(module->result);
     for (const Kernel *kernel = module->program.kernels; kernel; kernel = kernel->next)
         if (strcmp(kernel->name, name) == 0) {
-            *function = function_for(module, kernel, module->object.owner);
+            *function = function_for(module, kernel,
+                                     is_in_library ? current_context() : module->object.owner);
             return SUCCESS;
         }
     return NOT_FOUND;
