@@ -28,7 +28,7 @@ static Operand widen_float(Ptx *p, Elem from, Operand x)
     return x.part ? ptx_and(p, x, imm(0xffff0000)) : ptx_mul(p, x, imm(0x10000));
 }
 
-static Operand narrow_floats(Ptx *p, Elem to, const Operand *floats)
+Operand narrow_floats(Ptx *p, Elem to, const Operand *floats)
 {
     static const char *const narrowings[ELEM_COUNT] = {
         [ELEM_F16] = "cvt.rn.f16x2.f32",
@@ -120,33 +120,4 @@ Operand lower_convert(Ptx *p, Elem from, Elem to, Operand x)
     if (elem_size(to) < 8)
         return ptx_resize(p, x, B32);
     return from == ELEM_U32 ? PURE_PTX(p, B64, "cvt.u64.u32", x) : ptx_resize(p, x, B64);
-}
-
-/* Two signed bytes become two halves by one packed subtraction. As f16, each is added to 1152,
- * whose last place is 1. A bf16 has room only for seven bits, over 128; the sign decides whether
- * 128 or 256 comes off. */
-static Operand bytes_to_halves(Ptx *p, Elem to, Operand low, Operand high)
-{
-    enum { OF_1152 = 0x64806480, OF_128 = 0x43004300, SIGNS = 0x00800080, REST = 0x007f007f };
-    int selector = low.part | (4 + high.part) << 8;
-    low.part = high.part = 0;
-    Operand both = PURE_PTX(p, B32, "prmt.b32", low, high, imm(selector));
-    if (to == ELEM_F16) {
-        Operand bias = imm(OF_1152);
-        both = ptx_xor(p, ptx_and(p, both, imm(SIGNS | REST)), bias);
-        return PURE_PTX(p, B32, "sub.f16x2", both, ptx_in_reg(p, bias));
-    }
-    return PURE_PTX(p, B32, "sub.bf16x2", ptx_or(p, ptx_and(p, both, imm(REST)), imm(OF_128)),
-                    ptx_or(p, ptx_and(p, both, imm(SIGNS)), imm(OF_128)));
-}
-
-Operand convert_to_word(Ptx *p, Elem from, Elem to, const Operand *elements)
-{
-    if (from == ELEM_I8 && elem_size(to) == 2)
-        return bytes_to_halves(p, to, ptx_in_reg(p, elements[0]), ptx_in_reg(p, elements[1]));
-    Operand floats[4];
-    for (int i = 0; i < 4 / elem_size(to); i++)
-        floats[i] = from == ELEM_F32 ? elements[i]
-                                     : lower_convert(p, from, ELEM_F32, ptx_in_reg(p, elements[i]));
-    return narrow_floats(p, to, floats);
 }

@@ -118,13 +118,16 @@ static Operand narrow_element(Lowering *l, const Op *op, const Slot *slot, int a
     int count = power_dividing(run, 4 / elem_size(value->type.elem));
     int part = slot->at[axis].offset % count;
     int first = register_of(layout_of(l, value), slot, value->type.shape.rank) - part;
-    Operand elements[4];
+    Operand floats[4];
     Slot start = *slot;
     start.at[axis].offset -= part;
-    emit_run(l, op->args[0], start, axis, count, elements);
-    for (int i = count; i < COUNT_OF(elements); i++)
-        elements[i] = elements[i - count];
-    Operand word = convert_to_word(l->p, op->args[0]->type.elem, value->type.elem, elements);
+    emit_run(l, op->args[0], start, axis, count, floats);
+    for (int i = 0; i < count && op->args[0]->type.elem != ELEM_F32; i++)
+        floats[i] =
+            lower_convert(l->p, op->args[0]->type.elem, ELEM_F32, ptx_in_reg(l->p, floats[i]));
+    for (int i = count; i < COUNT_OF(floats); i++)
+        floats[i] = floats[i - count];
+    Operand word = narrow_floats(l->p, value->type.elem, floats);
     for (word.part = 0; word.part < count; word.part++)
         remember_element(l, value, first + word.part, word);
     return registers(l, value)[first + part];

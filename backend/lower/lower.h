@@ -279,8 +279,8 @@ Operand lower_elementwise(Lowering *l, const Op *op, const Slot *slot);
 /* add, mul, max, min, and, or */
 Operand lower_combine(Ptx *p, OpCode code, Elem elem, Operand a, Operand b);
 Operand lower_convert(Ptx *p, Elem from, Elem to, Operand x);
-/* As many narrow floats as fill a word, from elements that an f32 holds exactly. */
-Operand convert_to_word(Ptx *p, Elem from, Elem to, const Operand *elements);
+/* Rounds as many f32 as fill a word. */
+Operand narrow_floats(Ptx *p, Elem to, const Operand *floats);
 Operand lower_math(Ptx *p, OpCode code, const Operand *args);
 /* The same, by a subroutine that the entry has one copy of. */
 Operand call_math(Lowering *l, OpCode code, const Operand *args);

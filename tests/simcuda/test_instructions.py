@@ -223,7 +223,6 @@ EXACT = [
     *spellings("{} %r0, %r1, %r2, %r3", "bfe.s32 bfe.u32 prmt.b32 mad.lo.s32 fma.rn.f32"),
     *spellings("{}{}.f32 %r0, %r1, %r2", "add mul div.rn min max min.NaN max.NaN", ".ftz ."),
     *spellings("{} %r0, %r1, %r2", "shl.b32 copysign.f32 max.NaN.f16x2 min.bf16x2 max.NaN.bf16x2"),
-    *spellings("sub.{} %r0, %r1, %r2", "f16x2 bf16x2"),
     *spellings("{} %r0, %r1", "neg.s32 abs.s32 neg.f32 abs.f32 sqrt.rn.f32 rcp.rn.f32"),
     *spellings("setp.{}.f32 %p0, %r1, %r2; " + FLAG, "eq ne lt ge neu leu gtu num nan"),
     *spellings("setp.{}.{} %p0, %d1, %d2; " + FLAG, "lt ge", "s64 u64"),

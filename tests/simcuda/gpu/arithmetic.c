@@ -180,7 +180,7 @@ ON_PREDICATES(predicate_and, (a & b))
 ON_PREDICATES(predicate_or, a | b)
 ON_PREDICATES(predicate_xor, a ^ b)
 
-static bool by_halves(Warp *w, const Instruction *in, Mask active, bool subtracts)
+static bool packed_extreme(Warp *w, const Instruction *in, Mask active)
 {
     const uint64_t *a = values(w, &in->operands[1]), *b = values(w, &in->operands[2]);
     Type type = type_info[in->types[0]].element;
@@ -189,20 +189,9 @@ static bool by_halves(Warp *w, const Instruction *in, Mask active, bool subtract
         for (int shift = 0; shift < 32; shift += 16) {
             float x = widen(type, a[lane] >> shift & 0xffff),
                   y = widen(type, b[lane] >> shift & 0xffff);
-            double z = subtracts ? (double)x - y : extreme(in, x, y);
-            result[lane] |= narrow(type, z, NEAREST_EVEN, false) << shift;
+            result[lane] |= narrow(type, extreme(in, x, y), NEAREST_EVEN, false) << shift;
         }
     return set_values(w, in->operands, result, active);
-}
-
-static bool packed_extreme(Warp *w, const Instruction *in, Mask active)
-{
-    return by_halves(w, in, active, false);
-}
-
-static bool packed_subtract(Warp *w, const Instruction *in, Mask active)
-{
-    return by_halves(w, in, active, true);
 }
 
 static bool set_outcome(Warp *w, const Instruction *in, Mask less, Mask equal, Mask greater,
@@ -329,7 +318,6 @@ const Row arithmetic_rows[] = {
     {"copysign f32", "Aaa", copy_sign, 0},
     {"min|max ftz? NaN? f32", "Aaa", float_extreme, 0},
     {"min|max NaN? f16x2|bf16x2", "Aaa", packed_extreme, 0},
-    {"sub f16x2|bf16x2", "Aaa", packed_subtract, 0},
     {"rcp rn|approx ftz? f32", "Aa", reciprocal, 0},
     {"sqrt rn|approx ftz? f32", "Aa", square_root, 0},
     {"rsqrt approx ftz? f32", "Aa", reciprocal_root, 0},
