@@ -179,7 +179,9 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
     spread.taps = constraints->tap_axis == spread.axis || constraints->sort ? 0 : constraints->taps;
     spread.tap_axis = constraints->tap_axis;
     spread.used = used_extent(plan, constraints, spread.axis);
-    spread.adjoins = plan->packing.count > 1 && spread.used * spread.elem_size <= LINE_BYTES;
+    bool reduces_gather = constraints->combined && dominant && access_is_gather(dominant);
+    spread.adjoins =
+        (plan->packing.count > 1 || reduces_gather) && spread.used * spread.elem_size <= LINE_BYTES;
     int widest = !dominant && (constraints->accesses.count || constraints->sort)
                      ? 1
                      : VECTOR_BYTES / spread.elem_size;
@@ -199,7 +201,7 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
     /* A reduced tile lies in private shared memory, and a vector an iteration lets one branch skip
      * its padding. Any other streams through, and wants several loads in flight. */
     bool is_private = constraints->reduced && !constraints->scanned && !constraints->costly &&
-                      !plan->config.reread && !(dominant && access_is_gather(dominant));
+                      !plan->config.reread && !reduces_gather;
     spread.unrolled = MAX(widest * (is_private ? 1 : 4), COMPACT_REGISTERS);
     if (is_wide(plan, constraints) && !constraints->carried && !is_latency_bound(plan, constraints))
         spread.max_registers = spread.unrolled;

@@ -97,6 +97,14 @@ def test_a_few_wide_rows_are_shared_out_though_they_need_no_memory(tmp_path, wor
     assert "a cluster of 16" in few and "a cluster of" not in many
 
 
+def test_short_groups_that_are_gathered_an_element_at_a_time_take_few_shuffles(tmp_path):
+    source = """kernel k(x: bf16[m, n], y: out f32[m, 1024]) grid(m) {
+        store(y[bid(0)], max(reshape(load(x[bid(0), :65536]), [1024, 64]), axis = 1));
+    }"""
+    report = plan(tmp_path, source, "x=random:133x50257:bf16")
+    assert 0 < 2 * report.count("shfl.") < report.count("ld.global")
+
+
 def test_a_short_first_axis_is_passed_over(tmp_path):
     source = """kernel k(x: bf16[m, 3, 64], y: out f32[m, 3]) grid(3, m) {
         store(y[bid(1), bid(0)], sum(load(x[bid(1), bid(0)])));
