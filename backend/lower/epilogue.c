@@ -1,18 +1,20 @@
-/* Accesses in a 16-bit accumulator's layout. There a row is 4 bytes a lane, which wastes half of
+/* Accesses in an accumulator's layout. There a 16-bit row is 4 bytes a lane, which wastes half of
  * every sector. So each warp turns a patch of fragments round in a buffer of its own, and meets
  * memory with its lanes along the rows. No other warp is involved, so there is no barrier. If the
  * product's operands were swapped, the fragments' rows are the tile's columns, and stmatrix and
- * ldmatrix transpose them. */
+ * ldmatrix transpose them. Elements of other sizes are only stored, and go to the buffer in pairs.
+ */
 #include "backend/lower/lower.h"
 
 #include <string.h>
 
-/* In elements: a matrix, which is also a vector, and the four that one instruction moves. */
-enum { MATRIX = 8, SIDE = 16, ELEM_BYTES = 2 };
+/* The side of a matrix, and of the four that one instruction moves. */
+enum { MATRIX = 8, SIDE = 16 };
 
 typedef struct {
     const Op *op;
     Chunk chunk;
+    int size;        /* of an element */
     int down, along; /* the tile's axes along which the fragments' rows and columns are counted */
     int length;      /* along the second; it has SIDE along the first */
     bool is_transposed;
@@ -25,9 +27,11 @@ static Patch patch_of(Lowering *l, const Op *op)
 {
     const Layout *layout = layout_of(l, access_tile(op));
     int n = op->access.shape.rank - 1, along = layout_lane_axis(layout);
-    int length = MATRIX * power_dividing(fragment_pieces(layout, n + 1), 8);
+    int size = elem_size(access_elem(l->plan, op));
+    int length = power_dividing(MATRIX * fragment_pieces(layout, n + 1), BANK_BYTES / size);
     return (Patch){.op = op,
                    .chunk = chunk_of(l, layout, op->access.shape),
+                   .size = size,
                    .down = along == n ? n - 1 : n,
                    .along = along,
                    .length = length,
@@ -54,10 +58,10 @@ static Operand buffer_address(Lowering *l, const Patch *patch, Operand row, int 
                               Operand column)
 {
     Ptx *p = l->p;
-    int vectors = patch->columns / MATRIX, row_bytes = patch->columns * ELEM_BYTES;
+    int row_bytes = patch->columns * patch->size, vectors = row_bytes / VECTOR_BYTES;
     Operand phase = ptx_div(p, ptx_add(p, row, imm(down % MATRIX)), imm(MATRIX / vectors));
     phase = ptx_mul(p, ptx_rem(p, phase, imm(vectors)), imm(VECTOR_BYTES));
-    Operand bytes = ptx_xor(p, ptx_mul(p, column, imm(ELEM_BYTES)), phase);
+    Operand bytes = ptx_xor(p, ptx_mul(p, column, imm(patch->size)), phase);
     Operand buffer = ptx_mad(p, l->role.warp, imm(EPILOGUE_BYTES), l->shared);
     return ptx_address(p, ptx_add(p, ptx_mad(p, row, imm(row_bytes), buffer), bytes),
                        l->plan->epilogue->offset + down * row_bytes);
@@ -133,28 +137,53 @@ static void turn(Lowering *l, const Patch *patch, int step, Turned *turned)
     slot->holder = &turned->holder;
 }
 
-static void store_patch(Lowering *l, const Patch *patch)
+static void write_matrices(Lowering *l, const Patch *patch)
 {
-    Ptx *p = l->p;
-    const Op *op = patch->op;
-    int width = op->access.vectors.width, offsets[MAX_RANK];
+    int offsets[MAX_RANK];
     memcpy(offsets, patch->corner, sizeof offsets);
     for (int at = 0; at < patch->length; at += SIDE, offsets[patch->along] += SIDE) {
-        Operand words = fragment_words(l, op->args[ARG_VALUE], offsets, patch->along);
-        PTX(p,
+        Operand words = fragment_words(l, patch->op->args[ARG_VALUE], offsets, patch->along);
+        PTX(l->p,
             patch->is_transposed ? "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16"
                                  : "stmatrix.sync.aligned.m8n8.x4.shared.b16",
             matrix_address(l, patch, at), words);
     }
+}
+
+static void write_pairs(Lowering *l, const Patch *patch)
+{
+    Ptx *p = l->p;
+    Operand row = ptx_div(p, l->role.lane, imm(4)), pair[2];
+    Operand column = ptx_mul(p, ptx_rem(p, l->role.lane, imm(4)), imm(2));
+    int offsets[MAX_RANK];
+    memcpy(offsets, patch->corner, sizeof offsets);
+    for (int at = 0; at < patch->length; at += MATRIX)
+        for (int down = 0; down < SIDE; down += MATRIX) {
+            offsets[patch->down] = patch->corner[patch->down] + down;
+            offsets[patch->along] = patch->corner[patch->along] + at;
+            emit_run(l, patch->op->args[ARG_VALUE], chunk_slot_at(l, &patch->chunk, offsets),
+                     patch->along, 2, pair);
+            Operand address = buffer_address(l, patch, row, down, ptx_add(p, column, imm(at)));
+            ptx_append(p, truth(true), "st.shared", vector_suffix(patch->size, 2),
+                       OPERANDS(address, pack_vector(p, patch->size, pair, 2)));
+        }
+}
+
+static void store_patch(Lowering *l, const Patch *patch)
+{
+    Ptx *p = l->p;
+    const Op *op = patch->op;
+    int width = op->access.vectors.width, size = patch->size;
+    (size == 2 ? write_matrices : write_pairs)(l, patch);
     meet(l);
     for (int step = 0; step < patch->steps; step++) {
         Turned turned;
         turn(l, patch, step, &turned);
-        Operand vector = new_vector(p, ELEM_BYTES, width, (Operand){0}), elements[MATRIX];
-        ptx_append(p, truth(true), "ld.shared", vector_suffix(ELEM_BYTES, width),
+        Operand vector = new_vector(p, size, width, (Operand){0}), elements[VECTOR_BYTES];
+        ptx_append(p, truth(true), "ld.shared", vector_suffix(size, width),
                    OPERANDS(vector, turned.address));
         for (int i = 0; i < width; i++)
-            elements[i] = vector_element(p, ELEM_U16, ELEM_BYTES, vector, i);
+            elements[i] = vector_element(p, access_elem(l->plan, op), size, vector, i);
         Operand owner = is_owner(l, patch->chunk.layout);
         (op->code == OP_STORE ? store_run : add_run)(l, op, &turned.slot, owner, elements);
     }
@@ -182,7 +211,7 @@ static void read_matrices(Lowering *l, const Patch *patch, int at)
         offsets[patch->down] += i / 2 % 2 * MATRIX;
         offsets[patch->along] += at + i / 4 * MATRIX + i % 2;
         remember_element(l, patch->op->results[0], layout_register(patch->chunk.layout, offsets),
-                         vector_element(l->p, ELEM_U16, ELEM_BYTES, words, i));
+                         vector_element(l->p, ELEM_U16, patch->size, words, i));
     }
 }
 
@@ -201,7 +230,7 @@ void load_turned(Lowering *l, const Op *op)
             Operand elements[MATRIX];
             turn(l, &patch, step, &turned);
             load_vector(l, op, &turned.slot, elements);
-            *next++ = (Arrival){pack_vector(l->p, ELEM_BYTES, elements, MATRIX), turned.address};
+            *next++ = (Arrival){pack_vector(l->p, patch.size, elements, MATRIX), turned.address};
         }
     for (int reg = 0; reg < patch.chunk.count; reg++) {
         if (!starts_patch(&patch, reg))

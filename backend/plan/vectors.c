@@ -125,20 +125,32 @@ static bool can_borrow_operands(const Plan *plan, const Op *op)
     return true;
 }
 
-/* In an accumulator's layout, a 16-bit row is 4 bytes a lane, which wastes half of every sector. */
+/* In an accumulator's layout a row of 4-byte elements fills its sectors, though not its lines. That
+ * shows only if no loop hides the store, and then there is room for the buffer too. */
+static bool gains_by_turning(const Plan *plan, const Op *op, int pieces)
+{
+    Elem elem = access_elem(plan, op);
+    if (elem_size(elem) == 2)
+        return pieces % 2 == 0;
+    return op->code != OP_LOAD && elem != ELEM_BOOL && pieces % 4 == 0 &&
+           layout_lane_axis(place(plan, access_tile(op))->layout) == op->access.run_axis &&
+           (elem_size(elem) == 1 || (elem_size(elem) == 4 && !plan->loads.count));
+}
+
 static bool suits_epilogue_buffer(const Plan *plan, const Op *op)
 {
-    const Value *tile = access_tile(op);
-    int rank = tile->type.shape.rank, pieces = fragment_pieces(place(plan, tile)->layout, rank);
+    int rank = op->access.shape.rank;
+    int pieces = fragment_pieces(place(plan, access_tile(op))->layout, rank);
     return plan->has_products && is_enabled(plan, OPT_EPILOGUE) && !plan->config.minimal_shared &&
-           !exchange_of(plan, op) && elem_size(tile->type.elem) == 2 && pieces && pieces % 2 == 0 &&
-           access_contiguous_axis(plan, op) == rank - 1 && can_borrow_operands(plan, op);
+           !exchange_of(plan, op) && access_contiguous_axis(plan, op) == rank - 1 && pieces &&
+           gains_by_turning(plan, op, pieces) && can_borrow_operands(plan, op);
 }
 
 static void turn_fragments(Plan *plan, Op *op)
 {
-    Vectors vectors = vectors_for(plan, op, VECTOR_BYTES / 2, NULL);
-    bool is_whole = vectors.width == VECTOR_BYTES / 2 && !vectors.run;
+    int widest = VECTOR_BYTES / elem_size(access_elem(plan, op));
+    Vectors vectors = vectors_for(plan, op, widest, NULL);
+    bool is_whole = vectors.width == widest && !vectors.run;
     if ((op->code != OP_STORE && !is_whole) || (op->code == OP_LOAD && !plan->epilogue))
         return;
     op->access.vectors = vectors;
