@@ -28,6 +28,7 @@ add_library(
   passes/fold_ranges.c
   passes/guards.c
   passes/inductions.c
+  passes/interleave.c
   passes/invariants.c
   passes/offsets.c
   passes/pack.c

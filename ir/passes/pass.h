@@ -26,6 +26,7 @@ bool reduce_remainders(Function *f, Indices *x);
 bool hoist_loads(Function *f, Indices *x);
 bool branch_round_masks(Function *f, Indices *x);
 bool narrow_comparisons(Function *f, Indices *x);
+bool interleave_stores(Function *f, Indices *x);
 bool gather_offsets(Function *f, Indices *x);
 /* Returns the length of its runs; 0 if it has none. */
 int measure_access(Indices *x, Op *op);

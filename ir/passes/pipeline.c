@@ -93,6 +93,7 @@ void specialize(Function *f, const Facts *facts)
     if (found || again)
         run_analyzed(f, &x, "folding ranges", fold_ranges);
 
+    run_analyzed(f, &x, "interleaving stores", interleave_stores);
     run_analyzed(f, &x, "gathering offsets", gather_offsets);
 
     /* Narrowing hides divisibility, but changes no mask, so the runs are measured first. */

@@ -104,6 +104,11 @@ def row_work(p):
         x = p.let(f"{x} - max({x}, axis = 1, keepdims = true)", "f32", shape, 136, True)
     type = type if p.chance(0.7) and type in ("bf16", "f32") else p.one_of("bf16", "f32", "e4m3")
     name = rows.clipped(rows.array("inout", type, rows.length))
+    if p.chance(0.15) and size <= 4096:
+        for half in p.one_of((0, 1), (0, 1), (1, 0), (0, 3), (0, 2, 1)):
+            columns = rows.columns(f"{rows.origin} + {half}", 2)
+            p.emit(f"store({name}[{rows.rows()}, {columns}], {x} + {half});")
+        return
     view = f"{name}[{rows.rows()}, {p.one_of(rows.origin, rows.origin, 0)} +: {size}]"
     if p.chance(0.3):
         x = p.let(f"{x} + load({view}{padding(p, type)[0]})", "f32", shape)
