@@ -94,6 +94,7 @@ add_library(
   plan/swap.c
   plan/tables.c
   plan/tiling.c
+  plan/turns.c
   plan/vectors.c
   plan/windows.c
   ptx/arith.c

@@ -12,12 +12,9 @@ static bool is_covered(const Op *op, const Slot *slot)
     return op->access.vectors.run && !slot->at[op->access.run_axis].edge;
 }
 
-/* Whether the mask may differ within a run. A shifted one is not aligned in the tile. */
 static bool mask_cuts(const Op *op, const Slot *slot, int length)
 {
-    int axis = op->access.run_axis;
-    return length > 1 && (slot->at[axis].peel ? !is_constant_along(op->args[ARG_MASK], axis)
-                                              : op->args[ARG_MASK] && op->access.mask_run < length);
+    return access_mask_cuts(op, slot->at[op->access.run_axis].peel, length);
 }
 
 Operand access_pad(Lowering *l, const Op *load)

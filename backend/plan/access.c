@@ -72,6 +72,14 @@ bool access_takes_vectors(const Plan *plan, const Op *op)
             is_constant_along(op->args[ARG_MASK], access_contiguous_axis(plan, op)));
 }
 
+bool access_mask_cuts(const Op *op, bool is_peeled, int length)
+{
+    const Value *mask = op->args[ARG_MASK];
+    return mask && length > 1 &&
+           (is_peeled ? !is_constant_along(mask, op->access.run_axis)
+                      : op->access.mask_run < length);
+}
+
 static int row_alignment(const Plan *plan, const Op *op)
 {
     const ArrayFacts *facts = facts_of(plan, op);

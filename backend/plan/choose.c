@@ -113,7 +113,7 @@ static const Op *find_anchor(const Plan *plan, const Constraints *constraints, c
     return anchor ? anchor : dominant;
 }
 
-/* The longest runs that all the accesses that matter can cover; 1 if a store is scattered. */
+/* The longest runs that all the accesses that matter can cover. A scattered store covers none. */
 static int covered_width(const Plan *plan, const Constraints *constraints, const Spread *spread)
 {
     int length = constraints->shape.dims[spread->axis];
@@ -127,7 +127,7 @@ static int covered_width(const Plan *plan, const Constraints *constraints, const
         else if (op->code != OP_LOAD)
             width = 1;
     }
-    return width;
+    return MAX(width, spread->width);
 }
 
 /* The elements along an axis that some access can reach. The rest of a held tile is one constant,
@@ -267,10 +267,10 @@ static Spread spread_for(const Plan *plan, const Constraints *constraints, const
         if (width > 8 && length < 16 * width)
             width /= 2;
         spread.one_row = peeled && (*peeled = choose_peel(plan, constraints, dominant, width));
-        if (!spread.one_row && !plan->rolls_for_size)
-            width = covered_width(plan, constraints, &spread);
-        if (spread.one_row || !plan->rolls_for_size)
-            spread.width = MAX(spread.width, width);
+        if (spread.one_row)
+            spread.width = width;
+        else if (!plan->rolls_for_size)
+            spread.width = covered_width(plan, constraints, &spread);
     }
     return cheaper_width(plan, constraints, spread);
 }

@@ -425,6 +425,9 @@ int access_granule(const Plan *plan, const Op *op, int axis);
 /* Given that it has a contiguous axis. Of atomics, only an add of floats whose old values go
  * unused. */
 bool access_takes_vectors(const Plan *plan, const Op *op);
+/* Whether the mask may differ within a run of that length. A peeled one is not aligned in the tile.
+ */
+bool access_mask_cuts(const Op *op, bool is_peeled, int length);
 /* The elements in the widest aligned vector along the contiguous axis. */
 int access_width(const Plan *plan, const Op *op);
 /* Along the array's axis of stride 1, no bound cuts an aligned vector of so many elements. */
@@ -451,6 +454,9 @@ Vectors vectors_for(const Plan *plan, const Op *op, int run, const Peel *peel);
 const Peel *access_peel(const Plan *plan, const Op *op);
 /* Whether each vector's elements are a thread's as they lie. */
 bool is_in_place(const Plan *plan, const Op *op);
+
+/* turns.c: sends the access through the epilogue buffer, if that pays. */
+void turn_fragments(Plan *plan, Op *op);
 
 /* The passes, in order: passes.c says where those of backend/gpu come between. */
 void pad_products(Plan *plan);

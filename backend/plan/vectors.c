@@ -20,7 +20,6 @@ enum {
     LEAST_TESTED_RUN = 4,     /* a shorter one does not repay a test at run time */
     LEAST_TESTED_BYTES = 128, /* of a row; in a shorter one, too many vectors are cut */
     MAX_SHIFTED_TAPS = 2,
-    MAX_BORROWED_DEPTH = 4,
 };
 
 static Vectors plain_vectors(const Plan *plan, const Op *op, int run, const Peel *peel)
@@ -41,16 +40,22 @@ static bool has_many_taps(const Op *load)
     return taps > MAX_SHIFTED_TAPS;
 }
 
-/* Has no `run` if there is no way to cover the access. */
+static bool can_cover(const Plan *plan, const Op *op, const Peel *peel)
+{
+    int size = elem_size(access_elem(plan, op)), step = abs(op->access.step);
+    return step && step * size < VECTOR_BYTES && size < 8 && op->code != OP_ATOMIC &&
+           !exchange_of(plan, op) && (!peel || access_can_peel(plan, op)) &&
+           is_enabled(plan, OPT_VECTORS) && is_enabled(plan, OPT_COVERS);
+}
+
+/* The ways are tried from the cheapest: vectors that are known to be aligned and whole, those that
+ * are only aligned, and those that are neither. The result has no `run` if it covers nothing. */
 static Vectors covering_vectors(const Plan *plan, const Op *op, int run, const Peel *peel)
 {
-    const Access *access = &op->access;
-    int size = elem_size(access_elem(plan, op)), unit = access_unit_axis(plan, op), skew = 0;
-    if (!access->step || abs(access->step) * size >= VECTOR_BYTES || size == 8 ||
-        op->code == OP_ATOMIC || exchange_of(plan, op) ||
-        (peel && AXIS_ARG(op, unit, AXIS_INDEX)) || !is_enabled(plan, OPT_VECTORS) ||
-        !is_enabled(plan, OPT_COVERS))
+    if (!can_cover(plan, op, peel))
         return (Vectors){0};
+    const Access *access = &op->access;
+    int size = elem_size(access_elem(plan, op)), skew = 0;
     int length = access->shape.dims[access->run_axis];
     int runs = MAX(MAX(access->index_run, access->stepped_run), 1);
     run = power_dividing(length, MIN(MIN(run, VECTOR_BYTES / size), runs));
@@ -58,8 +63,7 @@ static Vectors covering_vectors(const Plan *plan, const Op *op, int run, const P
     int aligned = MIN(MIN(most, runs), access_alignment(plan, op, peel));
     if (op->code == OP_STORE) {
         access_anchor(plan, op, peel, &skew);
-        bool is_masked = peel ? !is_constant_along(op->args[ARG_MASK], access->run_axis)
-                              : op->args[ARG_MASK] && access->mask_run < aligned;
+        bool is_masked = access_mask_cuts(op, peel, aligned);
         run = aligned = access->step == 1 && !is_masked ? power_dividing(skew, aligned) : 1;
     }
     int granule = access_bounds_granule(plan, op), whole = MIN(aligned, granule);
@@ -103,62 +107,6 @@ const Peel *access_peel(const Plan *plan, const Op *op)
     return layout->peel_axis == op->access.run_axis ? layout->peel : NULL;
 }
 
-/* Whether a lane can work out an element that it does not hold, from formulas and from what the
- * lane that holds its row can tell it. A buffer that only an earlier op reads may be gone. */
-static bool can_borrow(const Plan *plan, const Value *value, int depth)
-{
-    if (!is_distributed(plan, value))
-        return !value || !depth || !place(plan, value)->reads_shared;
-    if (is_constant_along(value, value->type.shape.rank - 1))
-        return true;
-    bool can = value->op && op_is(value->op, ELEMENTWISE) && depth < MAX_BORROWED_DEPTH;
-    for (int i = 0; can && i < value->op->arg_count; i++)
-        can = can_borrow(plan, value->op->args[i], depth + 1);
-    return can;
-}
-
-static bool can_borrow_operands(const Plan *plan, const Op *op)
-{
-    for (int i = 0; i < op->arg_count; i++)
-        if (i != ARG_VALUE && !can_borrow(plan, op->args[i], 0))
-            return false;
-    return true;
-}
-
-/* In an accumulator's layout a row of 4-byte elements fills its sectors, though not its lines. That
- * shows only if no loop hides the store, and then there is room for the buffer too. */
-static bool gains_by_turning(const Plan *plan, const Op *op, int pieces)
-{
-    Elem elem = access_elem(plan, op);
-    if (elem_size(elem) == 2)
-        return pieces % 2 == 0;
-    return op->code != OP_LOAD && elem != ELEM_BOOL && pieces % 4 == 0 &&
-           layout_lane_axis(place(plan, access_tile(op))->layout) == op->access.run_axis &&
-           (elem_size(elem) == 1 || (elem_size(elem) == 4 && !plan->loads.count));
-}
-
-static bool suits_epilogue_buffer(const Plan *plan, const Op *op)
-{
-    int rank = op->access.shape.rank;
-    int pieces = fragment_pieces(place(plan, access_tile(op))->layout, rank);
-    return plan->has_products && is_enabled(plan, OPT_EPILOGUE) && !plan->config.minimal_shared &&
-           !exchange_of(plan, op) && access_contiguous_axis(plan, op) == rank - 1 && pieces &&
-           gains_by_turning(plan, op, pieces) && can_borrow_operands(plan, op);
-}
-
-static void turn_fragments(Plan *plan, Op *op)
-{
-    int widest = VECTOR_BYTES / elem_size(access_elem(plan, op));
-    Vectors vectors = vectors_for(plan, op, widest, NULL);
-    bool is_whole = vectors.width == widest && !vectors.run;
-    if ((op->code != OP_STORE && !is_whole) || (op->code == OP_LOAD && !plan->epilogue))
-        return;
-    op->access.vectors = vectors;
-    op->access.from_fragments = true;
-    if (!plan->epilogue)
-        plan->epilogue = new_buffer(plan, NULL, (int64_t)plan->warps * EPILOGUE_BYTES, BANK_BYTES);
-}
-
 static int run_of(const Plan *plan, const Op *op)
 {
     return layout_run(place(plan, access_tile(op))->layout, op->access.run_axis);
@@ -191,10 +139,10 @@ void choose_vectors(Plan *plan)
             continue;
         op->access.vectors = vectors_in_layout(plan, op);
         covered |= (uint64_t)!is_in_place(plan, op) << op->access.param;
-        if (op->code != OP_LOAD && suits_epilogue_buffer(plan, op))
+        if (op->code != OP_LOAD)
             turn_fragments(plan, op);
     }
-    /* A load is not worth the buffer by itself. An aligned one shares its neighbours' vectors. */
+    /* An aligned load shares the vectors of its neighbours that are not. */
     EACH_PLANNED(op, plan) {
         if (op->code != OP_LOAD || !is_walked(plan, op))
             continue;
@@ -202,7 +150,6 @@ void choose_vectors(Plan *plan)
             Vectors covering = covering_vectors(plan, op, run_of(plan, op), NULL);
             op->access.vectors = covering.run && covering.width > 1 ? covering : op->access.vectors;
         }
-        if (suits_epilogue_buffer(plan, op))
-            turn_fragments(plan, op);
+        turn_fragments(plan, op);
     }
 }

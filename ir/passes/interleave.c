@@ -2,7 +2,8 @@
  *
  *     store(y[2 * arange(N)], a);  store(y[2 * arange(N) + 1], b);
  *
- * Each would take an instruction an element, and half of every sector. Together they are a window. */
+ * Each would take an instruction an element, and half of every sector. Together they are a window.
+ */
 #include "ir/passes/pass.h"
 
 #include <string.h>
@@ -84,7 +85,8 @@ static Value *interleave_store(Builder *b, Op *op, void *data)
 
     bool rises = apart.constant == 1;
     int along = affine_axis(&second);
-    Value *even = (rises ? other : op)->args[ARG_VALUE], *odd = (rises ? op : other)->args[ARG_VALUE];
+    Value *even = (rises ? other : op)->args[ARG_VALUE],
+          *odd = (rises ? op : other)->args[ARG_VALUE];
     op->args[ARG_VALUE] = interleaved(b, even, odd, along);
     op->access.shape = op->args[ARG_VALUE]->type.shape;
     op->access.tile_axis[unit] = (int8_t)along;

@@ -1,7 +1,6 @@
 /* Gathers at the start of a load whatever moves it off a vector's boundary, with the constant last:
  *
- *     load(x[2 * (j + arange(N)) - 1])    becomes    load(x[-1 + index]),  index = 2 * (j +
- * arange(N))
+ *     x[2 * (j + arange(N)) - 1]    has the start -1, and the index 2 * (j + arange(N))
  *
  * What is left of the index then has aligned runs, and loads that differ only in the constant, as
  * the taps of a stencil do, are seen to read the same vectors. Along the array's other axes every
