@@ -118,11 +118,14 @@ static int covered_width(const Plan *plan, const Constraints *constraints, const
 {
     int length = constraints->shape.dims[spread->axis];
     int width = power_dividing(length, VECTOR_BYTES / spread->elem_size);
+    int held = shape_size(constraints->shape) / (MAX(plan->warps, 1) * WARP_SIZE);
     for (int i = 0; i < constraints->accesses.count; i++) {
         const Op *op = constraints->accesses.items[i];
         if (is_minor(constraints, op))
             continue;
-        if (lies_along(plan, op, spread->axis))
+        if (plan->has_products && is_too_dear(plan, vectors_for(plan, op, width, NULL), held))
+            width = 1;
+        else if (lies_along(plan, op, spread->axis))
             width = run_taken(plan, op, width, NULL);
         else if (op->code != OP_LOAD)
             width = 1;

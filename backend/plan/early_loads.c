@@ -38,16 +38,21 @@ static void try_to_move(Plan *plan, Op *load, Op *limit)
     move_before(plan, load, limit);
 }
 
-static void load_before_reducing(Plan *plan)
+static Op *first_reduction(const Plan *plan)
 {
-    Op *reduction = NULL;
-    EACH_PLANNED(op, plan) {
-        if (op->parent != plan->f->body)
-            continue;
-        reduction = !reduction && op->code == OP_REDUCE ? op : reduction;
-        if (reduction && op->code == OP_LOAD && access_is_stable(plan, op))
-            try_to_move(plan, op, reduction);
-    }
+    EACH_OP(op, plan->f->body)
+        if (op->code == OP_REDUCE)
+            return op;
+    return NULL;
+}
+
+/* A peeled layout exists only from its dominant access on. */
+void load_before_reducing(Plan *plan, Op *load, const Peel *peel)
+{
+    Op *reduction = load->parent == plan->f->body ? first_reduction(plan) : NULL;
+    if (reduction && access_is_stable(plan, load) && is_enabled(plan, OPT_EARLY_LOADS) &&
+        (!peel || peel->dominant->position < reduction->position))
+        try_to_move(plan, load, reduction);
 }
 
 static int loaded_bytes(const Plan *plan, const Op *op)
@@ -98,9 +103,10 @@ void issue_loads_early(Plan *plan)
 {
     if (!is_enabled(plan, OPT_EARLY_LOADS))
         return;
-    if (plan->packing.is_brief)
-        load_before_reducing(plan);
-    else if (!plan->config.minimal_shared)
+    EACH_PLANNED(op, plan)
+        if (plan->packing.is_brief && op->code == OP_LOAD)
+            load_before_reducing(plan, op, NULL);
+    if (!plan->packing.is_brief && !plan->config.minimal_shared)
         load_before_multiplying(plan);
     if (plan->facts->link & LINK_FOLLOWS && !plan->config.minimal_shared) {
         number_ops(plan);

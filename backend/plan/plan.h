@@ -450,10 +450,15 @@ bool access_follows(const Plan *plan, const Op *op, const Peel *peel);
 
 /* vectors.c: for a layout with runs of that length along the access's `run_axis`. */
 Vectors vectors_for(const Plan *plan, const Op *op, int run, const Peel *peel);
+/* Whether a thread that holds so many elements should take them singly after all. */
+bool is_too_dear(const Plan *plan, Vectors vectors, int held);
 /* Of its layout, if that is peeled along that axis. */
 const Peel *access_peel(const Plan *plan, const Op *op);
 /* Whether each vector's elements are a thread's as they lie. */
 bool is_in_place(const Plan *plan, const Op *op);
+
+/* early_loads.c: moves it above the kernel's first reduction, if that can be. */
+void load_before_reducing(Plan *plan, Op *load, const Peel *peel);
 
 /* turns.c: sends the access through the epilogue buffer, if that pays. */
 void turn_fragments(Plan *plan, Op *op);

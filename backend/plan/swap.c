@@ -13,9 +13,10 @@ static const MmaAtom *const wgmma = &mma_atoms[PRODUCT_WARPGROUP];
 
 /* What the function does with the results of its products. */
 typedef struct {
-    bool *is_result;  /* by id: it is one, or is made from one */
-    bool is_chained;  /* one is an operand of another product */
-    bool is_combined; /* one is reduced or rearranged, which is cheapest along a warp's own rows */
+    bool *is_result;   /* by id: it is one, or is made from one */
+    bool is_chained;   /* one is an operand of another product */
+    bool is_combined;  /* one is reduced or rearranged, which is cheapest along a warp's own rows */
+    bool is_scattered; /* one goes to gathered rows, whose indices a thread must hold */
 } Uses;
 
 static void find_uses(Uses *uses, const Block *block)
@@ -26,6 +27,8 @@ static void find_uses(Uses *uses, const Block *block)
             takes_result |= op->args[i] && uses->is_result[op->args[i]->id];
         uses->is_combined |=
             takes_result && (op->code == OP_REDUCE || op->code == OP_SCAN || moves_elements(op));
+        for (int a = 0; takes_result && op_is(op, WRITES) && a + 1 < op->access.rank; a++)
+            uses->is_scattered |= AXIS_ARG(op, a, AXIS_INDEX) != NULL;
         for (int i = 0; op->code == OP_MMA && i < 2; i++)
             uses->is_chained |= uses->is_result[op->args[i]->id];
         for (int i = 0; i < op->block_count; i++) {
@@ -69,7 +72,8 @@ static bool gains_by_swapping(const Plan *plan, const Uses *uses, const Op *mma)
     if (!is_read_as_loaded(plan, mma, 1))
         return in_loop(mma) && operand_root(mma->args[1], &(int){COPY})->block == mma->parent &&
                !uses->is_combined && !is_small;
-    return m % wgmma->rows || (n < m && n > wgmma->rows && !uses->is_combined);
+    return m % wgmma->rows ||
+           (n < m && n > wgmma->rows && !uses->is_combined && !uses->is_scattered);
 }
 
 static Value *transpose(Function *f, Op *before, Value *tile)

@@ -77,7 +77,7 @@ static Vectors covering_vectors(const Plan *plan, const Op *op, int run, const P
     int width = MIN(most, MAX(ENOUGH_BYTES / size, LEAST_TESTED_RUN));
     bool may_be_cut = granule < width;
     if (op->code == OP_LOAD && run >= LEAST_TESTED_RUN &&
-        (!may_be_cut || (may_test && access->step == 1 && !has_many_taps(op))))
+        (!may_be_cut || (may_test && size < 4 && access->step == 1 && !has_many_taps(op))))
         return (Vectors){.width = width, .run = run, .may_be_cut = may_be_cut, .is_shifted = true};
     return untested;
 }
@@ -114,12 +114,16 @@ static int run_of(const Plan *plan, const Op *op)
 
 /* A thread that holds much of a row does better to take single elements, whose loads ptxas can move
  * ahead of its other work. */
+bool is_too_dear(const Plan *plan, Vectors vectors, int held)
+{
+    return vectors.is_shifted && vectors.may_be_cut && held > tuning(plan)->easy_registers;
+}
+
 static Vectors vectors_in_layout(const Plan *plan, const Op *op)
 {
     Vectors vectors = vectors_for(plan, op, run_of(plan, op), access_peel(plan, op));
     int held = layout_size(place(plan, access_tile(op))->layout, LEVEL_REG);
-    bool is_crowded = held > tuning(plan)->easy_registers && !plan->has_products;
-    return vectors.is_shifted && vectors.may_be_cut && is_crowded ? (Vectors){.width = 1} : vectors;
+    return is_too_dear(plan, vectors, held) ? (Vectors){.width = 1} : vectors;
 }
 
 static bool is_walked(const Plan *plan, const Op *op)
@@ -151,5 +155,9 @@ void choose_vectors(Plan *plan)
             op->access.vectors = covering.run && covering.width > 1 ? covering : op->access.vectors;
         }
         turn_fragments(plan, op);
+        /* ptxas cannot move it across its branches. */
+        const Layout *layout = place(plan, op->results[0])->layout;
+        if (op->access.vectors.may_be_cut && !layout_is_rolled(layout))
+            load_before_reducing(plan, op, layout->peel);
     }
 }
