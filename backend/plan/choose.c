@@ -123,11 +123,11 @@ static int covered_width(const Plan *plan, const Constraints *constraints, const
         const Op *op = constraints->accesses.items[i];
         if (is_minor(constraints, op))
             continue;
-        if (plan->has_products && is_too_dear(plan, vectors_for(plan, op, width, NULL), held))
-            width = 1;
-        else if (lies_along(plan, op, spread->axis))
+        bool spills =
+            plan->has_products && is_too_dear(plan, vectors_for(plan, op, width, NULL), held);
+        if (lies_along(plan, op, spread->axis) && !spills)
             width = run_taken(plan, op, width, NULL);
-        else if (op->code != OP_LOAD)
+        else if (op->code != OP_LOAD || spills)
             width = 1;
     }
     return MAX(width, spread->width);

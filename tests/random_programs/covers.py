@@ -84,7 +84,8 @@ def flat_taps(p, rows, type):
     index, width = p.one_of("i32", "i64"), p.scalar("i32", rows.length)
     row = f"((block * {rows.height} + arange({rows.height})) as {index})[:, none]"
     column = f"arange({rows.size}, {index})"
-    position = f"{row} * {p.scalar(index, pitch)} + {column} * {p.one_of(1, 1, 1, 2)}"
+    step = p.one_of(1, 1, 2, p.scalar(index, p.one_of(1, 1, 2, 3, 5)))
+    position = f"{row} * {p.scalar(index, pitch)} + {column} * {step}"
     return " + ".join(
         f"(load({name}[{position} + {shift}], mask = {column} < {width}) as f32)"
         for shift in p.rng.sample([0, 0, 1, -1, 9, rows.number(-3, 3)], p.one_of(1, 2, 3))
@@ -119,6 +120,18 @@ def row_work(p):
         p.emit(f"store({after}[{rows.rows()}, :{size}], {again});")
 
 
+def segments(p):
+    """A part of a row, placed and cut at run time, goes to the same place in a row that is like it."""
+    size = p.one_of(256, 1024, 4096, 20480, 20480)
+    rows, type = Rows(p, 1, size), p.one_of("bf16", "bf16", "f32", "i8")
+    source, result = rows.array("", type, rows.length), rows.array("inout", type, rows.length)
+    start, end = p.one_of(rows.origin, rows.number(-9, 20)), rows.number(size // 2, size + 30)
+    cut = p.one_of(f"[block, :{end}][{start} +: {size}]", f"[block, {start}:{end}][:{size}]")
+    x = p.let(f"load({source}{cut}, pad = -3)", type, (size,), 4, True)
+    place = p.one_of(cut, cut, f"[block, {start} +: {size}]")
+    p.emit(f"store({result}{place}, {x} - max({x}));")
+
+
 def scattered_product(p):
     """A product of gathered rows, which goes to other such rows."""
     height, size = p.one_of(16, 32, 64, 64, 128, 48, 40), p.one_of(16, 32, 64, 128, 128, 96)
@@ -151,4 +164,4 @@ def scattered_product(p):
 
 def covers(p):
     p.tidy, p.loose_zeros = 0.8, True
-    p.one_of(row_work, row_work, row_work, scattered_product)(p)
+    p.one_of(*[row_work] * 4, segments, scattered_product, scattered_product)(p)
