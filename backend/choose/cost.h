@@ -73,6 +73,7 @@ typedef struct {
     double seconds;
     int split;       /* for Facts.split */
     bool is_brief;   /* for Facts.is_brief */
+    double blocks;   /* of the kernel's grid */
     double steps;    /* the blocks, and the iterations of their loops */
     bool multiplies; /* on the tensor cores */
 } Estimate;

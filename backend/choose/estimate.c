@@ -13,7 +13,7 @@
 
 #include <math.h>
 
-enum { SAMPLES = 5, SCHEDULERS = 4, LARGE_EXTENT = 4096, LARGEST_CLUSTER = 16 };
+enum { SAMPLES = 5, SCHEDULERS = 4, LARGE_EXTENT = 4096 };
 
 typedef struct {
     const Profile *profile;
@@ -161,7 +161,11 @@ static void count_bytes(Model *m)
         double inside = share_inside(m, at), bytes = (double)at->bytes * at->percent / 100;
         m->bytes[at->region] += bytes;
         m->inside[at->region] += bytes * inside;
-        m->asked[at->region] += bytes * inside / (at->multicast && m->has_pairs ? 2 : 1);
+        m->asked[at->region] += bytes * inside *
+                                (!at->multicast ? 100
+                                 : m->has_pairs ? 50
+                                                : m->knobs->unpaired_percent) /
+                                100;
         for (int sample = 0; sample < SAMPLES; sample++)
             moved[at->param] += bytes * inside * executions(m, sample, at->region, 1) / SAMPLES;
     }
@@ -201,12 +205,16 @@ typedef struct {
 static double fetch_cycles(const Model *m, int index, const Turns *turns)
 {
     const Tuning *knobs = m->knobs;
+    const Region *region = &m->profile->regions[index];
     int rate = turns->split > 1 ? knobs->split_l2_rate : knobs->l2_rate;
     double padding = m->bytes[index] - m->inside[index];
+    double first_round = region->stages * turns->split / fmax(m->trips[SAMPLES / 2][index], 1);
+    if (index && region->stages) /* A stage is padded only once. */
+        padding *= fmin(first_round, 1);
     double bytes = m->inside[index] + padding * knobs->padding_percent / 100;
-    double own = work_of(&m->profile->regions[index], WORK_LINES) * knobs->line_percent / 100 *
-                 bytes / fmax(m->bytes[index], 1);
-    if (!m->profile->regions[index].stages || index == 0)
+    double own =
+        work_of(region, WORK_LINES) * knobs->line_percent / 100 * bytes / fmax(m->bytes[index], 1);
+    if (!region->stages || index == 0)
         own = fmax(bytes / knobs->access_rate, m->multiplies ? 0 : own);
     return soft_max(own, m->asked[index] * turns->busy / rate, knobs->fetch_percent);
 }
@@ -252,7 +260,10 @@ static double region_cycles(const Model *m, int index, const Turns *turns)
     if (region->stages && index) {
         double round = knobs->refill_latency + fetching +
                        own * (region->stages > 1 ? knobs->holding_percent : 100) / 100;
-        alone = soft_max(alone, round / region->stages, knobs->overlap_percent);
+        double producing =
+            knobs->producer_cycles + work_of(region, WORK_COPIES) * knobs->copy_cycles;
+        double supply = soft_max(round / region->stages, producing, knobs->producer_percent);
+        alone = soft_max(alone, supply, knobs->overlap_percent);
     }
     double spilling = 1 + pow((double)m->profile->spills / knobs->doubling_spills, 2);
     spilling *= 1 + fmax(m->profile->warps - 12, 0) * knobs->warp_permille / 1000;
@@ -353,7 +364,7 @@ static double seconds_with(const Model *m, int split)
 Estimate estimate(const Profile *profile, const Call *call, int split, const Card *card,
                   const Tuning *knobs)
 {
-    static const int shares[] = {2, 3, 4, 6, 8, 14, 16, 32, 56, 112};
+    static const int shares[] = {2, 3, 4, 6, 8, 14, 16, 28, 56, 112};
     Model m = {.profile = profile, .call = call, .card = card, .knobs = knobs};
     for (int i = 0; i < profile->region_count; i++)
         m.multiplies |= multiplies(&profile->regions[i]);
@@ -363,6 +374,7 @@ Estimate estimate(const Profile *profile, const Call *call, int split, const Car
     Estimate best = {.seconds = seconds_with(&m, MAX(split, 1)), .split = MAX(split, 1)};
     for (int i = 0; i < profile->region_count; i++)
         best.steps += m.blocks * executions(&m, SAMPLES / 2, i, 1);
+    best.blocks = m.blocks;
     best.multiplies = m.multiplies;
     for (int i = 0; call && !split && i < COUNT_OF(shares); i++) {
         if (shares[i] > profile->most_shares || m.blocks * shares[i] > 2.0 * card->sms)

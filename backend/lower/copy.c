@@ -57,6 +57,7 @@ static Operand trim_box(Lowering *l, const AsyncLoad *load, Box *box)
             continue;
         Operand is_cut = ptx_and(p, ptx_less(p, room, imm(height)),
                                  ptx_equal(p, ptx_rem(p, start, imm(height)), imm(0)));
+        ptx_hoist(p, is_cut);
         rows = ptx_select(p, is_cut, room, rows);
         box->operands[0] =
             ptx_select(p, is_cut, map_address(l, load, RECIPE_EDGE_MAP), box->operands[0]);
@@ -114,6 +115,7 @@ static void copy_boxes(Lowering *l, const AsyncLoad *load, bool trims)
             left_out = ptx_add(l->p, left_out, trim_box(l, load, &box));
         copy_box(l, load, &box, &corner, index % 2);
     }
+    ptx_hoist(l->p, left_out);
     if (trims)
         PTX(l->p, "mbarrier.complete_tx.relaxed.cta.shared::cta.b64",
             full_mbarrier(l, stage_of(op->args[ARG_VALUE])), left_out);
@@ -134,6 +136,7 @@ static Operand has_its_padding(Lowering *l, const AsyncLoad *load)
             ptx_or(p, hangs_over,
                    ptx_less(p, room, imm(op->access.shape.dims[op->access.tile_axis[axis]])));
     }
+    ptx_hoist(p, hangs_over);
     Operand done = ptx_sub(p, scalar(l, loop->blocks[0]->params[0]), scalar(l, loop->args[0]));
     int64_t round = load->pipeline->stages * place(l->plan, loop->args[2])->range.max;
     return ptx_and(p, hangs_over, ptx_less_equal(p, imm(round), done));

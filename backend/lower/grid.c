@@ -27,12 +27,16 @@ static Operand raster(Ptx *p, Operand index, Operand along, Operand across, Oper
     return is_along ? ptx_add(p, top, ptx_rem(p, index, height)) : ptx_div(p, index, height);
 }
 
+/* The groups are made equal: a small last one would start its long tiles too late. */
 static Operand index_in_rounds(Lowering *l, int axis)
 {
     Ptx *p = l->p;
     Operand y = grid_extent(l, 1), rows = ptx_mul(p, y, grid_extent(l, 2));
-    Operand group = ptx_div(p, launched_blocks(l), imm(l->plan->scheduler.round_groups));
-    Operand at = raster(p, l->block, rows, grid_extent(l, 0), ptx_max(p, group, imm(1)), axis > 0);
+    Operand usual = ptx_div(p, launched_blocks(l), imm(l->plan->scheduler.round_groups));
+    Operand rounded = ptx_add(p, rows, ptx_div(p, usual, imm(2)));
+    Operand groups = ptx_max(p, ptx_div(p, rounded, ptx_max(p, usual, imm(1))), imm(1));
+    Operand group = ptx_add(p, ptx_div(p, ptx_sub(p, rows, imm(1)), groups), imm(1));
+    Operand at = raster(p, l->block, rows, grid_extent(l, 0), group, axis > 0);
     return axis == 0 ? at : axis == 1 ? ptx_rem(p, at, y) : ptx_div(p, at, y);
 }
 

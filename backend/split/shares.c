@@ -129,11 +129,14 @@ static int largest_divisor(int number, int most)
     return most;
 }
 
-/* One cluster if that can be. Several are kept small enough to be sure of a place on the GPU. */
+/* One cluster if that can be. Several are kept small enough to be sure of a place on the GPU. One
+ * of 9 to 15 would take a whole group of SMs, as one of 16 does, so those counts get small ones. */
 int shares_in_cluster(int shares, int max_cluster)
 {
-    return shares <= max_cluster ? shares
-                                 : largest_divisor(shares, MIN(max_cluster, PORTABLE_CLUSTER));
+    int most = MIN(max_cluster, PORTABLE_CLUSTER);
+    if (shares > PORTABLE_CLUSTER && shares < LARGEST_CLUSTER)
+        return largest_divisor(shares, MIN(most, PORTABLE_CLUSTER / 2));
+    return shares <= max_cluster ? shares : largest_divisor(shares, most);
 }
 
 static int choose_cluster(const Plan *plan, int shares)

@@ -20,7 +20,7 @@
 
 #include "backend/gpu/gpu.h"
 
-enum { MAX_SHARES = 255, MAX_MERGED = 16, WHOLE = -1 };
+enum { MAX_SHARES = 255, LARGEST_CLUSTER = 16, MAX_MERGED = 16, WHOLE = -1 };
 
 /* How the blocks of a cluster divide the merging, and all that follows it. */
 typedef struct {

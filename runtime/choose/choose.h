@@ -7,7 +7,7 @@
 #include "backend/choose/cost.h"
 #include "runtime/module.h"
 
-enum { MAX_PLANS = 128, MAX_PROBES = 4096 };
+enum { MAX_PLANS = 160, MAX_PROBES = 4096 };
 
 /* Which value of each ladder. */
 typedef struct {
@@ -31,8 +31,9 @@ typedef struct {
     Card card;
     bool binds_only; /* any candidate that takes the arguments will do */
     int count, effort;
-    Candidate tried[MAX_PLANS]; /* that take them */
-    TileError *error;           /* says why the first candidate that got furthest is unusable */
+    Candidate tried[MAX_PLANS];            /* that take them */
+    int8_t strikes[MAX_AUTOS][MAX_LADDER]; /* how often each rung did badly; -1 if it did well */
+    TileError *error; /* says why the first candidate that got furthest is unusable */
     TileStatus worst;
     bool values_matter; /* not all were refused for one reason */
 } Search;

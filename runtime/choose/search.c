@@ -1,15 +1,15 @@
 /* The estimate is jagged, since it counts whole waves of blocks, so a search that only went
  * downhill would stop short. This one tries the neighbours of every candidate that is near the best
- * so far, best first: by powers of two, and then by the rungs between. It plans about seventy
+ * so far, best first: by powers of two, and then by the rungs between. It plans about a hundred
  * candidates for a matrix product, and remembers each plan, so the next shape costs far less. */
 #include "runtime/choose/choose.h"
 
 #include "runtime/tune/records.h"
 
 /* A plan's cost is counted in its function's values, and never by the clock. */
-enum { START_VALUE = 64, LEAST_PLANS = 16, EFFORT = 3600 };
+enum { START_VALUE = 64, LEAST_PLANS = 16, EFFORT = 5200, MOST_STRIKES = 2 };
 /* How much worse than the best a candidate may be, in percent, for its neighbours to be tried. */
-enum { COARSE_REACH = 12, FINE_REACH = 6 };
+enum { COARSE_REACH = 6, FINE_REACH = 20 };
 
 const Card typical_card = {.sms = 132, .memory_speed = 3352};
 
@@ -17,6 +17,7 @@ void restart_search(Search *search, Arguments *arguments)
 {
     search->arguments = arguments;
     search->count = search->effort = 0;
+    memset(search->strikes, 0, sizeof search->strikes);
     search->worst = TILE_OK;
     search->values_matter = false;
 }
@@ -71,17 +72,21 @@ static bool is_power(int64_t value)
     return (value & (value - 1)) == 0;
 }
 
-/* What a candidate must gain over a plainer one, so that nearby shapes share an entry. */
+/* The seconds that a candidate must gain over a plainer one, so that nearby shapes share an entry.
+ */
 static double oddity(const Search *search, const Candidate *candidate)
 {
-    int count = 0;
+    int count = __builtin_popcount((unsigned)candidate->estimate.split) - 1;
     for (int axis = 0; axis < search->kernel->auto_count; axis++) {
         int64_t value = value_at(search, &candidate->rungs, axis);
         count += __builtin_popcountll((uint64_t)value) - 1;
         count +=
             candidate->estimate.multiplies && (value < START_VALUE / 4 || value > START_VALUE * 4);
     }
-    return count * search->options.target.tuning->odd_value_percent / 100.0;
+    const Tuning *knobs = search->options.target.tuning;
+    double each = candidate->estimate.seconds * knobs->odd_value_percent / 100;
+    return count *
+           (each + candidate->estimate.multiplies * knobs->odd_value_cycles / (1e6 * knobs->clock));
 }
 
 static TileStatus price(Search *search, Candidate *candidate, TileError *error)
@@ -99,7 +104,7 @@ static TileStatus price(Search *search, Candidate *candidate, TileError *error)
     candidate->estimate =
         estimate(profile, &choice.call, candidate->estimate.split, &search->card, knobs);
     search->effort += profile->size;
-    candidate->score = candidate->estimate.seconds * (1 + oddity(search, candidate));
+    candidate->score = candidate->estimate.seconds + oddity(search, candidate);
     atomic_fetch_or(&search->kernel->deciding_scalars, profile_scalars(profile));
     return TILE_OK;
 }
@@ -163,11 +168,30 @@ bool step_rung(const TileKernel *kernel, Rungs *rungs, int axis, int direction)
     return true;
 }
 
+/* Some values are bad beside any others, as a depth of 80 is for tensor cores. One that leaves the
+ * grid as it is gets a few chances, unless it has done well once. Returns whether to go further. */
+static bool try_step(Search *search, const Candidate *from, const Rungs *rungs, int axis)
+{
+    int8_t *strikes = &search->strikes[axis][rungs->of[axis]];
+    if (*strikes == MOST_STRIKES)
+        return true;
+    int count = search->count;
+    const Candidate *other = try_rungs(search, rungs);
+    if (!other)
+        return false;
+    if (other->score < from->score * (100 + COARSE_REACH) / 100)
+        *strikes = -1;
+    else if (*strikes >= 0 && search->count > count && other->estimate.multiplies &&
+             other->estimate.blocks == from->estimate.blocks)
+        ++*strikes;
+    return rungs->of[axis] < from->rungs.of[axis] || !only_pads(&other->estimate, &from->estimate);
+}
+
 static void try_powers(Search *search, const Candidate *from, int axis, int direction)
 {
     Rungs rungs = from->rungs;
     if (step_rung(search->kernel, &rungs, axis, direction))
-        try_rungs(search, &rungs);
+        try_step(search, from, &rungs, axis);
 }
 
 /* The rungs up to the next power of two, or to the first that will not do. */
@@ -177,9 +201,7 @@ static void try_between(Search *search, const Candidate *from, int axis, int dir
     Rungs rungs = from->rungs;
     for (int at = rungs.of[axis] + direction; at >= 0 && at < ladder->count; at += direction) {
         rungs.of[axis] = (uint8_t)at;
-        const Candidate *other = try_rungs(search, &rungs);
-        if (!other || is_power(ladder->values[at]) ||
-            (only_pads(&other->estimate, &from->estimate) && direction > 0))
+        if (!try_step(search, from, &rungs, axis) || is_power(ladder->values[at]))
             break;
     }
 }

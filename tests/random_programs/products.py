@@ -100,7 +100,7 @@ def sweep(p, size, regular):
         yield whole(p, size, regular)
         return
     index = p.name("k")
-    side = tiled(p, size, p.one_of(0, 1, 1, 2, 3, 3, 5, 7), index, regular)
+    side = tiled(p, size, p.one_of(0, 1, 1, 2, 3, 3, 5, 11), index, regular)
     stop = (
         p.scalar("i32", side.extent)
         if p.chance(0.2)
