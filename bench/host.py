@@ -30,8 +30,8 @@ CASES = {
 }
 COMPILED = {
     "softmax": "T=bf16 TS=4096",
-    "matmul": "T=bf16 BM=128 BN=256",
-    "attention": "T=bf16 D=128 BM=128",
+    "matmul": "T=bf16 BM=128 BN=256 BK=64",
+    "attention": "T=bf16 D=128 BM=128 BN=128",
 }
 FROM_FRESH_PROCESS = {
     "tilec": ("host/launch/python", "host/first-result"),
