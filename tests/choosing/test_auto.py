@@ -40,7 +40,7 @@ def width_for(kernel, n):
 
 def test_a_row_gets_the_narrowest_tile_that_holds_it_whatever_came_before(device):
     kernel = device.kernel(WIDTH.format("auto"))
-    widths = {5000: 5120, 1: 8, 64: 64, 65: 96, 40: 48, 1000: 1024, 4096: 4096}
+    widths = {5000: 5120, 1: 8, 64: 64, 65: 80, 40: 48, 1000: 1024, 4096: 4096}
     assert {n: width_for(kernel, n) for n in widths} == widths
 
 
@@ -83,7 +83,7 @@ def test_auto_is_no_reserved_word(device):
 
 def test_values_that_do_not_compile_are_passed_over(device):
     source = WIDTH.format("auto").replace("store", "static_assert(TS % 5 == 0); store")
-    assert width_for(device.kernel(source), 5) == 160
+    assert width_for(device.kernel(source), 5) == 80
 
 
 def test_an_output_whose_extent_is_auto_decides_it(device):

@@ -100,7 +100,7 @@ kernel k[{}](x: f32[m, n], y: out i64[m]) require({}) grid(m) {{
 @pytest.mark.parametrize(
     "statics, condition, widths",
     [
-        ("TS = auto", "n <= TS", {1: 8, 65: 96, 5000: 5120}),
+        ("TS = auto", "n <= TS", {1: 8, 65: 80, 5000: 5120}),
         ("TS = auto", "n == TS", {48: 48, 1280: 1280}),
         ("W = auto(8, 24, 40), TS = 2 * W", "n <= TS", {9: 16, 17: 48, 80: 80}),
     ],
