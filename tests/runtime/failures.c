@@ -405,9 +405,9 @@ TEST(interpreter_stops_when_asked)
 
 TEST(call_that_has_no_entry_is_told_why)
 {
-    enum { COUNT = 152064 };
+    enum { COUNT = 524288 };
     TileModule *module = open_as(FROM_PTX, "kernel k(x: f32[n], y: out f32[n]) grid(1)\n"
-                                           "{ store(y[:152064], cumsum(load(x[:152064]))); }");
+                                           "{ store(y[:524288], cumsum(load(x[:524288]))); }");
     TileArg x = tile_array_1d(device_ramp(0, COUNT), TILE_F32, COUNT);
     FAILS(tile_launch(only_kernel(module), ARGS(x, x), NULL, &error), TILE_ERROR_ARGUMENT,
           "no entry for these arguments", "`x` overlaps another array", "did not fit sm_90");
