@@ -4,7 +4,6 @@
 #include "backend/ptx/arith.h"
 
 enum {
-    RESERVED_BYTES = 1024,   /* of an SM's shared memory, by the system, for each block */
     QUARTER_REGISTERS = 512, /* a lane */
     MAX_REGISTERS = 248,
     MAX_MOVED_REGISTERS = 232,

@@ -21,6 +21,7 @@ enum {
     BANK_BYTES = 128, /* a line of shared memory, across all its banks */
     SWIZZLE_PERIOD = 8 * BANK_BYTES,
     MBARRIER_BYTES = 8,
+    RESERVED_BYTES = 1024, /* of an SM's shared memory, by the system, for each block */
     PORTABLE_CLUSTER = 8,
     FEW_BUFFERS = 24,       /* with more, all reuse bytes, and every write to one gets a barrier */
     PROMOTED_COLUMNS = 128, /* of the scratch registers through which fp8 sums are promoted */
