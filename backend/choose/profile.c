@@ -351,7 +351,12 @@ static int count_spills(const Plan *plan)
         if (is_product(op) && product_of(plan, op)->promoted)
             scratch =
                 MIN(layout_size(product_of(plan, op)->fragments, LEVEL_REG), PROMOTED_COLUMNS / 2);
-    return MAX(plan->accumulators + scratch + tuning(plan)->spare_registers - plan->registers, 0);
+    /* An operand that is also reduced passes through registers beside the accumulators. */
+    int spare = tuning(plan)->spare_registers;
+    EACH_PLANNED(op, plan)
+        if (op->code == OP_REDUCE && in_loop(op) && plan->has_products && !plan->works_between)
+            spare = tuning(plan)->work_registers;
+    return MAX(plan->accumulators + scratch + spare - plan->registers, 0);
 }
 
 static void *copy_of(Context *c, const void *items, int count, size_t size)

@@ -193,3 +193,24 @@ def test_blocks_are_persistent_if_they_are_known_to_be_brief(tmp_path, end, leng
     plan = plan_for(device, device.kernel(UNEVEN.format(end)), *shapes, (1,))
     device.close()
     assert ("persistent" in plan) == is_persistent
+
+
+def test_an_operand_that_is_also_reduced_leaves_fewer_registers(tmp_path):
+    source = """
+    kernel k[BM](a: bf16[m, k], b: bf16[n, k], c: out bf16[m, n]) grid(cdiv(m, BM), cdiv(n, 256)) {
+        let i, j = bid(0) * BM, bid(1) * 256;
+        var dots, squares = zeros([BM, 256]), zeros([BM, 1]);
+        for p in range(0, k, 64) {
+            let left = load(a[i +: BM, p +: 64]);
+            dots = mma(left, transpose(load(b[j +: 256, p +: 64])), dots);
+            squares += sum(left * left, axis = 1, keepdims = true);
+        }
+        store(c[i +: BM, j +: 256], squares - dots);
+    }"""
+    device = Device("cpu:sm_90a", tmp_path)
+    plans = [
+        plan_for(device, device.kernel(source, BM=bm), *[(12288, 512)] * 2) for bm in (128, 192)
+    ]
+    device.close()
+    fitting, spilling = (float(re.search(r"estimate: ([\d.]+)", plan)[1]) for plan in plans)
+    assert spilling > 1.5 * fitting
