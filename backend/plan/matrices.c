@@ -15,7 +15,7 @@ static bool repeats(const Layout *layout, int axis, int stride, int times)
 
 /* For a tile whose rows in shared memory lie along `inner`. Its run is 0 if they will not do. Only
  * 16-bit cells can be transposed, but bytes can be loaded so in pairs, and then traded. */
-static Matrices find_matrices(const Value *tile, const Layout *layout, int inner, bool is_load)
+static Matrices find_matrices(const Value *tile, const Layout *layout, int inner, bool may_trade)
 {
     int size = elem_size(tile->type.elem);
     const Digit *lanes = fragment_lanes(layout);
@@ -24,7 +24,7 @@ static Matrices find_matrices(const Value *tile, const Layout *layout, int inner
         return (Matrices){0};
     Matrices m = {lanes->stride, lanes->axis, lanes[1].axis, inner == lanes[1].axis};
     bool fits = !m.transposed ? m.run * size == 4 && inner == m.along
-                : size == 1   ? is_load && (m.run == 2 || m.run == 4)
+                : size == 1   ? may_trade && (m.run == 2 || m.run == 4)
                               : size == 2 && m.run == 2;
     return fits && layout_run(layout, m.along) == m.run && repeats(layout, m.across, 8, 2) &&
                    repeats(layout, m.along, 4 * m.run, 8 / (m.run * size))
@@ -35,7 +35,8 @@ static Matrices find_matrices(const Value *tile, const Layout *layout, int inner
 static void load_by_matrices(Plan *plan, Op *op, Value **tile)
 {
     const Layout *layout = place(plan, op->results[0])->layout;
-    Matrices m = find_matrices(*tile, layout, shared_row_axis(plan, *tile), true);
+    /* Trading spares shared memory for wgmma. Beside mma.sync, single bytes are a little faster. */
+    Matrices m = find_matrices(*tile, layout, shared_row_axis(plan, *tile), plan->has_wgmma);
     if (!m.run || layout_words(layout, (*tile)->type.elem) > MAX_WORDS)
         return;
     if (op->code != OP_CONVERT_LAYOUT)
