@@ -122,8 +122,13 @@ bool is_too_dear(const Plan *plan, Vectors vectors, int held)
 static Vectors vectors_in_layout(const Plan *plan, const Op *op)
 {
     Vectors vectors = vectors_for(plan, op, run_of(plan, op), access_peel(plan, op));
-    int held = layout_size(place(plan, access_tile(op))->layout, LEVEL_REG);
-    return is_too_dear(plan, vectors, held) ? (Vectors){.width = 1} : vectors;
+    const Layout *layout = place(plan, access_tile(op))->layout;
+    /* A layout that keeps a sum's order was not chosen to leave registers for the shifts. */
+    bool is_pinned = plan->orders && !layout_is_rolled(layout);
+    if (is_too_dear(plan, vectors, layout_size(layout, LEVEL_REG)) ||
+        (is_pinned && vectors.is_shifted && vectors.may_be_cut))
+        return (Vectors){.width = 1};
+    return vectors;
 }
 
 static bool is_walked(const Plan *plan, const Op *op)

@@ -121,7 +121,7 @@ def row_work(p):
 
 
 def segments(p):
-    """A part of a row, placed and cut at run time, goes to the same place in a row that is like it."""
+    """A part of a row, placed and cut at run time, goes to the same place in a like row."""
     size = p.one_of(256, 1024, 4096, 20480, 20480)
     rows, type = Rows(p, 1, size), p.one_of("bf16", "bf16", "f32", "i8")
     source, result = rows.array("", type, rows.length), rows.array("inout", type, rows.length)
