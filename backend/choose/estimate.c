@@ -256,6 +256,8 @@ static double region_cycles(const Model *m, int index, const Turns *turns)
     double alone = region->overlaps && !m->multiplies
                        ? soft_max(own, waiting, knobs->overlapped_percent)
                        : own + waiting;
+    if (index && !region->stages && multiplies(region)) /* It fetches, and only then multiplies. */
+        alone += fetching;
     /* A stage comes round again once it has been refilled and used. */
     if (region->stages && index) {
         double round = knobs->refill_latency + fetching +

@@ -354,7 +354,7 @@ static int count_spills(const Plan *plan)
     /* An operand that is also reduced passes through registers beside the accumulators. */
     int spare = tuning(plan)->spare_registers;
     EACH_PLANNED(op, plan)
-        if (op->code == OP_REDUCE && in_loop(op) && plan->has_products && !plan->works_between)
+        if (op->code == OP_REDUCE && in_loop(op) && plan->streams_operands && !plan->works_between)
             spare = tuning(plan)->work_registers;
     return MAX(plan->accumulators + scratch + spare - plan->registers, 0);
 }

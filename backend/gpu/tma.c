@@ -81,15 +81,6 @@ bool halve_boxes(AsyncLoad *load)
     return true;
 }
 
-/* Whether the iterations of the copy's loop fill the stages in turn, and can be counted. */
-static bool fills_in_turn(const AsyncLoad *load)
-{
-    const Op *loop = load->copy->parent->owner;
-    Bits step;
-    return loop->code == OP_FOR && ir_constant(loop->args[2], &step) && (int64_t)step > 0 &&
-           step <= MAX_TILE_ELEMENTS;
-}
-
 /* Whether a scalar is the same in every iteration of the loop whose body that is. */
 static bool is_steady(const Value *value, const Block *body, int *budget)
 {
@@ -115,7 +106,7 @@ static unsigned trimmable_axes(const Plan *plan, const AsyncLoad *load)
         const Value *start = AXIS_ARG(op, map->axes[i], AXIS_START);
         Range first = place(plan, start)->range;
         bool is_cut = length > map->box[i] || (i && i == outermost_box(map));
-        if (is_cut && is_steady(start, op->parent, &(int){MAX_SEARCH}) && first.min >= 0 &&
+        if (is_cut && is_steady(start, op->parent, &(int){MAX_SEARCH}) &&
             first.max > place(plan, AXIS_ARG(op, map->axes[i], AXIS_EXTENT))->range.min - length)
             axes |= 1U << i;
     }
@@ -131,7 +122,7 @@ void trim_boxes(Plan *plan)
 {
     for (int i = 0; is_enabled(plan, OPT_TRIMMED_BOXES) && i < plan->loads.count; i++) {
         AsyncLoad *load = plan->loads.items[i];
-        if (load->map.rank && load->is_operand && fills_in_turn(load))
+        if (load->map.rank && load->is_operand && is_loop(load->copy->parent->owner))
             load->trimmed = trimmable_axes(plan, load);
     }
 }

@@ -89,6 +89,8 @@ void lower_loop(Lowering *l, const Op *op)
     make_variables(l, op);
     assign_values(l, op->results, op->args + op->arg_count - op->result_count, op->result_count);
 
+    start_fills(l, op);
+
     Counter counter = {0};
     Branch entered = ptx_if(p, counted ? start_counting(l, op, &counter) : scalar(l, op->args[0]));
     Branch loop = ptx_repeat(p);

@@ -57,6 +57,7 @@ static Operand trim_box(Lowering *l, const AsyncLoad *load, Box *box)
             continue;
         Operand is_cut = ptx_and(p, ptx_less(p, room, imm(height)),
                                  ptx_equal(p, ptx_rem(p, start, imm(height)), imm(0)));
+        is_cut = ptx_and(p, is_cut, ptx_less_equal(p, imm(0), start));
         ptx_hoist(p, is_cut);
         rows = ptx_select(p, is_cut, room, rows);
         box->operands[0] =
@@ -121,11 +122,28 @@ static void copy_boxes(Lowering *l, const AsyncLoad *load, bool trims)
             full_mbarrier(l, stage_of(op->args[ARG_VALUE])), left_out);
 }
 
+void start_fills(Lowering *l, const Op *loop)
+{
+    for (int i = 0; i < l->plan->loads.count; i++) {
+        const AsyncLoad *load = l->plan->loads.items[i];
+        if (load->trimmed && load->copy->parent->owner == loop)
+            l->role.fills[i] = ptx_variable(l->p, imm(0));
+    }
+}
+
+static Operand fills_of(const Lowering *l, const AsyncLoad *load)
+{
+    int i = 0;
+    while (l->plan->loads.items[i] != load)
+        i++;
+    return l->role.fills[i];
+}
+
 /* Whether the window hangs over an edge, and its loop has already been round all the stages. */
-static Operand has_its_padding(Lowering *l, const AsyncLoad *load)
+static Operand has_its_padding(Lowering *l, const AsyncLoad *load, Operand fills)
 {
     Ptx *p = l->p;
-    const Op *op = load->copy, *loop = op->parent->owner;
+    const Op *op = load->copy;
     Operand hangs_over = truth(false);
     for (int i = 0; i < load->map.rank; i++) {
         int axis = load->map.axes[i];
@@ -137,9 +155,7 @@ static Operand has_its_padding(Lowering *l, const AsyncLoad *load)
                    ptx_less(p, room, imm(op->access.shape.dims[op->access.tile_axis[axis]])));
     }
     ptx_hoist(p, hangs_over);
-    Operand done = ptx_sub(p, scalar(l, loop->blocks[0]->params[0]), scalar(l, loop->args[0]));
-    int64_t round = load->pipeline->stages * place(l->plan, loop->args[2])->range.max;
-    return ptx_and(p, hangs_over, ptx_less_equal(p, imm(round), done));
+    return ptx_and(p, hangs_over, ptx_less_equal(p, imm(load->pipeline->stages), fills));
 }
 
 static void copy_by_tma(Lowering *l, const AsyncLoad *load)
@@ -147,7 +163,9 @@ static void copy_by_tma(Lowering *l, const AsyncLoad *load)
     Branch copier = ptx_if(l->p, is_copier(l, load->is_early));
     FirstThread first = begin_first_thread(l);
     if (load->trimmed) {
-        Branch edge = ptx_if(l->p, has_its_padding(l, load));
+        Operand fills = fills_of(l, load), has_padding = has_its_padding(l, load, fills);
+        ptx_move(l->p, fills, ptx_add(l->p, fills, imm(1)));
+        Branch edge = ptx_if(l->p, has_padding);
         copy_boxes(l, load, true);
         ptx_else(l->p, &edge);
         copy_boxes(l, load, false);

@@ -22,6 +22,7 @@ typedef struct {
     int warps, barrier;
     Operand thread, lane, warp; /* counted within the role */
     Cursor cursors[MAX_ASYNC_LOADS];
+    Operand fills[MAX_ASYNC_LOADS]; /* of each trimmed load: the stages that its loop has filled */
 } Role;
 
 /* A position along one axis of a tile: base + offset. */
@@ -400,6 +401,8 @@ void end_first_thread(Lowering *l, FirstThread *first);
 
 /* copy.c */
 Operand tensor_map_address(Lowering *l, const AsyncLoad *load);
+/* Before each loop. */
+void start_fills(Lowering *l, const Op *loop);
 void lower_async_copy(Lowering *l, const Op *op);
 
 /* mma.c */

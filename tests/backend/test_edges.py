@@ -22,6 +22,7 @@ kernel k(a: {type}[m, k], b: {right}, c: out {result}[{rows} * 2, {columns} * 2]
         ("bf16", "bf16", 64, 64, 65, 127, 0, False),
         ("bf16", "f32", 64, 64, 20, 64, 0, False),  # whole blocks lie outside
         ("bf16", "bf16", 64, 64, 100, 70, 3, False),  # a box starts where the edge map cannot
+        ("bf16", "bf16", 48, 64, 4, 64, -16, False),  # or before the array
         ("bf16", "bf16", 64, 192, 128, 264, 0, True),  # whole panels lie outside
         ("bf16", "bf16", 8, 64, 9, 72, 0, False),
         ("f16", "f16", 16, 128, 17, 136, 0, True),
@@ -49,6 +50,6 @@ def test_padding_is_zero_in_every_stage(
         else f"transpose(load(b[j +: {columns}, p +: {depth}]))",
     )
     expected = np.zeros((2 * rows, 2 * columns))
-    expected[: m - shift, :n] = wide(a)[shift:] @ wide(b).T
+    expected[max(-shift, 0) : m - shift, :n] = wide(a)[max(shift, 0) :] @ wide(b).T
     got = device.kernel(source)(a, b.T.copy() if is_k_first else b)
     assert_same_bits(got, narrow(expected + 0.0, result))

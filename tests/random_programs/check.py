@@ -30,6 +30,11 @@ def outputs(program, device):
     finally:
         device.close()
         device.modules.clear()
+    return flattened(results)
+
+
+def flattened(results):
+    """One array for each result, be it a list."""
     results = results if isinstance(results, tuple) else (results,)
     return [np.concatenate(r, axis=None) if isinstance(r, list) else r for r in results]
 

@@ -211,7 +211,10 @@ def products(p):
     """`regular` programs have the sizes and strides that the fastest paths want."""
     regular, types = p.chance(0.6), p.rng.choice(PAIRS)
     if regular:
-        sizes = [p.one_of(8, 16, 48, 64, 64, 80, 128, 128, 192), p.one_of(8, 32, 64, 96, 128, 128, 256)]
+        sizes = [
+            p.one_of(8, 16, 48, 64, 64, 80, 128, 128, 192),
+            p.one_of(8, 32, 64, 96, 128, 128, 256),
+        ]
         sizes = [min(sizes[0], 128 * 256 // sizes[1]), sizes[1], p.one_of(16, 32, 64, 64, 128)]
         if p.chance(0.12):
             sizes = [

@@ -10,7 +10,7 @@ from harness import LAYOUTS, TileError, assert_same_bits, blank, place
 from harness.devices import Device
 
 from .batches import batched
-from .check import DoesNotFit, changed
+from .check import DoesNotFit, changed, flattened
 from .generate import generate
 from .program import Array
 
@@ -66,7 +66,7 @@ def relaid_call(program, rng, is_plain):
 
     def run(kernel):
         results = kernel(*changed(program, params=params).arguments())
-        return results if isinstance(results, tuple) else (results,)
+        return flattened(results)
 
     return str(ways), run
 
