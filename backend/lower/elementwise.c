@@ -239,6 +239,13 @@ Operand lower_elementwise(Lowering *l, const Op *op, const Slot *slot)
     /* Only exact ops fold: an approximate one must give the same in every branch. */
     if (constant && (op_info[op->code].elems != FLOATS))
         return constant_element(to, ir_evaluate(op->code, from, to, bits));
+    /* So does a correctly rounded quotient, which ptxas would leave, unless it is the host's NaN.
+     */
+    if (constant && op->code == OP_DIV_RN) {
+        Bits quotient = ir_evaluate(op->code, from, to, bits);
+        if (ir_evaluate(OP_EQ, to, ELEM_BOOL, (Bits[]){quotient, quotient}))
+            return constant_element(to, quotient);
+    }
     for (int i = 0; l->options->reproducible && i < op->arg_count; i++)
         args[i] = hide_constant(l->p, op->code, args[i]);
     if (op->code == OP_BITCAST)

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 import pytest
-from harness import KERNELS, TileError, assert_same_bits, tilec
-from harness.devices import BUILD, run_tool
+from harness import KERNELS, TileError, assert_same_bits, small, tilec
+from harness.devices import BUILD, Device, run_tool
 
 # Enough for any card to pack, and no multiple of what it packs.
 BLOCKS = 2251
@@ -243,3 +243,11 @@ def test_bounds_that_differ_between_blocks(device):
     starts = np.cumsum([0, *lengths], dtype=np.int32)
     y = kernel(np.full(starts[-1], 3, np.int32), starts)
     assert_same_bits(y, ((16 + 2 * lengths) * 100 + lengths).astype(np.int32))
+
+
+def test_a_known_width_is_divided_by_at_compile_time(tmp_path):
+    device = Device("sim:sm_90a", tmp_path, sms=132)
+    kernel = device.kernel(KERNELS / "rms_norm.tile", name="rms_norm")
+    ptx = kernel.explain(small((256, 128), "bf16"), small((128,), "bf16"))[1]
+    device.close()
+    assert "rsqrt" in ptx and "div.rn" not in ptx

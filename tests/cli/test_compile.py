@@ -175,7 +175,7 @@ def test_products_for_the_default_arch_get_a_note(tilec):
 
 
 WIDE_SCAN = """kernel k(x: f32[m, n], y: out f32[m, n]) grid(m) {
-    store(y[bid(0), :152064], cumsum(load(x[bid(0), :152064])));
+    store(y[bid(0), :524288], cumsum(load(x[bid(0), :524288])));
 }"""
 
 LATENT_ATTENTION = """kernel k(q: bf16[16, 512], c: bf16[n, 512], z: out f32[16, 512]) grid(1) {
@@ -194,8 +194,8 @@ def test_a_tile_that_fits_only_if_arrays_are_apart(simulated):
     assert "k.tile:1: warning: `k` will refuse some calls" in warning
     assert "x: noalias; y: noalias" in warning and "bytes of shared memory" in warning
     assert "error" not in warning
-    simulated("run k.tile x=random:1x152064:f32 --device cpu -o y.npy")
-    simulated("run k.ptx x=random:1x152064:f32 --expect y.npy --atol 0.01")
+    simulated("run k.tile x=random:1x524288:f32 --device cpu -o y.npy")
+    simulated("run k.ptx x=random:1x524288:f32 --expect y.npy --atol 0.01")
 
 
 def test_an_entry_that_does_not_fit_is_left_out(simulated):

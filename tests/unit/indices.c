@@ -165,7 +165,7 @@ static void check_case(Context *c, void *data)
     Program *program = parse_program(c, source_new(c, "k.tile", text, (uint32_t)strlen(text), 0));
     Function *f = elaborate(c, list_variants(c, program->kernels, NULL, 0, NULL).items);
     optimize(f);
-    Facts facts = {.symbols = {{0, true, 0}, {4, true, 0}}};
+    Facts facts = {.symbols = {{.fits_i32 = true}, {.multiple_log2 = 4, .fits_i32 = true}}};
     Indices x = analyze_indices(f, &facts);
     Text out = {.c = c};
     text_put(&out, "");

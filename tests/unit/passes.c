@@ -239,7 +239,9 @@ TEST(optimizing)
 
 TEST(specializing)
 {
-    Facts facts = {.arrays = {{.unit_axis = 2}}, .symbols = {{4, true, 0}, {4, true, 0}}};
+    Facts facts = {.arrays = {{.unit_axis = 2}},
+                   .symbols = {{.multiple_log2 = 4, .fits_i32 = true},
+                               {.multiple_log2 = 4, .fits_i32 = true}}};
     check_cases(specialized, COUNT_OF(specialized), &facts);
 }
 
