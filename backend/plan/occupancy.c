@@ -105,6 +105,8 @@ static void choose_stages(Plan *plan)
     int needed = plan->accumulators + totals_beside(plan) +
                  (plan->works_between || !plan->has_products ? knobs->work_registers
                                                              : knobs->product_registers);
+    if (plan->split.shares > 1 && !plan->split.is_divided) /* It merges whole tiles into its own. */
+        needed = MAX(needed, 2 * plan->accumulators + knobs->work_registers);
     int most = plan->few_blocks ? 1 : plan->streams_operands ? 2 : knobs->most_blocks;
     if (plan->packing.starved_blocks)
         most = MIN(most, plan->packing.starved_blocks);

@@ -11,3 +11,4 @@ foreach(devices cpu sim:sm_90 sim:sm_90a sim:sm_120 sim:sm_90a:ptx sim:sm_120:pt
 endforeach()
 set_tests_properties(golden_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "there is no GPU")
 tilec_add_pytest(assembly test_assembly.py)
+set_tests_properties(assembly PROPERTIES COST 200) # The longest start first.
