@@ -20,15 +20,16 @@ def gpt2(layers: int, d: int, words: int) -> Shapes:
 
 
 def resnet(depths: tuple[int, ...], base: int) -> Shapes:
+    """A 1 by 1 convolution's weight is a matrix, so that the check finds rows in it."""
     convolutions, channels = [(base, 3, 7, 7)], base
     for stage, depth in enumerate(depths):
         width = base << stage
-        convolutions.append((4 * width, channels, 1, 1))
+        convolutions.append((4 * width, channels))
         for _ in range(depth):
             convolutions += [
-                (width, channels, 1, 1),
+                (width, channels),
                 (width, width, 3, 3),
-                (4 * width, width, 1, 1),
+                (4 * width, width),
             ]
             channels = 4 * width
     norms = [weight[:1] for weight in convolutions] * 2
