@@ -57,7 +57,7 @@ def markdown(header: list[str], rows: list[list[str]]) -> Iterator[str]:
     yield ""
 
 
-def group_table(group: str, cases: dict[str, Result]) -> Iterator[str]:
+def group_table(group: str, cases: dict[str, Result], card: str) -> Iterator[str]:
     names, main_unit = table.columns(cases), table.unit_of(*next(iter(cases.items())))
     header = ["case", *(table.CONTENDERS.get(name, name) for name in names), "tilec ÷ best peer"]
     rows, values = [], []
@@ -73,7 +73,8 @@ def group_table(group: str, cases: dict[str, Result]) -> Iterator[str]:
     if any(values):
         header.append("tilec's values")
         rows = [[*row, text] for row, text in zip(rows, values)]
-    yield f"### {TITLES[group]} ({table.UNITS[main_unit]})\n"
+    others = sorted({case.get("device", card) for case in cases.values()} - {card})
+    yield f"### {TITLES[group]} ({', '.join([table.UNITS[main_unit], *others])})\n"
     if group in table.VARIED_GROUPS:
         yield table.standing(cases) + "\n"
     yield from markdown(header, rows)
@@ -112,23 +113,30 @@ def when(dates: set[str]) -> str:
     return f"from {min(dates)} to {max(dates)}" if len(dates) > 1 else f"on {min(dates)}"
 
 
+def usual_card(results: Result) -> str:
+    """A table from any other names its own."""
+    cards = [case["device"] for case in results["cases"].values() if "device" in case]
+    return statistics.mode(cards or [""])
+
+
 def figures(results: Result) -> Iterator[str]:
     cases = results["cases"].values()
-    devices = {case["device"] for case in cases if "device" in case}
+    card = usual_card(results)
     dates = {case.get("date", results["date"]) for case in cases} or {results["date"]}
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-    speed = table.copy_speed(results)
+    on_card = {name: case for name, case in results["cases"].items() if case.get("device") == card}
+    speed = table.copy_speed({"cases": on_card})
     copy = f" A copy kernel moved {speed:,.0f} GB/s, read plus written." if speed else ""
-    yield f"Measured {when(dates)}: {', '.join(sorted(devices))}, {versions}.{copy}\n"
-    for card, sweep in sorted(results.get("sweeps", {}).items()):
-        title = f"With nothing tuned: {card}, on {sweep['date']} (tilec's speed ÷ the other's)"
+    yield f"Measured {when(dates)}: {card}, {versions}.{copy}\n"
+    for name, sweep in sorted(results.get("sweeps", {}).items()):
+        title = f"With nothing tuned: {name}, on {sweep['date']} (tilec's speed ÷ the other's)"
         yield from summary_table(title, sweep["times"])
     for group, cases in table.groups(results).items():
         if group in SUMMARY_TITLES:
             times = {name: summary.times_of(case) for name, case in cases.items()}
             yield from summary_table(SUMMARY_TITLES[group], times)
         else:
-            yield from random_table(cases) if group == "random" else group_table(group, cases)
+            yield from random_table(cases) if group == "random" else group_table(group, cases, card)
     if results["host"]:
         yield from host_table(results["host"])
 
