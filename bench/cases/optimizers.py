@@ -21,7 +21,8 @@ def gpt2(layers: int, d: int, words: int) -> Shapes:
 
 def resnet(depths: tuple[int, ...], base: int) -> Shapes:
     """A 1 by 1 convolution's weight is a matrix, so that the check finds rows in it."""
-    convolutions, channels = [(base, 3, 7, 7)], base
+    convolutions: Shapes = [(base, 3, 7, 7)]
+    channels = base
     for stage, depth in enumerate(depths):
         width = base << stage
         convolutions.append((4 * width, channels))
