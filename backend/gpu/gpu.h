@@ -90,8 +90,9 @@ void verify_links(const Plan *plan);
 /* print.c */
 const char *print_plan(const Plan *plan);
 
-/* tma.c: each returns why not, or NULL. */
+/* tma.c: the first returns why not, or NULL. */
 const char *plan_tensor_map(const Plan *plan, const Op *load, Tiling tiling, TensorMap *map);
+int count_boxes(const AsyncLoad *load);
 /* Cuts a copy into an even number of boxes, so that two blocks can each multicast half. */
 bool halve_boxes(AsyncLoad *load);
 

@@ -40,15 +40,14 @@ static const char *map_tile(const Plan *plan, const Op *op, Tiling tiling, Tenso
         .box = {tiling.panel_bytes / elem_size(access_elem(plan, op))},
         .swizzle = tiling.phases > 1 ? tiling.panel_bytes : 0,
     };
-    int outermost = 0;
     for (int along = access->shape.rank - 1; along >= -1; along--)
         for (int a = 0; a < access->rank; a++)
             if (access->tile_axis[a] == along && a != map.axes[0]) {
                 map.axes[map.rank] = a;
                 map.box[map.rank] = along < 0 ? 1 : access->shape.dims[along];
-                outermost = map.box[map.rank] > 1 ? map.rank : outermost;
                 map.rank++;
             }
+    int outermost = outermost_box(&map);
     while (outermost && map.swizzle && map.box[outermost] > MAX_BOX && map.box[outermost] % 16 == 0)
         map.box[outermost] /= 2;
     for (int i = 0; i < map.rank; i++)
@@ -69,12 +68,18 @@ const char *plan_tensor_map(const Plan *plan, const Op *load, Tiling tiling, Ten
     return why ? why : map_tile(plan, load, tiling, map);
 }
 
+int count_boxes(const AsyncLoad *load)
+{
+    int boxes = shape_size(load->tile->type.shape);
+    for (int i = 0; i < load->map.rank; i++)
+        boxes /= load->map.box[i];
+    return boxes;
+}
+
 bool halve_boxes(AsyncLoad *load)
 {
     TensorMap *map = &load->map;
-    int boxes = shape_size(load->tile->type.shape), outermost = outermost_box(map);
-    for (int i = 0; i < map->rank; i++)
-        boxes /= map->box[i];
+    int boxes = count_boxes(load), outermost = outermost_box(map);
     if (boxes % 2 && (!outermost || !map->swizzle || map->box[outermost] % 16))
         return false;
     map->box[outermost] /= 1 + boxes % 2;
@@ -116,8 +121,7 @@ static unsigned trimmable_axes(const Plan *plan, const AsyncLoad *load)
 /* TMA takes about five times as long to pad a row as to fetch one. But if a loop's window hangs
  * over the same edge in every iteration, the zeros that a stage gets the first time are still there
  * the next. So from then on the producer leaves out the boxes past the edge, and cuts the one
- * across it.
- */
+ * across it. */
 void trim_boxes(Plan *plan)
 {
     for (int i = 0; is_enabled(plan, OPT_TRIMMED_BOXES) && i < plan->loads.count; i++) {

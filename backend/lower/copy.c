@@ -95,9 +95,7 @@ static void copy_boxes(Lowering *l, const AsyncLoad *load, bool trims)
 {
     const Op *op = load->copy;
     const TensorMap *map = &load->map;
-    int boxes = shape_size(op->access.shape);
-    for (int i = 0; i < map->rank; i++)
-        boxes /= map->box[i];
+    int boxes = count_boxes(load);
     Operand left_out = imm(0);
     for (int index = 0; index < boxes; index++) {
         Slot corner = first_slot;
