@@ -45,6 +45,7 @@ add_library(
   lower/memory.c
   lower/mma.c
   lower/mma_sync.c
+  lower/narrow.c
   lower/partial.c
   lower/peel.c
   lower/pipeline.c

@@ -70,7 +70,7 @@ Entry *compile_entry(Context *c, const Function *f, const Facts *facts, const ch
     Plan *plan = plan_entry(c, rounded, facts, options);
     Lowering l = {.c = c,
                   .plan = plan,
-                  .p = ptx_new(c, f->loc),
+                  .p = ptx_new(c, f->loc, options->target.features),
                   .options = options,
                   .name = name,
                   .globals.c = c};

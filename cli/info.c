@@ -44,6 +44,8 @@ static void show_gpus(Command *command)
             printf("best with --arch %s\n", info.arch);
         else
             puts("too old for tilec");
+        if (info.caveat)
+            printf("  %s\n", info.caveat);
     }
 }
 

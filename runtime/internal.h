@@ -65,8 +65,9 @@ void build_release(Build *build);
 
 typedef struct {
     char name[128];
-    int capability;   /* 10 * major + minor */
-    const char *arch; /* the best target for it, or NULL if it is too old */
+    int capability;     /* 10 * major + minor */
+    const char *arch;   /* the best target for it, or NULL if it is too old */
+    const char *caveat; /* about that target's speed, or NULL */
     int sm_count, shared_per_block;
     size_t memory_bytes;
 } DeviceInfo;

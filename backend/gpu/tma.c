@@ -60,6 +60,8 @@ static const char *map_tile(const Plan *plan, const Op *op, Tiling tiling, Tenso
 
 const char *plan_tensor_map(const Plan *plan, const Op *load, Tiling tiling, TensorMap *map)
 {
+    if (!target_has(plan, HAS_TMA))
+        return "the target has no TMA";
     if (!is_enabled(plan, OPT_TMA))
         return "TMA is switched off";
     if (access_contiguous_axis(plan, load) < 0)

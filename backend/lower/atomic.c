@@ -15,18 +15,38 @@ static const char *type_of(AtomicKind kind, Elem elem)
     return wide ? "s64" : "s32";
 }
 
-/* The hardware has no float maximum, so this swaps until nobody else has. */
-static void swap_in_extreme(Ptx *p, AtomicKind kind, Operand active, Operand address, Operand x,
-                            Operand old)
+/* Of an f32, or of the bf16 that a register holds: one in a B16, and two in a B32. */
+static Operand combine(Ptx *p, AtomicKind kind, Operand old, Operand x)
 {
+    if (kind != ATOMIC_ADD)
+        return lower_math(p, kind == ATOMIC_MAX ? OP_MAX : OP_MIN, OPERANDS(old, x));
+    Operand ones = ptx_reg(p, x.type);
+    PTX(p, x.type == B16 ? "mov.b16" : "mov.b32", ones, imm(x.type == B16 ? 0x3f80 : 0x3f803f80));
+    return PURE_PTX(p, x.type, x.type == B16 ? "fma.rn.bf16" : "fma.rn.bf16x2", old, ones, x);
+}
+
+/* No target has an atomic float maximum, and some have no add of bf16. So this swaps until nobody
+ * else has. */
+static void swap_in(Ptx *p, AtomicKind kind, Operand active, Operand address, Operand x,
+                    Operand old)
+{
+    const char *bits = x.type == B16 ? ".b16" : ".b32";
     Branch taken = ptx_if(p, active);
-    PTX(p, "ld.relaxed.gpu.global.b32", old, address);
+    ptx_append(p, truth(true), "ld.relaxed.gpu.global", bits, OPERANDS(old, address));
     Branch retry = ptx_repeat(p);
     Operand expected = ptx_variable(p, old);
-    Operand extreme = lower_math(p, kind == ATOMIC_MAX ? OP_MAX : OP_MIN, OPERANDS(expected, x));
-    PTX(p, "atom.relaxed.gpu.global.cas.b32", old, address, expected, extreme);
-    ptx_while(p, &retry, ptx_unequal(p, old, expected));
+    ptx_append(p, truth(true), "atom.relaxed.gpu.global.cas", bits,
+               OPERANDS(old, address, expected, combine(p, kind, expected, x)));
+    ptx_while(p, &retry, ptx_compute(p, PRED, 1, "setp.ne", bits, OPERANDS(old, expected)));
     ptx_end_if(p, &taken);
+}
+
+static bool needs_swaps(const Lowering *l, const Op *op)
+{
+    Elem elem = op->results[0]->type.elem;
+    AtomicKind kind = op->access.atomic;
+    return kind == ATOMIC_ADD ? elem == ELEM_BF16 && !target_has(l->plan, HAS_VECTOR_ATOMICS)
+                              : elem == ELEM_F32 && (kind == ATOMIC_MAX || kind == ATOMIC_MIN);
 }
 
 static Operand operand_of(Lowering *l, const Value *value, const Slot *slot)
@@ -44,16 +64,14 @@ static Operand apply(Lowering *l, const Op *op, const Slot *slot, Operand owner,
     Operand active = ptx_and(p, owner, access_active(l, op, slot));
     Operand address = access_address(l, op, slot), x = operand_of(l, op->args[ARG_VALUE], slot);
     Operand old = ptx_reg(p, x.type);
-    bool is_extreme =
-        op->results[0]->type.elem == ELEM_F32 && (kind == ATOMIC_MAX || kind == ATOMIC_MIN);
-    if (!place(l->plan, op->results[0])->uses && kind < ATOMIC_XCHG && !is_extreme &&
+    if (!place(l->plan, op->results[0])->uses && kind < ATOMIC_XCHG && !needs_swaps(l, op) &&
         !op->access.ordered) {
         ptx_append(p, active, "red.relaxed.gpu.global.", suffix, OPERANDS(address, x));
         return imm(0);
     }
     ptx_move(p, old, imm(0));
-    if (is_extreme)
-        swap_in_extreme(p, kind, active, address, x, old);
+    if (needs_swaps(l, op))
+        swap_in(p, kind, active, address, x, old);
     else if (kind == ATOMIC_CAS)
         ptx_append(p, active, "atom.relaxed.gpu.global.", suffix,
                    OPERANDS(old, address, operand_of(l, op->args[ARG_EXPECTED], slot), x));
@@ -65,13 +83,22 @@ static Operand apply(Lowering *l, const Op *op, const Slot *slot, Operand owner,
 void add_run(Lowering *l, const Op *op, const Slot *slot, Operand owner, const Operand *elements)
 {
     static const char *const lengths[] = {[1] = "", [2] = ".v2", [4] = ".v4"};
+    Ptx *p = l->p;
     Elem elem = op->results[0]->type.elem;
     int size = elem_size(elem), width = op->access.vectors.width;
+    Operand active = ptx_and(p, owner, access_active(l, op, slot));
+    Operand address = access_address(l, op, slot), vector = pack_vector(p, size, elements, width);
+    int words = vector_length(size, width);
+    int together = target_has(l->plan, HAS_VECTOR_ATOMICS) ? words : 1;
     const char *suffix = format_string(l->c, size == 2 ? ".noftz%s.%sx2" : "%s.%s",
-                                       lengths[vector_length(size, width)], elem_info[elem].name);
-    ptx_append(l->p, ptx_and(l->p, owner, access_active(l, op, slot)), "red.relaxed.gpu.global.add",
-               suffix,
-               OPERANDS(access_address(l, op, slot), pack_vector(l->p, size, elements, width)));
+                                       lengths[together], elem_info[elem].name);
+    for (int i = 0; i < words; i += together, address.offset += 4 * together) {
+        Operand x = together == words ? vector : word_of(vector, i);
+        if (needs_swaps(l, op))
+            swap_in(p, ATOMIC_ADD, active, address, x, ptx_reg(p, B32));
+        else
+            ptx_append(p, active, "red.relaxed.gpu.global.add", suffix, OPERANDS(address, x));
+    }
 }
 
 void lower_atomic(Lowering *l, const Op *op)

@@ -1,6 +1,7 @@
 /* `x as T`. Every conversion widens its operand exactly, to f32 or a whole integer register, and
  * rounds once from there. */
 #include "backend/lower/lower.h"
+#include "backend/lower/narrow.h"
 
 static Operand half_of(Ptx *p, Operand word, int half)
 {
@@ -10,9 +11,7 @@ static Operand half_of(Ptx *p, Operand word, int half)
 
 static Operand fp8_to_f16(Ptx *p, Elem from, Operand x)
 {
-    Operand pair =
-        PURE_PTX(p, B32, from == ELEM_E4M3 ? "cvt.rn.f16x2.e4m3x2" : "cvt.rn.f16x2.e5m2x2",
-                 half_of(p, x, x.part / 2));
+    Operand pair = widen_fp8_pair(p, from, x, x.part / 2);
     pair.part = x.part % 2;
     return pair;
 }
@@ -30,17 +29,10 @@ static Operand widen_float(Ptx *p, Elem from, Operand x)
 
 Operand narrow_floats(Ptx *p, Elem to, const Operand *floats)
 {
-    static const char *const narrowings[ELEM_COUNT] = {
-        [ELEM_F16] = "cvt.rn.f16x2.f32",
-        [ELEM_BF16] = "cvt.rn.bf16x2.f32",
-        [ELEM_E4M3] = "cvt.rn.satfinite.e4m3x2.f32",
-        [ELEM_E5M2] = "cvt.rn.satfinite.e5m2x2.f32",
-    };
-    if (elem_size(to) == 2)
-        return PURE_PTX(p, B32, narrowings[to], floats[1], floats[0]);
-    Operand low = PURE_PTX(p, B16, narrowings[to], floats[1], floats[0]);
-    Operand high = PURE_PTX(p, B16, narrowings[to], floats[3], floats[2]);
-    return PURE_PTX(p, B32, "mov.b32", ptx_list(p, OPERANDS(low, high), 2));
+    if (elem_size(to) == 1)
+        return round_to_fp8(p, to, floats);
+    return PURE_PTX(p, B32, to == ELEM_F16 ? "cvt.rn.f16x2.f32" : "cvt.rn.bf16x2.f32", floats[1],
+                    floats[0]);
 }
 
 static Operand from_float(Ptx *p, Elem to, Operand x)
@@ -48,7 +40,7 @@ static Operand from_float(Ptx *p, Elem to, Operand x)
     if (to == ELEM_F32)
         return x;
     if (to == ELEM_TF32)
-        return PURE_PTX(p, B32, "cvt.rn.tf32.f32", x);
+        return round_to_tf32(p, x);
     if (to == ELEM_BOOL)
         return PURE_PTX(p, PRED, "setp.neu.f32", x, imm(0));
     if (elem_is_float(to))

@@ -2,8 +2,8 @@
  * every sector. So each warp turns a patch of fragments round in a buffer of its own, and meets
  * memory with its lanes along the rows. No other warp is involved, so there is no barrier. If the
  * product's operands were swapped, the fragments' rows are the tile's columns, and stmatrix and
- * ldmatrix transpose them. Elements of other sizes are only stored, and go to the buffer in pairs.
- */
+ * ldmatrix transpose them. Elements of other sizes are only stored, and go to the buffer in pairs,
+ * as all do where there is no stmatrix. */
 #include "backend/lower/lower.h"
 
 #include <string.h>
@@ -174,7 +174,7 @@ static void store_patch(Lowering *l, const Patch *patch)
     Ptx *p = l->p;
     const Op *op = patch->op;
     int width = op->access.vectors.width, size = patch->size;
-    (size == 2 ? write_matrices : write_pairs)(l, patch);
+    (size == 2 && target_has(l->plan, HAS_STMATRIX) ? write_matrices : write_pairs)(l, patch);
     meet(l);
     for (int step = 0; step < patch->steps; step++) {
         Turned turned;

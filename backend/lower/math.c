@@ -51,7 +51,7 @@ static const char *define_subroutine(Lowering *l, OpCode code)
 {
     static const char *const params[] = {"%x", "%y"};
     const char *name = format_string(l->c, "%s_%s", l->name, op_info[code].name);
-    Ptx *p = ptx_new(l->c, l->p->loc);
+    Ptx *p = ptx_new(l->c, l->p->loc, l->p->features);
     Operand args[COUNT_OF(params)];
     text_printf(&l->globals, ".func (.reg .b32 %%result) %s(", name);
     for (int i = 0; i < MIN(op_info[code].arity, COUNT_OF(params)); i++) {

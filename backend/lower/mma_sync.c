@@ -1,6 +1,7 @@
 /* Matrix products by warps: `ldmatrix` brings fragments from shared memory, and `mma.sync`
  * multiplies 16 x 8 pieces. Every target has these. */
 #include "backend/lower/multiply.h"
+#include "backend/lower/narrow.h"
 
 /* Four 8 x 8 matrices of 16-bit cells: 16 of the operand's rows or columns, by one step of K. Lane
  * i gives the address of line i % 8 of matrix i / 8. A's come in the order that its fragment has;
@@ -47,16 +48,47 @@ static Operand right_fragment(Lowering *l, const Multiply *x, int column, int k)
     return ptx_list(l->p, words, 2);
 }
 
+/* 8-bit floats become two products in f16, each of half their words. Any order of K will do as long
+ * as A and B agree. */
+static void multiply_widened(Lowering *l, const Multiply *x, Operand acc, Operand a,
+                             const Operand *b)
+{
+    Ptx *p = l->p;
+    for (int word = 0; word < 2; word++) {
+        Operand left[4], right[2];
+        for (int i = 0; i < 4; i++)
+            left[i] =
+                widen_fp8_pair(p, x->op->args[0]->type.elem, a.items[2 * word + i % 2], i / 2);
+        for (int i = 0; i < 2; i++)
+            right[i] = widen_fp8_pair(p, x->op->args[1]->type.elem, b[word], i);
+        PTX(p, "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", acc, ptx_list(p, left, 4),
+            ptx_list(p, right, 2), acc);
+    }
+}
+
 static void multiply_piece(Lowering *l, const Multiply *x, const char *mnemonic,
                            const int corner[MAX_RANK], Operand a, const Operand *b)
 {
+    Ptx *p = l->p;
+    Elem elem = x->op->args[0]->type.elem;
     int regs[4];
     Operand piece[4];
     piece_registers(x, corner, regs);
     for (int i = 0; i < 4; i++)
         piece[i] = x->acc[regs[i]];
-    Operand acc = ptx_list(l->p, piece, 4);
-    PTX(l->p, mnemonic, acc, a, ptx_list(l->p, b, 2), acc);
+    Operand acc = ptx_list(p, piece, 4);
+    if (x->product->promoted) {
+        Operand sums = ptx_regs(p, B32, 4), zero = ptx_in_reg(p, imm(0));
+        PTX(p, mnemonic, sums, a, ptx_list(p, b, 2),
+            ptx_list(p, OPERANDS(zero, zero, zero, zero), 4));
+        for (int i = 0; i < 4; i++)
+            PTX(p, "add.rn.f32", piece[i], piece[i], sums.items[i]);
+    } else if (elem_is_float(elem) && elem_size(elem) == 1 &&
+               !target_has(l->plan, HAS_FP8_PRODUCTS)) {
+        multiply_widened(l, x, acc, a, b);
+    } else {
+        PTX(p, mnemonic, acc, a, ptx_list(p, b, 2), acc);
+    }
 }
 
 /* One step of K for one batch, whose offsets are in `corner`. */

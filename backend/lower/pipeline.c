@@ -53,7 +53,8 @@ void lower_pipeline_init(Lowering *l, const Op *op)
                 imm((int64_t)plan->warps * arriving_lanes(pipeline)));
         }
     }
-    ptx_do(p, "fence.mbarrier_init.release.cluster");
+    if (target_has(plan, HAS_TMA))
+        ptx_do(p, "fence.mbarrier_init.release.cluster");
     ptx_end_if(p, &first);
 }
 

@@ -53,6 +53,9 @@ void await_mbarrier(Lowering *l, Operand address, Operand parity)
 {
     Branch spin = ptx_repeat(l->p);
     Operand done = ptx_reg(l->p, PRED);
-    PTX(l->p, "mbarrier.try_wait.parity.shared::cta.b64", done, address, parity);
+    PTX(l->p,
+        target_has(l->plan, HAS_TMA) ? "mbarrier.try_wait.parity.shared::cta.b64"
+                                     : "mbarrier.test_wait.parity.shared::cta.b64",
+        done, address, parity);
     ptx_while(l->p, &spin, ptx_not(l->p, done));
 }

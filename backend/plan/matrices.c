@@ -49,7 +49,7 @@ void plan_matrices(Plan *plan)
     if (!plan->has_products || !is_enabled(plan, OPT_MATRICES))
         return;
     EACH_PLANNED(op, plan) {
-        if (op->code == OP_TO_SHARED) {
+        if (op->code == OP_TO_SHARED && target_has(plan, HAS_STMATRIX)) {
             Placement *shared = place(plan, op->results[0]);
             shared->matrices = find_matrices(op->args[0], place(plan, op->args[0])->layout,
                                              shared->buffer->tiling.inner, false);

@@ -28,11 +28,12 @@ int product_depth(Elem elem)
     return mma_atoms[elem == ELEM_F32 ? PRODUCT_FMA : PRODUCT_WARP].depth_bytes / elem_size(elem);
 }
 
-static bool is_promoted(const Op *mma, ProductKind kind)
+static bool is_promoted(const Plan *plan, const Op *mma, ProductKind kind)
 {
     Elem elem = mma->args[0]->type.elem;
-    return mma_atoms[kind].promoted_depth && elem_is_float(elem) && elem_size(elem) == 1 &&
-           !mma->fast;
+    bool is_short =
+        kind == PRODUCT_WARPGROUP || (kind == PRODUCT_WARP && target_has(plan, HAS_SHORT_FP8_SUMS));
+    return is_short && elem_is_float(elem) && elem_size(elem) == 1 && !mma->fast;
 }
 
 /* What K lacks of a whole number of instructions. */
@@ -236,7 +237,7 @@ const Layout *product_layout(Plan *plan, Op *mma)
                     : grouped && suits_wgmma(plan, s)        ? PRODUCT_WARPGROUP
                                                              : PRODUCT_WARP;
     product->fragments = spread_fragments(plan->c, shape, 2, product->grid, plan->warps);
-    product->promoted = is_promoted(mma, product->kind);
+    product->promoted = is_promoted(plan, mma, product->kind);
     plan->has_wgmma |= product->kind == PRODUCT_WARPGROUP;
     if (target_has(plan, wgmma->needs) && product->kind == PRODUCT_WARP)
         place(plan, result)->note = "no wgmma: it needs whole warpgroups, no batch, and M and N in "

@@ -31,10 +31,10 @@ static bool can_borrow_operands(const Plan *plan, const Op *op)
 static bool gains_by_turning(const Plan *plan, const Op *op, int pieces)
 {
     Elem elem = access_elem(plan, op);
+    bool lies_along = layout_lane_axis(place(plan, access_tile(op))->layout) == op->access.run_axis;
     if (elem_size(elem) == 2)
-        return pieces % 2 == 0;
-    return op->code != OP_LOAD && elem != ELEM_BOOL && pieces % 4 == 0 &&
-           layout_lane_axis(place(plan, access_tile(op))->layout) == op->access.run_axis &&
+        return pieces % 2 == 0 && (lies_along || target_has(plan, HAS_STMATRIX));
+    return op->code != OP_LOAD && elem != ELEM_BOOL && pieces % 4 == 0 && lies_along &&
            (elem_size(elem) == 1 || (elem_size(elem) == 4 && !plan->loads.count));
 }
 

@@ -22,11 +22,12 @@ static void close_scope(Ptx *p, int outer)
     p->scope = outer;
 }
 
-Ptx *ptx_new(Context *c, Loc loc)
+Ptx *ptx_new(Context *c, Loc loc, unsigned features)
 {
     Ptx *p = NEW(c, Ptx);
     p->c = c;
     p->loc = loc;
+    p->features = features;
     p->table_size = 512;
     p->table = NEW_ARRAY(c, Instruction *, p->table_size);
     PUSH(c, p->open, false);

@@ -73,6 +73,7 @@ typedef struct {
 typedef struct {
     Context *c;
     Loc loc;
+    unsigned features; /* the target's */
     Instruction *first, *last;
     LIST(Register) registers;
     LIST(bool) open; /* by scope; scope 0 is never open */
@@ -122,7 +123,7 @@ static inline Operand address_base(Operand address)
 }
 
 /* `loc` is the kernel's. */
-Ptx *ptx_new(Context *c, Loc loc);
+Ptx *ptx_new(Context *c, Loc loc, unsigned features);
 Operand ptx_reg(Ptx *p, PtxType type);
 /* `x`, moved to a register if it is a constant. */
 Operand ptx_in_reg(Ptx *p, Operand x);

@@ -5,7 +5,7 @@
 
 const MmaAtom mma_atoms[] = {
     [PRODUCT_FMA] = {"fma", 0, 1, 1, 1, 1, 4, 0},
-    [PRODUCT_WARP] = {"mma.sync", 0, 1, 16, 8, 8, 32, 0},
+    [PRODUCT_WARP] = {"mma.sync", 0, 1, 16, 8, 8, 32, 32},
     [PRODUCT_WARPGROUP] = {"wgmma", HAS_WGMMA, 4, 64, 8, 256, 32, 128},
 };
 

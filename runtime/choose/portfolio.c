@@ -56,7 +56,8 @@ static void price_option(Context *c, void *data)
             if (best.split > splits[j])
                 seconds = estimate(profile, call, splits[j], &typical_card, knobs).seconds;
             /* Later GPUs run this code too, and may have no larger clusters. */
-            bool is_portable = p->options->target.exact || splits[j] <= PORTABLE_SHARES;
+            bool is_portable =
+                p->options->target.reach != REACH_LATER || splits[j] <= PORTABLE_SHARES;
             option->cost[j][i] = is_portable ? (float)seconds : INFINITY;
         }
     }

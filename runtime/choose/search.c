@@ -26,7 +26,7 @@ void begin_search(Search *search, TileKernel *kernel, Arguments *arguments, int 
                   const Limits *limits, TileError *error)
 {
     const TileModule *module = kernel->module;
-    if (limits && !module->target && !target_for_gpu(limits->capability))
+    if (limits && !module->target && !limits->target)
         limits = NULL; /* Loading will say that the GPU is too old. */
     search->kernel = kernel;
     search->num_sms = num_sms;

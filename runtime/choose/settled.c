@@ -63,7 +63,7 @@ TileStatus choose_settled(TileKernel *kernel, Arguments *arguments, int num_sms,
     TRY(choose_variant(kernel, arguments, num_sms, choice, error));
     if (!kernel->auto_count)
         return TILE_OK;
-    bool has_target = limits && (module->target || target_for_gpu(limits->capability));
+    bool has_target = limits && (module->target || limits->target);
     Settling s = {.options = backend_options(module, has_target ? limits : NULL)};
     s.options.target = *target_named(s.options.target.name);
     TRY(close_kernel(kernel, choice->variant->signature, &s.kernel, error));

@@ -240,7 +240,7 @@ static TileStatus set_debugging(BackendOptions *backend, const BuildOptions *opt
 TileStatus module_build(TileModule *module, const BuildOptions *options, Build *build,
                         TileError *error)
 {
-    const Target *target = module->target ? module->target : &targets[0];
+    const Target *target = module->target ? module->target : default_target();
     TileError spare;
     error = error ? error : &spare;
     *build = (Build){.arch = target->name};

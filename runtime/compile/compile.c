@@ -5,7 +5,7 @@
 
 BackendOptions backend_options(const TileModule *module, const Limits *limits)
 {
-    const Target *best = limits ? target_for_gpu(limits->capability) : &targets[0];
+    const Target *best = limits ? limits->target : default_target();
     BackendOptions options = {.target = module->target ? *module->target : *best,
                               .lineinfo = module->flags & TILE_LINEINFO,
                               .strict_fp = module->flags & TILE_STRICT_FP,

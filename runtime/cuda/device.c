@@ -1,7 +1,6 @@
 /* What the driver says of itself, of a GPU, and of a caller's function. */
 #include "runtime/cuda/device.h"
 
-#include "backend/target/target.h"
 #include "runtime/internal.h"
 
 TileStatus driver_version(int *version, TileError *error)
@@ -26,7 +25,7 @@ TileStatus tile_device_count(int *count, TileError *error)
 
 static TileStatus device_limits(int device, Limits *limits, TileError *error)
 {
-    int major, minor, memory_khz, bus_bits;
+    int major, minor, memory_khz, bus_bits, version;
     const struct {
         unsigned attribute;
         int *value;
@@ -44,7 +43,9 @@ static TileStatus device_limits(int device, Limits *limits, TileError *error)
     for (int i = 0; i < COUNT_OF(queries); i++)
         TRY(DRIVER(error, cuDeviceGetAttribute, (queries[i].value, queries[i].attribute, device),
                    "asking for attribute %u of GPU %d", queries[i].attribute, device));
+    TRY(driver_version(&version, error));
     limits->capability = 10 * major + minor;
+    limits->target = target_for_gpu(limits->capability, version);
     limits->memory_speed = MAX((int)(2LL * memory_khz * (bus_bits / 8) / 1000000), 1);
     memset(limits->name, 0, sizeof limits->name);
     return DRIVER(error, cuDeviceGetName, (limits->name, sizeof limits->name - 1, device),
@@ -71,9 +72,9 @@ TileStatus device_info(int device, DeviceInfo *info, TileError *error)
     TRY(driver_start(&current, error));
     TRY(DRIVER(error, cuDeviceGet, (&handle, device), "finding GPU %d", device));
     TRY(device_limits(handle, &limits, error));
-    const Target *target = target_for_gpu(limits.capability);
     *info = (DeviceInfo){.capability = limits.capability,
-                         .arch = target ? target->name : NULL,
+                         .arch = limits.target ? limits.target->name : NULL,
+                         .caveat = limits.target ? limits.target->caveat : NULL,
                          .sm_count = limits.sm_count,
                          .shared_per_block = limits.shared_per_block};
     memcpy(info->name, limits.name, sizeof info->name);

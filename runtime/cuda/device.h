@@ -2,6 +2,7 @@
 #ifndef RUNTIME_CUDA_DEVICE_H
 #define RUNTIME_CUDA_DEVICE_H
 
+#include "backend/target/target.h"
 #include "runtime/cuda/driver.h"
 
 enum { ANY_DEVICE = -1, MAX_DEVICES = 64 };
@@ -42,7 +43,8 @@ typedef struct {
     char name[128];
     int capability, sm_count, shared_per_block, threads_per_block, max_blocks;
     int has_clusters;
-    int memory_speed; /* GB/s, at its peak */
+    int memory_speed;     /* GB/s, at its peak */
+    const Target *target; /* the best for it; NULL if it is too old for any */
 } Limits;
 
 /* Those of its GPU, but for the SMs, of which a green context has only some. */

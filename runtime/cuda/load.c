@@ -33,7 +33,7 @@ static bool is_for_this_gpu(const Loading *l)
 
 static TileStatus advise_arch(const Loading *l, TileStatus status, TileError *error)
 {
-    const Target *best = target_for_gpu(l->state->limits.capability);
+    const Target *best = l->state->limits.target;
     if (best)
         error_append(error, "\nfor this GPU, compile with --arch %s", best->name);
     else
@@ -333,7 +333,7 @@ static void keep_misfit(Context *c, void *data)
 {
     Loading *l = data;
     TileModule *module = l->kernel->module;
-    const Target *best = target_for_gpu(l->state->limits.capability);
+    const Target *best = l->state->limits.target;
     Note *note = NEW(c, Note);
     note->text = format_string(c,
                                "%s: launches pass over entry %s of %s, which costs speed: %s\n"
@@ -401,15 +401,14 @@ static TileStatus begin_compiling(Loading *l, TileError *error)
 {
     TileModule *module = l->kernel->module;
     const Limits *limits = &l->state->limits;
-    if (!module->target && !target_for_gpu(limits->capability))
+    if (!module->target && !limits->target)
         return advise_arch(l,
                            error_set(error, TILE_ERROR_ARCH, "GPU %d is sm_%d", l->state->device,
                                      limits->capability),
                            error);
     l->options = backend_options(module, limits);
     const Target *target = &l->options.target;
-    l->arch = (Arch){.capability = target->capability,
-                     .reach = target->exact ? REACH_EXACT : REACH_LATER};
+    l->arch = (Arch){.capability = target->capability, .reach = target->reach};
     strncpy(l->arch.name, target->name, sizeof l->arch.name - 1);
     TRY(attempt(l->work, optimize_variant, l, error));
     if (!atomic_load(&l->variant->uses))

@@ -96,10 +96,7 @@ static int take_decimal(const char **at)
 
 bool arch_runs_on(const Arch *arch, int capability)
 {
-    if (arch->reach == REACH_EXACT)
-        return capability == arch->capability;
-    return capability >= arch->capability &&
-           (arch->reach == REACH_LATER || capability / 10 == arch->capability / 10);
+    return reaches(arch->reach, arch->capability, capability);
 }
 
 static Arch read_target(Context *c, const char *text)

@@ -11,12 +11,6 @@
 
 typedef enum { IMAGE_SOURCE, IMAGE_PTX, IMAGE_CUBIN } ImageKind;
 
-typedef enum {
-    REACH_LATER,  /* sm_90: every later GPU too */
-    REACH_FAMILY, /* sm_120f, and a cubin: later ones of the same major version */
-    REACH_EXACT,  /* sm_90a */
-} Reach;
-
 /* What some code can run on. */
 typedef struct {
     char name[16];

@@ -25,7 +25,9 @@ static bool runs(const Step *step)
 /* A compiled module has no entries that wait. */
 static bool can_overlap(const Step *step)
 {
-    return step->choice.variant->source;
+    const Target *target = step->kernel->module->target;
+    target = target ? target : step->state->limits.target;
+    return step->choice.variant->source && target && target->features & HAS_EARLY_LAUNCH;
 }
 
 /* A list counts as all the bytes from its lowest member to its highest. */

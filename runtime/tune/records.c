@@ -57,7 +57,7 @@ static const char *source_field(Context *c, const TileModule *module)
 /* A compiled module has but one target, so that goes unsaid. */
 static const char *card_field(Context *c, const TileModule *module, const Limits *limits)
 {
-    const Target *target = module->target ? module->target : target_for_gpu(limits->capability);
+    const Target *target = module->target ? module->target : limits->target;
     const char *text = format_string(c, "%s, %d SMs", limits->name, limits->sm_count);
     if (module->program && target)
         text = format_string(c, "%s, %s", text, target->name);

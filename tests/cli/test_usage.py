@@ -17,7 +17,7 @@ import pytest
         ("scale.tile --fast", "--fast"),
         ("scale.tile -o", "needs a value"),
         ("scale.tile -o scale.txt", ".cubin"),
-        ("scale.tile --arch sm_80", "sm_90"),
+        ("scale.tile --arch sm_75", "sm_90"),
         ("scale.tile --emit llvm", "`ir`"),
         ("scale.tile --emit ir -o scale.cubin", "text"),
         ("scale.tile -D T", "NAME=V"),

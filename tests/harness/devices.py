@@ -109,7 +109,7 @@ class Device:
         self.scratch, self.modules = scratch, []
         self.card = None
         if self.kind == "sim":
-            self.card = self.arch.removesuffix("a")
+            self.card = self.arch.rstrip("af")
         elif self.kind == "gpu":
             self.card = real_card()
             if not self.card:

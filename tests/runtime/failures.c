@@ -167,10 +167,10 @@ TEST(load_for_another_gpu)
 
 TEST(load_on_a_gpu_that_is_too_old)
 {
-    need_simulator()->machine->capability = 86;
+    need_simulator()->machine->capability = 75;
     for (Form form = 0; form < FORM_COUNT; form++) {
         TileModule *module = open_as(form, scale_source);
-        FAILS(try_scale(module), TILE_ERROR_ARCH, "sm_86", "sm_90 or later");
+        FAILS(try_scale(module), TILE_ERROR_ARCH, "sm_75", "sm_80 or later");
         tile_module_close(module);
     }
 }

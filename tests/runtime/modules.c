@@ -58,8 +58,8 @@ TEST(module_options_can_grow)
     newer.later = 1;
     FAILS_NULL(open_with(scale_source, &newer.known), TILE_ERROR_USAGE, "does not know");
     FAILS_NULL(open_with(scale_source, &(TileOptions){0}), TILE_ERROR_USAGE, "sizeof");
-    FAILS_NULL(open_with(scale_source, &(TileOptions){sizeof(TileOptions), .arch = "sm_80"}),
-               TILE_ERROR_USAGE, "sm_80", "sm_90a");
+    FAILS_NULL(open_with(scale_source, &(TileOptions){sizeof(TileOptions), .arch = "sm_75"}),
+               TILE_ERROR_USAGE, "sm_75", "sm_90a");
     FAILS_NULL(
         open_with(scale_source, &(TileOptions){sizeof(TileOptions), DEFINES("N"), .flags = 0}),
         TILE_ERROR_USAGE, "NAME=VALUE");

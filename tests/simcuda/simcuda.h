@@ -10,19 +10,20 @@
 #ifndef TESTS_SIMCUDA_SIMCUDA_H
 #define TESTS_SIMCUDA_SIMCUDA_H
 
-/* SIMCUDA_ARCH (sm_90, the default, or sm_120) chooses the card, and so the defaults here. */
+/* SIMCUDA_ARCH chooses the card, and so the defaults here: sm_80, sm_86, sm_89, sm_90 (the
+ * default), sm_100 or sm_120. */
 typedef struct {
-    int capability;        /* SIMCUDA_CAPABILITY: 90 or 120; any other acts as the nearest below */
-    int gpus;              /* SIMCUDA_GPUS: 1; 0 to 2 */
-    int sms;               /* SIMCUDA_SMS: 4, so that persistent blocks loop */
-    int driver_version;    /* SIMCUDA_DRIVER_VERSION: 13000 */
-    int ptx_version;       /* SIMCUDA_PTX_VERSION: 90, for .version 9.0 */
-    int shared_per_block;  /* SIMCUDA_SHARED_PER_BLOCK: bytes, with opt-in */
-    int threads_per_block; /* SIMCUDA_THREADS_PER_BLOCK: 1024 */
-    int max_grid_x;        /* SIMCUDA_MAX_GRID_X: 2^31 - 1 */
-    int max_cluster;       /* SIMCUDA_MAX_CLUSTER: 16, or 8 on sm_120; 0 for no clusters */
-    int memory_mib;        /* SIMCUDA_MEMORY_MIB: 8192 for each GPU */
-    int execute;           /* SIMCUDA_EXECUTE: 1; with 0 a launch is checked but does not run */
+    int capability;     /* SIMCUDA_CAPABILITY: one of those; any other acts as the nearest below */
+    int gpus;           /* SIMCUDA_GPUS: 1; 0 to 2 */
+    int sms;            /* SIMCUDA_SMS: 4, so that persistent blocks loop */
+    int driver_version; /* SIMCUDA_DRIVER_VERSION: 13000 */
+    int ptx_version;    /* SIMCUDA_PTX_VERSION: 90, for .version 9.0 */
+    int shared_per_block;    /* SIMCUDA_SHARED_PER_BLOCK: bytes, with opt-in */
+    int threads_per_block;   /* SIMCUDA_THREADS_PER_BLOCK: 1024 */
+    int max_grid_x;          /* SIMCUDA_MAX_GRID_X: 2^31 - 1 */
+    int max_cluster;         /* SIMCUDA_MAX_CLUSTER: 16, 8 on sm_120, or 0 for no clusters */
+    int memory_mib;          /* SIMCUDA_MEMORY_MIB: 8192 for each GPU */
+    int execute;             /* SIMCUDA_EXECUTE: 1; with 0 a launch is checked but does not run */
     int launch_microseconds; /* SIMCUDA_LAUNCH_MICROSECONDS: 2, of simulated time */
 } SimcudaMachine;
 

@@ -7,14 +7,24 @@
 
 static Context *contexts;
 
+Card card_of(int capability)
+{
+    static const Card cards[] = {{80, 164, 2048, 0},  {86, 100, 1536, 0},   {89, 100, 1536, 0},
+                                 {90, 228, 2048, 16}, {100, 228, 2048, 16}, {120, 100, 1536, 8}};
+    size_t i = COUNT_OF(cards) - 1;
+    while (i && cards[i].capability > capability)
+        i--;
+    return cards[i];
+}
+
 int shared_per_sm(void)
 {
-    return state.machine.capability >= 120 ? 102400 : 233472;
+    return card_of(state.machine.capability).shared_kib << 10;
 }
 
 int threads_per_sm(void)
 {
-    return state.machine.capability >= 120 ? 1536 : 2048;
+    return card_of(state.machine.capability).threads;
 }
 
 EXPORT Result cuInit(unsigned flags)

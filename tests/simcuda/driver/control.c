@@ -109,22 +109,25 @@ static int setting(const char *name, int usual)
 static SimcudaMachine machine_from_environment(void)
 {
     const char *arch = getenv("SIMCUDA_ARCH");
-    bool is_120 = arch && strcmp(arch, "sm_120") == 0;
-    if (arch && *arch && !is_120 && strcmp(arch, "sm_90") != 0 && strcmp(arch, "sm_90a") != 0) {
-        (void)fprintf(stderr, "simcuda: SIMCUDA_ARCH must be sm_90 or sm_120, not %s\n", arch);
+    arch = arch && *arch ? arch : "sm_90";
+    int capability = strncmp(arch, "sm_", 3) == 0 ? (int)strtol(arch + 3, NULL, 10) : 0;
+    Card card = card_of(capability);
+    if (card.capability != capability) {
+        (void)fprintf(stderr, "simcuda: SIMCUDA_ARCH must be a card such as sm_90, not %s\n", arch);
         return (SimcudaMachine){0};
     }
     int gpus = setting("SIMCUDA_GPUS", 1);
     return (SimcudaMachine){
-        .capability = setting("SIMCUDA_CAPABILITY", is_120 ? 120 : 90),
+        .capability = setting("SIMCUDA_CAPABILITY", capability),
         .gpus = gpus < MAX_GPUS ? gpus : MAX_GPUS,
         .sms = setting("SIMCUDA_SMS", 4),
         .driver_version = setting("SIMCUDA_DRIVER_VERSION", 13000),
         .ptx_version = setting("SIMCUDA_PTX_VERSION", 90),
-        .shared_per_block = setting("SIMCUDA_SHARED_PER_BLOCK", is_120 ? 101376 : 232448),
+        .shared_per_block =
+            setting("SIMCUDA_SHARED_PER_BLOCK", (card.shared_kib << 10) - RESERVED_SHARED),
         .threads_per_block = setting("SIMCUDA_THREADS_PER_BLOCK", 1024),
         .max_grid_x = setting("SIMCUDA_MAX_GRID_X", INT32_MAX),
-        .max_cluster = setting("SIMCUDA_MAX_CLUSTER", is_120 ? PORTABLE_CLUSTER : 16),
+        .max_cluster = setting("SIMCUDA_MAX_CLUSTER", card.max_cluster),
         .memory_mib = setting("SIMCUDA_MEMORY_MIB", 8192),
         .execute = setting("SIMCUDA_EXECUTE", 1),
         .launch_microseconds = setting("SIMCUDA_LAUNCH_MICROSECONDS", 2),

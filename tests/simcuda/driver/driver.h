@@ -117,6 +117,15 @@ Result require_context(void);
 Result require_device(int device);
 long count_contexts(bool primary);
 void destroy_all_contexts(void);
+enum { RESERVED_SHARED = 1024 }; /* for each block */
+
+typedef struct {
+    int capability, shared_kib, threads; /* of an SM */
+    int max_cluster;
+} Card;
+
+/* The latest that is no later than this. */
+Card card_of(int capability);
 int shared_per_sm(void);
 int threads_per_sm(void);
 

@@ -180,16 +180,19 @@ ON_PREDICATES(predicate_and, (a & b))
 ON_PREDICATES(predicate_or, a | b)
 ON_PREDICATES(predicate_xor, a ^ b)
 
-static bool packed_extreme(Warp *w, const Instruction *in, Mask active)
+/* A double holds the product exactly, and is wide enough for the sum to round as if only once. */
+static bool on_halves(Warp *w, const Instruction *in, Mask active)
 {
-    const uint64_t *a = values(w, &in->operands[1]), *b = values(w, &in->operands[2]);
     Type type = type_info[in->types[0]].element;
     Lanes result = {0};
     EACH_LANE(lane, active)
-        for (int shift = 0; shift < 32; shift += 16) {
-            float x = widen(type, a[lane] >> shift & 0xffff),
-                  y = widen(type, b[lane] >> shift & 0xffff);
-            result[lane] |= narrow(type, extreme(in, x, y), NEAREST_EVEN, false) << shift;
+        for (int shift = 0; shift < type_info[in->types[0]].bits; shift += 16) {
+            float x[3];
+            for (int i = 0; i < 3; i++)
+                x[i] = widen(type, values(w, &in->operands[1 + i])[lane] >> shift & 0xffff);
+            double value = in->operation ? extreme(in, x[0], x[1]) : (double)x[0] * x[1];
+            value = in->operand_count == 4 ? value + x[2] : value;
+            result[lane] |= narrow(type, value, NEAREST_EVEN, false) << shift;
         }
     return set_values(w, in->operands, result, active);
 }
@@ -317,7 +320,9 @@ const Row arithmetic_rows[] = {
     {"abs ftz? f32", "Aa", float_absolute, 0},
     {"copysign f32", "Aaa", copy_sign, 0},
     {"min|max ftz? NaN? f32", "Aaa", float_extreme, 0},
-    {"min|max NaN? f16x2|bf16x2", "Aaa", packed_extreme, 0},
+    {"min|max NaN? f16x2|bf16x2", "Aaa", on_halves, 0},
+    {"mul rn f16x2", "Aaa", on_halves, 0},
+    {"fma rn bf16|bf16x2", "Aaaa", on_halves, 0},
     {"rcp rn|approx ftz? f32", "Aa", reciprocal, 0},
     {"sqrt rn|approx ftz? f32", "Aa", square_root, 0},
     {"rsqrt approx ftz? f32", "Aa", reciprocal_root, 0},

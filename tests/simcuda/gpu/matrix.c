@@ -1,5 +1,6 @@
 /* Tensor cores. A warp multiplies 16 rows by 32 bytes of depth, in mma.sync and as its quarter of a
- * wgmma. Sums are f32, in order of depth; the hardware's shorter sums of fp8 are not modelled. */
+ * wgmma. Sums are f32, in order of depth; of the hardware's shorter sums of fp8, only sm_89's are
+ * modelled. */
 #include "tests/simcuda/gpu/machine.h"
 
 #include <math.h>
@@ -14,6 +15,7 @@ enum { ROWS = 16, DEPTH_BYTES = 32, MAX_COLUMNS = 256, WARPGROUP = 4 };
 
 typedef struct {
     int depth;
+    bool has_short_sums;
     float a[ROWS][DEPTH_BYTES];
     float b[DEPTH_BYTES][MAX_COLUMNS];
 } Factors;
@@ -116,6 +118,25 @@ static void read_b_fragment(const Warp *w, const Operand *b, Type type, Factors 
         }
 }
 
+/* Sixteen products and the sum so far are lined up with the largest, and keep 13 bits after its
+ * point. */
+static float add_shortly(const Factors *f, int row, int column, float sum)
+{
+    enum { GROUP = 16, KEPT = 13 };
+    for (int first = 0; first < f->depth; first += GROUP) {
+        float terms[GROUP + 1] = {[GROUP] = sum}, largest = fabsf(sum);
+        for (int k = 0; k < GROUP; k++) {
+            terms[k] = f->a[row][first + k] * f->b[first + k][column];
+            largest = fmaxf(largest, fabsf(terms[k]));
+        }
+        float place = isnormal(largest) ? ldexpf(1, ilogbf(largest) - KEPT) : 1;
+        sum = 0;
+        for (int k = 0; k <= GROUP; k++)
+            sum += truncf(terms[k] / place) * place;
+    }
+    return sum;
+}
+
 /* d = a × b + c, for the eight columns that registers `first` to `first` + 3 hold. `c` may be NULL.
  * Sums of 8-bit integers are small enough to be exact as floats. */
 static void multiply_columns(Warp *w, const Factors *f, bool is_integer, const Operand *d,
@@ -130,7 +151,9 @@ static void multiply_columns(Warp *w, const Factors *f, bool is_integer, const O
     float sums[ROWS][8] = {{0}};
     if (!is_integer)
         memcpy(sums, cells, sizeof sums);
-    for (int k = 0; k < f->depth; k++) {
+    for (int i = 0; f->has_short_sums && i < ROWS * 8; i++)
+        sums[i / 8][i % 8] = add_shortly(f, i / 8, i % 8, sums[i / 8][i % 8]);
+    for (int k = 0; !f->has_short_sums && k < f->depth; k++) {
         const float *b = &f->b[k][(size_t)first * 2];
         for (int row = 0; row < ROWS; row++)
 #pragma GCC unroll 1 /* or it is unrolled before it can be vectorised */
@@ -157,6 +180,7 @@ static bool multiply(Warp *w, const Instruction *in, Mask active)
         fault(w->machine, ILLEGAL_INSTRUCTION, "the fragments have the wrong sizes");
     Factors f;
     f.depth = in->depth;
+    f.has_short_sums = in->flags & SHORT_SUMS && (in->types[1] == E4M3 || in->types[1] == E5M2);
     read_a_fragment(w, &o[1], in->types[1], &f);
     read_b_fragment(w, &o[2], in->types[2], &f);
     multiply_columns(w, &f, in->types[0] == S32, &o[0], &o[3], 0);
@@ -231,6 +255,7 @@ static void finish_product(Pending *op, Mask lanes)
     const Instruction *in = op->access.in;
     const Operand *o = in->operands;
     Factors f;
+    f.has_short_sums = false;
     f.depth = in->depth;
     if (o[1].kind == VECTOR) {
         read_a_fragment(w, &o[1], in->types[1], &f);

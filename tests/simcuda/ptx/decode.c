@@ -162,8 +162,10 @@ static const Instruction *prototype(Parser *p, Word mnemonic)
     *in = (Instruction){.row = find_row(mnemonic), .count = 1};
     if (!in->row)
         reject(p, "unknown instruction '%.*s'", (int)mnemonic.length, mnemonic.start);
-    if (in->row->traits & SM_90A && !p->program->exact_target)
+    if (in->row->traits & SM_90A && !(p->program->is_specific && p->program->target == 90))
         reject(p, "'%.*s' needs .target sm_90a", (int)mnemonic.length, mnemonic.start);
+    require_target(p, mnemonic);
+    in->flags = p->loader->capability == 89 ? SHORT_SUMS : 0;
     for (Word rest = mnemonic; rest.length;)
         apply_word(in, split(&rest, '.'));
     return add_name(p, mnemonic, NULL)->prototype = in;

@@ -23,7 +23,7 @@ static const char *const fixed_names[FIXED_SLOTS] = {
     [SLOT_RANK] = "%cluster_ctarank",
 };
 
-static const char *copy_word(Parser *p, Word word)
+const char *copy_word(Parser *p, Word word)
 {
     return memcpy(pool_take(&p->program->pool, word.length + 1), word.start, word.length);
 }
@@ -292,6 +292,7 @@ static void parse_tuning(Parser *p, Kernel *k)
 {
     while (peek(p) == '.') {
         Word word = scan_word(p);
+        require_target(p, word);
         int *field = word_is(word, ".reqntid")             ? &k->threads
                      : word_is(word, ".maxntid")           ? &k->max_threads
                      : word_is(word, ".reqnctapercluster") ? &k->cluster
@@ -351,31 +352,6 @@ static void parse_version(Parser *p)
         reject(p, "Unsupported .version %ld.%ld; current version is '%d.%d'", major, minor,
                newest / 10, newest % 10);
     }
-}
-
-static void parse_target(Parser *p)
-{
-    static const struct {
-        const char *name;
-        int capability, version;
-        bool exact;
-    } targets[] = {{"sm_90", 90, 78, false}, {"sm_90a", 90, 80, true}, {"sm_120", 120, 87, false}};
-
-    if (!accept_word(p, ".target"))
-        reject(p, "expected .target");
-    size_t i = 0;
-    while (!accept_word(p, targets[i].name))
-        if (++i == COUNT_OF(targets))
-            reject(p, "unknown .target '%.*s'", (int)strcspn(p->at, "\n"), p->at);
-    int gpu = p->loader->capability;
-    if (targets[i].capability > gpu)
-        reject(p, "SM version specified by .target is higher than default SM version assumed");
-    if (targets[i].exact && targets[i].capability != gpu)
-        reject(p, "a program with .target '%s' cannot be compiled for sm_%d", targets[i].name, gpu);
-    if (p->program->version < targets[i].version)
-        reject(p, "this .version does not support .target %s", targets[i].name);
-    p->program->target = targets[i].capability;
-    p->program->exact_target = targets[i].exact;
 }
 
 static void require_ascii(Parser *p, const char *text)

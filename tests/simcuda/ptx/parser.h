@@ -63,4 +63,12 @@ void decode_instruction(Parser *p, Word mnemonic, Instruction *in);
 /* slots.c */
 void assign_slots(Parser *p);
 
+/* parse.c: the copy has a NUL, and lasts as long as the program. */
+const char *copy_word(Parser *p, Word word);
+
+/* targets.c */
+void parse_target(Parser *p);
+/* Rejects an instruction or a directive that the target lacks. */
+void require_target(Parser *p, Word word);
+
 #endif

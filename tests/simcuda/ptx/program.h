@@ -62,6 +62,7 @@ typedef enum {
     READ_ONLY = 1 << 7,
     USES_WGMMA_REGISTER = 1 << 8,
     CLUSTER_SCOPE = 1 << 9,
+    SHORT_SUMS = 1 << 10, /* on this card, if it is a product of 8-bit floats */
 } Flag;
 
 /* What a mnemonic's suffix selects. A comparison is the set of outcomes that make it true. */
@@ -162,7 +163,7 @@ typedef struct {
     Kernel *kernels;
     Variable *variables;
     int version, target; /* 84 and 90 for 8.4 and sm_90 */
-    bool exact_target;   /* sm_90a */
+    bool is_specific;    /* to a GPU or a family, as sm_90a and sm_100f are */
     char log[512];
 } Program;
 
