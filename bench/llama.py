@@ -121,15 +121,15 @@ def copy_speed() -> float:
     return 2 * source.nbytes / medians({"copy": lambda: target.copy_(source)})["copy"]
 
 
-def time_generation(size: str, model: Any) -> str:
-    """The Python host's loop, and all the memory that PyTorch holds during it."""
+def time_generation(size: str, model: Any, free_before: int) -> str:
+    """The Python host's loop, and all the memory that the device has given out for it."""
     c, context, count = model.config, MODELS[size][-1], 64
     steps = llama.generate(model, [[1] * (context - count)], count)
     times = [time.perf_counter() for _ in itertools.islice(steps, count)]
     needed = layer_bytes(model) + model.head.nbytes * (1 if c.is_tied else 2)
     needed += c.layers * 2 * context * c.key_heads * c.head_size * model.head.itemsize
     seconds = statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
-    share = torch.cuda.memory_reserved() / needed
+    share = (free_before - torch.cuda.mem_get_info()[0]) / needed
     return f"{seconds * 1e6:8.0f} us a token, in {share:.1%} of the weights' and cache's memory"
 
 
@@ -173,9 +173,10 @@ def measure(name: str, with_peer: bool) -> str:
     if rows == "start":
         return time_start(size)
     torch.cuda.empty_cache()
+    free_before = torch.cuda.mem_get_info()[0]
     model = llama.Model(RandomCheckpoint(size), DEVICE)
     if rows == "generate":
-        return time_generation(size, model)
+        return time_generation(size, model, free_before)
     return Case(name, model, with_peer).report(copy_speed())
 
 

@@ -74,6 +74,9 @@ def row_cases(tiny: bool) -> Iterator[Case]:
     yield rows(
         "layer_norm_backward_weights", weight_gradients, saved((m, n)), "layer_norm", ((n,),) * 2
     )
+    # With a chance of 0 it draws its numbers just the same, and the result is known.
+    dropout = Tile("kernels/dropout.tile", scalars={"p": 0.0, "seed": 1})
+    yield case(f"rows/dropout/{n}", dropout, lambda: [normal(m, n)], torch.clone, (m, n))
     heads = (m, n // 128, 128)
     yield case(
         "rows/rope/32x128",
@@ -95,6 +98,23 @@ def product_cases(tiny: bool) -> Iterator[Case]:
         (count, m, n),
         peers={"cublas": eager(torch.bmm, 2)},
         **options,
+    )
+
+    rows = 16
+    yield Case(
+        "models/matmul_split_k/16x4096x2048",
+        lambda: [normal(rows, k), normal(n, k), torch.zeros(rows, n)],
+        [((rows, n), F32)],
+        in_float32(lambda a, b, _: a @ b.T),
+        Tile(
+            "kernels/matmul_few_rows.tile",
+            [{"SPLIT": 4}],
+            "matmul_split_k",
+            arrange=lambda arrays: arrays[:2] + arrays[3:],
+        ),
+        slack=0.01,
+        flops=2 * rows * n * k,
+        in_place=True,
     )
 
     def grouped(a: Tensor, b: Tensor, *_: Tensor) -> Tensor:
