@@ -88,6 +88,29 @@ def test_mma(driver, a_type, b_type):
     np.testing.assert_array_equal(sums(result[:32], 8, kind == "s32"), product(a, b))
 
 
+@pytest.mark.parametrize("halves", [1, 2])
+def test_mma_of_doubles(driver, halves):
+    """A has 8 rows and 4 columns, or twice as many of each."""
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-(2**24), 2**24, (8 * n, 4 * halves)) * 1.0 for n in (halves, 1))
+    data = np.zeros((32, 8))
+    data[:, : halves**2] = a.reshape(halves, 8, halves, 4).transpose(1, 3, 2, 0).reshape(32, -1)
+    data[:, 4 : 4 + halves] = b.reshape(8, halves, 4).transpose(0, 2, 1).reshape(32, -1)
+    left, right, sum = (
+        "{" + ", ".join(f"%x{first + i}" for i in range(count)) + "}"
+        for first, count in [(0, halves**2), (4, halves), (6, 2 * halves)]
+    )
+    body = f"""
+        .reg .b64 %x<10>;
+        mad.wide.u32 %d0, %t, 64, %mem;
+        {" ".join(f"ld.global.b64 %x{i}, [%d0+{8 * min(i, 7)}];" for i in range(10))}
+        mma.sync.aligned.m{8 * halves}n8k{4 * halves}.row.col.f64.f64.f64.f64
+            {sum}, {left}, {right}, {sum};
+        {" ".join(f"st.global.b64 [%d0+{8 * i}], %x{6 + i};" for i in range(4))}"""
+    held = driver.run(body, data, threads=32)[:, : 2 * halves].reshape(8, 4, halves, 2)
+    np.testing.assert_array_equal(held.transpose(2, 0, 1, 3).reshape(-1, 8), product(a, b))
+
+
 def swizzle(image, span):
     pieces = np.arange(image.size // 16)
     return image.reshape(-1, 16)[pieces ^ (pieces >> 3 & span // 16 - 1)].ravel()
@@ -206,6 +229,7 @@ def edge_values():
     bits = np.array(floats, np.float32).view(np.uint32)
     small = [0, 1, 7, 31, 32, 33, 64, 255, 0x7E7C, 0x7F80, 0x8000, 2**24 + 1, 2**31 - 1]
     wide = [2**32, 2**63 - 1, 2**63, 2**60 + 2**36 + 1, *(2**64 - n for n in (1, 2, 129))]
+    wide += map(int, np.array([*floats, *np.negative(floats), 1e-310, 1.7e308]).view(np.uint64))
     return np.array([*map(int, bits), *map(int, bits | 1 << 31), *small, *wide], np.uint64)
 
 
@@ -235,6 +259,24 @@ EXACT = [
     *spellings("cvt.rn.satfinite.{}.f32 %h0, %r1, %r2", "e4m3x2 e5m2x2"),
     *spellings("shfl.sync.{}.b32 %r0, %t, 3, {}, -1", "up bfly idx", "0 31 0x1800 0x181f"),
     "setp.lt.u32 %p0, %t, 11; vote.sync.ballot.b32 %r0, %p0, -1",
+    *spellings("shf.{}.{}.b32 %r0, %r1, %r2, %r3", "l r", "clamp wrap"),
+    *spellings("{}.{}32 %r0, %r1, %r2, %r3", "sad mad.hi dp4a.u32 dp2a.lo.s32 dp2a.hi.u32", "s u"),
+    *spellings("{} %r0, %r1, %r2, %r3, {}", "lop3.b32 bfi.b32", "7 0xca"),
+    *spellings("{} %r0, %r1", "brev.b32 bfind.s32 bfind.shiftamt.u32 cvt.sat.f32.f32"),
+    *spellings("bfind{}.{}64 %r0, %d1", ". .shiftamt", "s u"),
+    *spellings("{} %r0, %r1, %r2", "add.sat.s32 sub.sat.s32 add.u16x2 min.s16x2 max.u16x2"),
+    *spellings("{}.{}.f32 %r0, %r1, %r2", "add mul div", "rz rm rp"),
+    *spellings("fma.{} %r0, %r1, %r2, %r3", "rm.sat.f32 rn.f16x2 rn.bf16x2 rn.relu.f16x2"),
+    *spellings("{}.{} %r0, %r1, %r2", "add mul", "f16x2 sat.f16x2 bf16x2"),
+    *spellings("{}.{}.f64 %d0, %d1, %d2", "add mul div", "rn rz rm rp"),
+    *spellings("{}.f64 %d0, %d1, %d2", "min max copysign"),
+    *spellings("{}.f64 %d0, %d1", "sqrt.rn sqrt.rp rcp.rz cvt.rni.f64 cvt.rmi.f64 cvt.rzi.s64"),
+    *spellings("setp.{}.f64 %p0, %d1, %d2; " + FLAG, "eq le neu nan"),
+    *spellings("cvt.{}.f64 %r0, %d1", "rn.f32 rz.f32 rp.f32 rzi.s32 rzi.u32"),
+    *spellings("cvt.{}.f64.{} %d0, %d1", "rn rz rm rp", "s64 u64"),
+    *spellings("cvt.{}.f32 %h0, %r1", "rm.f16 rp.f16 rz.bf16 rn.relu.bf16"),
+    *spellings("cvt.sat.{}.s32 %h0, %r1", "s8 u8 u16"),
+    *spellings("cvt.{}.tf32.f32 %r0, %r1", "rz rna"),
 ]
 
 
@@ -263,7 +305,10 @@ def test_same_bits_as_a_gpu(gpu, instruction):
     inputs = np.column_stack([pairs, random.choice(edges, len(pairs))])
     inputs = np.concatenate([inputs, random.integers(0, 2**64, (4096, 3), np.uint64)])
     real, simulated = apply(gpu, instruction, inputs), apply(Driver(), instruction, inputs)
-    rows = np.column_stack([inputs, real, simulated])[real != simulated]
+    differ = real != simulated
+    if instruction.split()[0].endswith("f64") and " %d0" in instruction:  # payloads are not kept
+        differ &= ~(np.isnan(real.view(np.float64)) & np.isnan(simulated.view(np.float64)))
+    rows = np.column_stack([inputs, real, simulated])[differ]
     assert not len(rows), f"a, b, c, GPU, simulator: {[list(map(hex, row)) for row in rows[:3]]}"
 
 

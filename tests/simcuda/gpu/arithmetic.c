@@ -110,6 +110,64 @@ static inline uint64_t permuted(uint64_t bytes, uint64_t selectors)
     return result;
 }
 
+static inline uint64_t inserted(uint64_t field, uint64_t base, uint64_t start, uint64_t length)
+{
+    uint64_t mask = (start &= 0xff) < 32 ? low_bits((int)(length & 0xff)) << start : 0;
+    return (base & ~mask) | (field << (start & 31) & mask);
+}
+
+/* Each bit of the result is the table's bit at the place that the operands' three spell. */
+static inline uint64_t looked_up(uint64_t a, uint64_t b, uint64_t c, uint64_t table)
+{
+    uint64_t result = 0;
+    for (int i = 0; i < 8; i++)
+        result |= table >> i & 1 ? (i & 4 ? a : ~a) & (i & 2 ? b : ~b) & (i & 1 ? c : ~c) : 0;
+    return result;
+}
+
+static inline uint64_t reversed(uint64_t a, uint64_t bits)
+{
+    uint64_t result = 0;
+    for (uint64_t i = 0; i < bits; i++)
+        result = result << 1 | (a >> i & 1);
+    return result;
+}
+
+/* Where the highest bit that is not a sign lies: from the bottom, or else from bit `top`. */
+static inline uint64_t highest_bit(uint64_t a, uint64_t sign, uint64_t top)
+{
+    a = sign && a >> 63 ? ~a : a;
+    uint64_t place = a ? 63 - (uint64_t)__builtin_clzll(a) : UINT32_MAX;
+    return a && top ? top - place : place;
+}
+
+static inline uint64_t saturated(uint64_t sum)
+{
+    return (int64_t)sum > INT32_MAX ? INT32_MAX : (int64_t)sum < INT32_MIN ? 0x80000000 : sum;
+}
+
+/* The parts of `a`, each `width` bits wide, times as many bytes of `b`. */
+static inline uint64_t dot(const Instruction *in, uint64_t a, uint64_t b, int width)
+{
+    uint64_t sum = 0;
+    for (int i = 0; i < 32 / width; i++)
+        sum += bit_field(a, (uint64_t)i * width, width, sign_bit(in->types[0])) *
+               bit_field(b, (uint64_t)i * 8, 8, sign_bit(in->types[1]));
+    return sum;
+}
+
+static inline uint64_t on_halves(const Instruction *in, uint64_t a, uint64_t b)
+{
+    Type type = type_info[in->types[0]].element;
+    uint64_t result = 0;
+    for (int shift = 0; shift < 32; shift += 16) {
+        uint64_t x = extend(type, a >> shift), y = extend(type, b >> shift);
+        uint64_t extreme = is_less(x, y, sign_bit(type)) == (in->operation == MIN) ? x : y;
+        result |= ((in->operation == ADD ? x + y : extreme) & 0xffff) << shift;
+    }
+    return result;
+}
+
 ON_INTEGERS(move, a)
 ON_INTEGERS(add, a + b)
 ON_INTEGERS(subtract, a - b)
@@ -132,6 +190,23 @@ ON_INTEGERS(shift_left, n < 64 ? a << n : 0)
 ON_INTEGERS(shift_right, shifted_right(a, n, sign))
 ON_INTEGERS(extract_field, bit_field(a, n, c, sign))
 ON_INTEGERS(permute, permuted(b << 32 | a, c))
+ON_INTEGERS(insert_field, inserted(a, b, c, values(w, o + 4)[lane]))
+ON_INTEGERS(logic, looked_up(a, b, c, o[4].value))
+ON_INTEGERS(reverse, reversed(a, bits))
+ON_INTEGERS(find_bit, highest_bit(a, sign, 0))
+ON_INTEGERS(find_shift, highest_bit(a, sign, bits - 1))
+ON_INTEGERS(funnel_left, (b << 32 | a) << (c & 31) >> 32)
+ON_INTEGERS(funnel_right, (b << 32 | a) >> (c & 31))
+ON_INTEGERS(clamped_left, c < 32 ? (b << 32 | a) << c >> 32 : a)
+ON_INTEGERS(clamped_right, c < 32 ? (b << 32 | a) >> c : b)
+ON_INTEGERS(saturating_add, saturated(a + b))
+ON_INTEGERS(saturating_subtract, saturated(a - b))
+ON_INTEGERS(multiply_high_add, high_product(a, b, bits, sign) + c)
+ON_INTEGERS(add_distance, (is_less(a, b, sign) ? b - a : a - b) + c)
+ON_INTEGERS(dot_bytes, dot(in, a, b, 8) + c)
+ON_INTEGERS(dot_low, dot(in, a, b, 16) + c)
+ON_INTEGERS(dot_high, dot(in, a, b >> 16, 16) + c)
+ON_INTEGERS(packed_integers, on_halves(in, a, b))
 ON_INTEGERS(copy_sign, (a & 0x80000000) | (b & 0x7fffffff))
 
 /* -0 is below +0. Without .NaN, a number wins over a NaN. */
@@ -179,23 +254,6 @@ ON_PREDICATES(predicate_not, ~a)
 ON_PREDICATES(predicate_and, (a & b))
 ON_PREDICATES(predicate_or, a | b)
 ON_PREDICATES(predicate_xor, a ^ b)
-
-/* A double holds the product exactly, and is wide enough for the sum to round as if only once. */
-static bool on_halves(Warp *w, const Instruction *in, Mask active)
-{
-    Type type = type_info[in->types[0]].element;
-    Lanes result = {0};
-    EACH_LANE(lane, active)
-        for (int shift = 0; shift < type_info[in->types[0]].bits; shift += 16) {
-            float x[3];
-            for (int i = 0; i < 3; i++)
-                x[i] = widen(type, values(w, &in->operands[1 + i])[lane] >> shift & 0xffff);
-            double value = in->operation ? extreme(in, x[0], x[1]) : (double)x[0] * x[1];
-            value = in->operand_count == 4 ? value + x[2] : value;
-            result[lane] |= narrow(type, value, NEAREST_EVEN, false) << shift;
-        }
-    return set_values(w, in->operands, result, active);
-}
 
 static bool set_outcome(Warp *w, const Instruction *in, Mask less, Mask equal, Mask greater,
                         Mask active)
@@ -283,7 +341,7 @@ const Row arithmetic_rows[] = {
     {"mov f32|f64|" BITS "|" INTEGER, "Aa", move, 0},
     {"mov " BITS, "Av", pack, 0},
     {"mov " BITS, "Va", unpack, 0},
-    {"selp f32|" BITS "|" INTEGER, "Aaap", choose, 0},
+    {"selp f32|f64|" BITS "|" INTEGER, "Aaap", choose, 0},
 
     {"add " INTEGER, "Aaa", add, 0},
     {"sub " INTEGER, "Aaa", subtract, 0},
@@ -308,6 +366,23 @@ const Row arithmetic_rows[] = {
     {"shr " BITS "|" INTEGER, "Aau", shift_right, 0},
     {"bfe u32|s32|u64|s64", "Aauu", extract_field, 0},
     {"prmt b32", "Aaaa", permute, 0},
+    {"bfi b32", "Aaauu", insert_field, 0},
+    {"lop3 b32", "Aaaau", logic, 0},
+    {"brev b32|b64", "Aa", reverse, 0},
+    {"bfind u32|s32|u64|s64", "Ua", find_bit, 0},
+    {"bfind shiftamt u32|s32|u64|s64", "Ua", find_shift, 0},
+    {"shf l wrap b32", "Aaaa", funnel_left, 0},
+    {"shf r wrap b32", "Aaaa", funnel_right, 0},
+    {"shf l clamp b32", "Aaaa", clamped_left, 0},
+    {"shf r clamp b32", "Aaaa", clamped_right, 0},
+    {"add sat s32", "Aaa", saturating_add, 0},
+    {"sub sat s32", "Aaa", saturating_subtract, 0},
+    {"mad hi " INTEGER, "Aaaa", multiply_high_add, 0},
+    {"sad u32|s32", "Aaaa", add_distance, 0},
+    {"dp4a u32|s32 u32|s32", "Aaaa", dot_bytes, 0},
+    {"dp2a lo u32|s32 u32|s32", "Aaaa", dot_low, 0},
+    {"dp2a hi u32|s32 u32|s32", "Aaaa", dot_high, 0},
+    {"add|min|max u16x2|s16x2", "Aaa", packed_integers, 0},
     {"setp eq|ne " BITS, "Paa", compare_integers, 0},
     {"setp eq|ne|lt|le|gt|ge " INTEGER, "Paa", compare_integers, 0},
 
@@ -315,14 +390,11 @@ const Row arithmetic_rows[] = {
     {"sub rn? ftz? f32", "Aaa", float_subtract, 0},
     {"mul rn? ftz? f32", "Aaa", float_multiply, 0},
     {"fma rn ftz? f32", "Aaaa", float_fused, 0},
-    {"div rn|full ftz? f32", "Aaa", float_divide, 0},
+    {"div rn|full|approx ftz? f32", "Aaa", float_divide, 0},
     {"neg ftz? f32", "Aa", float_negate, 0},
     {"abs ftz? f32", "Aa", float_absolute, 0},
     {"copysign f32", "Aaa", copy_sign, 0},
     {"min|max ftz? NaN? f32", "Aaa", float_extreme, 0},
-    {"min|max NaN? f16x2|bf16x2", "Aaa", on_halves, 0},
-    {"mul rn f16x2", "Aaa", on_halves, 0},
-    {"fma rn bf16|bf16x2", "Aaaa", on_halves, 0},
     {"rcp rn|approx ftz? f32", "Aa", reciprocal, 0},
     {"sqrt rn|approx ftz? f32", "Aa", square_root, 0},
     {"rsqrt approx ftz? f32", "Aa", reciprocal_root, 0},

@@ -187,6 +187,32 @@ static bool multiply(Warp *w, const Instruction *in, Mask active)
     return true;
 }
 
+/* A register holds one element. Those of A go down the rows first, and a lane's place in its group
+ * of four is its depth. Each step rounds as an fma does. */
+static bool multiply_doubles(Warp *w, const Instruction *in, Mask active)
+{
+    const Operand *o = in->operands;
+    int down = o[0].count / 2, deep = o[2].count;
+    require_all_lanes(w, active);
+    if (o[0].count != 2 * deep || o[1].count != down * deep || o[3].count != o[0].count ||
+        deep != (in->depth ? in->depth / 4 : 1))
+        fault(w->machine, ILLEGAL_INSTRUCTION, "the fragments have the wrong sizes");
+    Lanes sums[4];
+    for (int i = 0; i < o[0].count; i++)
+        for (int lane = 0; lane < WARP_SIZE; lane++) {
+            double sum = float_value(F64, values(w, &o[3].items[i])[lane]);
+            for (int k = 0; k < 4 * deep; k++) {
+                uint64_t a = values(w, &o[1].items[i / 2 + k / 4 * down])[lane / 4 * 4 + k % 4];
+                uint64_t b = values(w, &o[2].items[k / 4])[(lane % 4 * 2 + i % 2) * 4 + k % 4];
+                sum = fma(float_value(F64, a), float_value(F64, b), sum);
+            }
+            sums[i][lane] = double_bits(sum);
+        }
+    for (int i = 0; i < o[0].count; i++)
+        set_values(w, &o[0].items[i], sums[i], active);
+    return true;
+}
+
 /* A matrix in shared memory, whose lines are A's rows or B's columns. */
 typedef struct {
     uint32_t start, leading, stride, swizzle;
@@ -371,6 +397,7 @@ const Row matrix_rows[] = {
     {MMA "m16n8k8 f32 tf32 tf32 f32", "Vvvv", multiply, CONVERGED},
     {MMA "m16n8k32 f32 " FP8 " " FP8 " f32", "Vvvv", multiply, CONVERGED},
     {MMA "m16n8k32 s32 " INT8 " " INT8 " s32", "Vvvv", multiply, CONVERGED},
+    {MMA "m8n8k4|m16n8k8 f64 f64 f64 f64", "Vvvv", multiply_doubles, CONVERGED},
     {PRODUCT "f32 f16|bf16 f16|bf16", "Vnnpuuuu", start_product, HOPPER | WGMMA},
     {PRODUCT "f32 f16|bf16 f16|bf16", "Vvnpuuu", start_product, HOPPER | WGMMA},
     {PRODUCT "f32 tf32|" FP8 " tf32|" FP8, "Vnnpuu", start_product, HOPPER | WGMMA},

@@ -6,8 +6,9 @@
 
 enum { MAX_ITEMS = 128, MAX_GROUPS = 16 };
 
-static const Row *const tables[] = {arithmetic_rows, conversion_rows, memory_rows, print_rows,
-                                    warp_rows,       barrier_rows,    copy_rows,   matrix_rows};
+static const Row *const tables[] = {arithmetic_rows, float_rows, conversion_rows,
+                                    memory_rows,     print_rows, warp_rows,
+                                    barrier_rows,    copy_rows,  matrix_rows};
 
 /* What the words of a mnemonic mean, types and shapes aside. The rest only choose the row. */
 static const struct {
@@ -17,6 +18,8 @@ static const struct {
 } meanings[] = {
     {"ftz", .flags = FLUSH},
     {"satfinite", .flags = SATURATE},
+    {"sat", .flags = CLAMP},
+    {"relu", .flags = RECTIFY},
     {"NaN", .flags = KEEP_NAN},
     {"trans", .flags = TRANSPOSE},
     {"relaxed", .flags = RELAXED | STRONG},
@@ -35,6 +38,9 @@ static const struct {
     {"param", .space = PARAM},
     {"rz", .rounding = TOWARD_ZERO},
     {"rzi", .rounding = TOWARD_ZERO},
+    {"rm", .rounding = DOWNWARD},
+    {"rp", .rounding = UPWARD},
+    {"rna", .rounding = NEAREST_AWAY},
     {"rmi", .rounding = DOWNWARD},
     {"rpi", .rounding = UPWARD},
     {"eq", .operation = EQUAL},

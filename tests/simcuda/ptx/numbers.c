@@ -15,13 +15,13 @@ const TypeInfo type_info[TYPE_COUNT] = {
     [F64] = {"f64", 64, F64, 11, 52},      [TF32] = {"tf32", 32, TF32, 8, 10},
     [E4M3] = {"e4m3", 8, E4M3, 4, 3},      [E5M2] = {"e5m2", 8, E5M2, 5, 2},
     [F16X2] = {"f16x2", 32, F16, 0, 0},    [BF16X2] = {"bf16x2", 32, BF16, 0, 0},
+    [U16X2] = {"u16x2", 32, U16, 0, 0},    [S16X2] = {"s16x2", 32, S16, 0, 0},
     [E4M3X2] = {"e4m3x2", 16, E4M3, 0, 0}, [E5M2X2] = {"e5m2x2", 16, E5M2, 0, 0},
 };
 
 uint64_t narrow(Type type, double value, Rounding rounding, bool saturate)
 {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
+    uint64_t bits = double_bits(value);
     if (type == F64)
         return bits;
     const TypeInfo *info = &type_info[type];
@@ -34,14 +34,16 @@ uint64_t narrow(Type type, double value, Rounding rounding, bool saturate)
     uint64_t significand = value == 0 ? 0 : (bits & low_bits(52)) | (uint64_t)1 << 52;
     int dropped = 52 - info->fraction + (exponent < 1 ? 1 - exponent : 0);
     dropped = dropped > 60 ? 60 : dropped;
-    uint64_t bias = low_bits(dropped - 1) + (significand >> dropped & 1);
-    uint64_t size = (significand + (rounding == NEAREST_EVEN ? bias : 0)) >> dropped;
+    bool inward = rounding == TOWARD_ZERO || rounding == (negative ? UPWARD : DOWNWARD);
+    uint64_t bias = rounding == NEAREST_EVEN ? low_bits(dropped - 1) + (significand >> dropped & 1)
+                    : rounding == NEAREST_AWAY ? low_bits(dropped - 1) + 1
+                    : inward                   ? 0
+                                               : low_bits(dropped);
+    uint64_t size = (significand + bias) >> dropped;
     size += (uint64_t)(exponent < 1 ? 0 : exponent - 1) << info->fraction;
 
     uint64_t largest = type == E4M3 ? 0x7e : (low_bits(info->exponent) << info->fraction) - 1;
-    if (size > largest) {
-        bool inward = !isinf(value) && rounding == TOWARD_ZERO;
-        size = largest + !(saturate || inward);
-    }
+    if (size > largest)
+        size = largest + !(saturate || (inward && !isinf(value)));
     return ((uint64_t)negative << width | size) << padding;
 }

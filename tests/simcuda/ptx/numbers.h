@@ -9,7 +9,7 @@
 
 /* clang-format off */
 typedef enum {
-    PRED, B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64,
+    PRED, B8, B16, B32, B64, U16X2, S16X2, U8, U16, U32, U64, S8, S16, S32, S64,
     F16, BF16, F32, F64, TF32, E4M3, E5M2, F16X2, BF16X2, E4M3X2, E5M2X2, TYPE_COUNT
 } Type;
 /* clang-format on */
@@ -23,9 +23,9 @@ typedef struct {
 
 extern const TypeInfo type_info[TYPE_COUNT];
 
-typedef enum { NEAREST_EVEN, TOWARD_ZERO, DOWNWARD, UPWARD } Rounding;
+typedef enum { NEAREST_EVEN, TOWARD_ZERO, DOWNWARD, UPWARD, NEAREST_AWAY } Rounding;
 
-/* Rounds to nearest or toward zero. Every NaN becomes the GPU's: all ones but the sign. */
+/* Every NaN of a narrower type than f64 becomes the GPU's: all ones but the sign. */
 uint64_t narrow(Type type, double value, Rounding rounding, bool saturate);
 
 static inline bool is_float(Type type)
@@ -70,6 +70,13 @@ static inline uint32_t float_bits(float value)
     return value != value ? INT32_MAX : word;
 }
 
+static inline uint64_t double_bits(double value)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
 static inline float widen_half(uint32_t bits)
 {
     uint32_t size = bits & 0x7fff;
@@ -102,6 +109,14 @@ static inline float widen(Type type, uint32_t bits)
     default:
         return as_float(bits);
     }
+}
+
+/* The same for any float. */
+static inline double float_value(Type type, uint64_t bits)
+{
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return type == F64 ? value : widen(type, (uint32_t)bits);
 }
 
 /* A subnormal f32 becomes a zero of its sign. */

@@ -63,6 +63,8 @@ typedef enum {
     USES_WGMMA_REGISTER = 1 << 8,
     CLUSTER_SCOPE = 1 << 9,
     SHORT_SUMS = 1 << 10, /* on this card, if it is a product of 8-bit floats */
+    CLAMP = 1 << 11,      /* to 0..1 */
+    RECTIFY = 1 << 12,
 } Flag;
 
 /* What a mnemonic's suffix selects. A comparison is the set of outcomes that make it true. */
@@ -114,8 +116,8 @@ typedef struct {
 } Row;
 
 /* Each ends with an empty row. */
-extern const Row arithmetic_rows[], conversion_rows[], memory_rows[], print_rows[], warp_rows[],
-    barrier_rows[], copy_rows[], matrix_rows[];
+extern const Row arithmetic_rows[], float_rows[], conversion_rows[], memory_rows[], print_rows[],
+    warp_rows[], barrier_rows[], copy_rows[], matrix_rows[];
 
 struct Instruction {
     const Row *row;
@@ -132,6 +134,17 @@ struct Instruction {
     int line;
     const char *text;
 };
+
+/* The bits of an instruction's result, with .sat, .relu and .ftz applied. */
+static inline uint64_t finish_float(const Instruction *in, Type type, double value)
+{
+    if (in->flags & CLAMP)
+        value = value > 0 ? fmin(value, 1) : 0;
+    if (in->flags & RECTIFY && value <= 0)
+        value = 0;
+    uint64_t bits = narrow(type, value, in->rounding, in->flags & SATURATE);
+    return type == F32 && in->flags & FLUSH ? flush((uint32_t)bits) : bits;
+}
 
 typedef struct {
     uint32_t offset, size;
