@@ -36,7 +36,8 @@ add_library(
   lower/emit.c
   lower/epilogue.c
   lower/grid.c
-  lower/histogram.c
+  lower/half_bytes.c
+    lower/histogram.c
   lower/lower.c
   lower/functions.c
   lower/math.c
@@ -48,7 +49,8 @@ add_library(
   lower/narrow.c
   lower/partial.c
   lower/peel.c
-  lower/pipeline.c
+  lower/pieces.c
+    lower/pipeline.c
   lower/private.c
   lower/reduce.c
   lower/regroup.c

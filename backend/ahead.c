@@ -125,7 +125,7 @@ static void assume_aligned(const Signature *signature, const ArrayUses *uses, Fa
         ArrayFacts *array = &facts->arrays[i];
         if (!along_rows(signature, uses, i))
             continue;
-        int multiple = __builtin_ctz(VECTOR_BYTES / elem_size(param->elem));
+        int multiple = vector_log2(param->elem);
         *array = (ArrayFacts){.align_log2 = MAX_ALIGN_LOG2,
                               .unit_axis = param->rank,
                               .fits_i32 = true,

@@ -51,7 +51,7 @@ static void note_placing(Search *s, const Value *value, bool is_step)
             note_placing(s, loop->args[i], false); /* the start and the step */
     } else if (op->code == OP_SCALAR && value->type.elem != ELEM_BOOL) {
         s->uses->scalars[op->index].value |= is_step;
-        raise_to(&s->uses->scalars[op->index].multiple_log2, s->multiple_log2);
+        raise_to(&s->uses->scalars[op->index].multiple_log2, MIN(s->multiple_log2, MAX_ALIGN_LOG2));
     } else if (op->code == OP_SYMBOL) {
         raise_to(&s->uses->placing_symbols[op->index], s->multiple_log2);
     } else if (op->code == OP_MUL) {
@@ -68,7 +68,7 @@ static void note_placing(Search *s, const Value *value, bool is_step)
 
 void note_placings(const Op *op, Elem elem, ArrayUses *uses)
 {
-    Search s = {uses, __builtin_ctz(VECTOR_BYTES / elem_size(elem)), MAX_VISITS};
+    Search s = {uses, vector_log2(elem), MAX_VISITS};
     int last = op->access.rank - 1;
     for (int which = 0; which < ARGS_PER_AXIS; which++)
         if (AXIS_ARG(op, last, which) != AXIS_ARG(op, last, AXIS_EXTENT))

@@ -65,6 +65,8 @@ static void bind_stored(Command *command, Arguments *arguments, size_t index,
     if (command->options.output && is_same_file(command->options.output, file->path))
         fail_usage(command, "-o would replace the input %s; name another file", file->path);
     Tensor tensor = tensor_load(c, file, stored, next_name(c, arguments, index));
+    if (param->kind != TILE_PARAM_SCALAR && param->type != TILE_NO_TYPE)
+        tensor = tensor_from_bytes(tensor, elem_named(tile_type_name(param->type)));
     if (param->kind == TILE_PARAM_SCALAR && tensor.count == 1)
         arguments->args[index] = scalar_in(&tensor);
     else if (tensor.elem == ELEM_F64)
@@ -169,7 +171,8 @@ static TileArg parse_number(Context *c, const TileParam *param, const char *valu
     TileArg integer = strchr(text, '-') ? tile_int(strtoll(text, &end, base))
                                         : tile_uint(strtoull(text, &end, base));
     bool is_negative_zero = integer.kind == TILE_ARG_INT && integer.value.i == 0;
-    bool wants_float = param->type == TILE_NO_TYPE || param->type >= TILE_F32;
+    bool wants_float =
+        param->type == TILE_NO_TYPE || elem_is_float(elem_named(tile_type_name(param->type)));
     if (end != text && !*end && !errno && !(is_negative_zero && wants_float))
         return integer;
     errno = 0;

@@ -30,7 +30,7 @@ const char *element_text(char text[NUMBER_SIZE], const Tensor *tensor, size_t in
     } else if (elem == ELEM_BOOL) {
         snprintf(text, NUMBER_SIZE, "%s", value != 0 ? "true" : "false");
     } else {
-        Bits bits = elem_load(elem, tensor->data + index * type_size(elem));
+        Bits bits = elem_load_at(elem, tensor->data, (int64_t)index);
         snprintf(text, NUMBER_SIZE, elem_is_signed(elem) ? "%" PRId64 : "%" PRIu64, bits);
     }
     return text;

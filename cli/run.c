@@ -45,9 +45,20 @@ static int wider_first(const void *a, const void *b)
     return difference ? difference : strcmp(first->name, second->name);
 }
 
-static void write_results(Context *c, const char *path, const Arguments *arguments)
+/* The results as that file will hold them, on the same data. */
+static Tensors results_for_file(Context *c, const char *path, const Arguments *arguments)
 {
     Tensors results = results_of(c, arguments);
+    for (int i = 0; i < results.count; i++)
+        if (ends_with(path, ".npy") || !safetensors_can_hold(&results.items[i]))
+            results.items[i] = tensor_as_bytes(c, results.items[i]);
+    if (ends_with(path, ".npy"))
+        check_npy_can_hold(c, path, &results);
+    return results;
+}
+
+static void write_results(Context *c, const char *path, Tensors results)
+{
     /* A reader that maps the file wants each tensor aligned, and the format allows no gaps. */
     if (results.count)
         qsort(results.items, (size_t)results.count, sizeof *results.items, wider_first);
@@ -82,11 +93,13 @@ static Tensors read_expected(Context *c, const char *path, const Tensors *result
         if (!stored)
             FAIL(c, "%s has no tensor `%s` to compare with; it has %s", path, result->name,
                  tensor_file_names(c, &file));
-        PUSH(c, expected, tensor_load(c, &file, stored, result->name));
-        if (!same_shape(&result->shape, &stored->shape))
+        Tensor tensor =
+            tensor_from_bytes(tensor_load(c, &file, stored, result->name), result->elem);
+        PUSH(c, expected, tensor);
+        if (!same_shape(&result->shape, &tensor.shape))
             FAIL(c, "shape mismatch: `%s` is %s, but %s has %s", result->name,
                  type_text(c, result->elem, &result->shape), path,
-                 type_text(c, stored->elem, &stored->shape));
+                 type_text(c, tensor.elem, &tensor.shape));
     }
     return expected;
 }
@@ -171,8 +184,8 @@ void run_kernel(Command *command)
         check_output_name(command);
     const Arguments *arguments = collect_arguments(command);
     Tensors results = results_of(c, arguments), expected = {0};
-    if (options->output && ends_with(options->output, ".npy"))
-        check_npy_can_hold(c, options->output, &results);
+    Tensors written =
+        options->output ? results_for_file(c, options->output, arguments) : (Tensors){0};
     if ((options->expect || options->check) && results.count == 0)
         FAIL(c, "the kernel has no `out` or `inout` array to compare");
     if (options->expect)
@@ -193,7 +206,7 @@ void run_kernel(Command *command)
         interpret(command, reference, NULL);
 
     if (options->output)
-        write_results(c, options->output, arguments);
+        write_results(c, options->output, written);
     for (int i = 0; i < results.count && !options->output; i++)
         print_tensor(c, &results.items[i]);
     if (options->expect)

@@ -15,7 +15,8 @@ static const struct {
     {"BOOL", ELEM_BOOL}, {"I8", ELEM_I8},        {"U8", ELEM_U8},        {"I16", ELEM_I16},
     {"U16", ELEM_U16},   {"I32", ELEM_I32},      {"U32", ELEM_U32},      {"I64", ELEM_I64},
     {"U64", ELEM_U64},   {"F16", ELEM_F16},      {"BF16", ELEM_BF16},    {"F32", ELEM_F32},
-    {"F64", ELEM_F64},   {"F8_E4M3", ELEM_E4M3}, {"F8_E5M2", ELEM_E5M2},
+    {"F64", ELEM_F64},   {"F8_E4M3", ELEM_E4M3}, {"F8_E5M2", ELEM_E5M2}, {"F8_E8M0", ELEM_E8M0},
+    {"F4", ELEM_E2M1},
 };
 
 enum { LENGTH_SIZE = 8, MAX_HEADER_SIZE = 100000000 /* the format's own limit */ };
@@ -118,12 +119,17 @@ void safetensors_parse(Context *c, TensorFile *file)
     }
 }
 
-static const char *dtype_of(Context *c, Elem elem)
+static const char *dtype_of(Elem elem)
 {
     for (int i = 0; i < COUNT_OF(types); i++)
         if (types[i].elem == elem)
             return types[i].dtype;
-    fail_internal(c, "safetensors has no name for %s", type_name(elem));
+    return NULL;
+}
+
+bool safetensors_can_hold(const Tensor *tensor)
+{
+    return dtype_of(tensor->elem) && (tensor->elem != ELEM_E2M1 || tensor->count % 2 == 0);
 }
 
 void safetensors_put_header(Text *out, const Tensor *tensors, int count)
@@ -139,7 +145,7 @@ void safetensors_put_header(Text *out, const Tensor *tensors, int count)
         for (int axis = 0; axis < tensor->shape.rank; axis++)
             json_array_append_new(shape, json_integer(tensor->shape.extents[axis]));
         json_int_t end = offset + (json_int_t)tensor_bytes(tensor);
-        json_t *entry = json_pack("{s:s, s:o, s:[II]}", "dtype", dtype_of(c, tensor->elem), "shape",
+        json_t *entry = json_pack("{s:s, s:o, s:[II]}", "dtype", dtype_of(tensor->elem), "shape",
                                   shape, "data_offsets", offset, end);
         if (json_object_set_new(header, tensor->name, entry) != 0)
             FAIL(c, "the name `%s` is not UTF-8", tensor->name);

@@ -18,6 +18,24 @@ size_t type_size(Elem elem)
     return elem == ELEM_F64 ? sizeof(double) : (size_t)elem_size(elem);
 }
 
+static bool is_packed(Elem elem)
+{
+    return elem != ELEM_F64 && elem_is_packed(elem);
+}
+
+static size_t bytes_for(Elem elem, size_t count)
+{
+    return is_packed(elem) ? count - count / 2 : count * type_size(elem);
+}
+
+static size_t shape_count(const Shape *shape)
+{
+    size_t count = 1;
+    for (int axis = 0; axis < shape->rank; axis++)
+        count *= (size_t)shape->extents[axis];
+    return count;
+}
+
 const char *type_text(Context *c, Elem elem, const Shape *shape)
 {
     Text text = {.c = c};
@@ -31,13 +49,10 @@ const char *type_text(Context *c, Elem elem, const Shape *shape)
 bool shape_bytes(const Shape *shape, Elem elem, size_t *bytes)
 {
     int64_t product = (int64_t)type_size(elem);
-    bool empty = false;
-    for (int axis = 0; axis < shape->rank; axis++) {
-        empty |= shape->extents[axis] == 0;
+    for (int axis = 0; axis < shape->rank; axis++)
         if (__builtin_mul_overflow(product, MAX(shape->extents[axis], 1), &product))
             return false;
-    }
-    *bytes = empty ? 0 : (size_t)product;
+    *bytes = bytes_for(elem, shape_count(shape));
     return true;
 }
 
@@ -81,12 +96,12 @@ Tensor tensor_new(Context *c, const char *name, Elem elem, const Shape *shape)
     data += -(uintptr_t)data % ALIGNMENT;
     for (size_t at = 0; at < bytes; at += PAGE)
         data[at] = 0; /* so that the next question counts this tensor */
-    return (Tensor){name, elem, *shape, bytes / type_size(elem), data};
+    return (Tensor){name, elem, *shape, shape_count(shape), data};
 }
 
 size_t tensor_bytes(const Tensor *tensor)
 {
-    return tensor->count * type_size(tensor->elem);
+    return bytes_for(tensor->elem, tensor->count);
 }
 
 Tensor tensor_copy(Context *c, const Tensor *tensor)
@@ -98,12 +113,39 @@ Tensor tensor_copy(Context *c, const Tensor *tensor)
 
 double tensor_number(const Tensor *tensor, size_t index)
 {
-    const char *address = tensor->data + index * type_size(tensor->elem);
-    if (tensor->elem != ELEM_F64)
-        return elem_to_double(tensor->elem, elem_load(tensor->elem, address));
+    Elem elem = tensor->elem;
+    if (elem != ELEM_F64)
+        return elem_to_double(elem, elem_load_at(elem, tensor->data, (int64_t)index));
     double value;
-    memcpy(&value, address, sizeof value);
+    memcpy(&value, tensor->data + index * sizeof value, sizeof value);
     return value;
+}
+
+Tensor tensor_from_bytes(Tensor tensor, Elem elem)
+{
+    Shape *shape = &tensor.shape;
+    if (tensor.elem != ELEM_U8 || (elem != ELEM_E8M0 && !(is_packed(elem) && shape->rank)))
+        return tensor;
+    tensor.elem = elem;
+    if (is_packed(elem)) {
+        shape->extents[shape->rank - 1] = 2 * MIN(shape->extents[shape->rank - 1], INT64_MAX / 2);
+        tensor.count *= 2;
+    }
+    return tensor;
+}
+
+Tensor tensor_as_bytes(Context *c, Tensor tensor)
+{
+    Shape *shape = &tensor.shape;
+    if (is_packed(tensor.elem)) {
+        if (!shape->rank || shape->extents[shape->rank - 1] % 2)
+            FAIL(c, "`%s` is %s, and a file can hold it only if its rows are whole bytes",
+                 tensor.name, type_text(c, tensor.elem, shape));
+        shape->extents[shape->rank - 1] /= 2;
+        tensor.count /= 2;
+    }
+    tensor.elem = is_packed(tensor.elem) || tensor.elem == ELEM_E8M0 ? ELEM_U8 : tensor.elem;
+    return tensor;
 }
 
 /* SplitMix64. */
@@ -119,10 +161,11 @@ static Bits random_element(Elem elem, uint64_t *state)
 {
     uint64_t bits = next_random(state);
     if (!elem_is_float(elem))
-        return bits % (elem == ELEM_BOOL ? 2 : 100);
+        return bits % (elem == ELEM_BOOL ? 2 : is_packed(elem) ? 16 : 100);
     double radius = sqrt(-2 * log(((double)(bits >> 32) + 1) * 0x1p-32));
     double angle = (uint32_t)bits * 0x1p-32 * 6.283185307179586;
-    return elem_from_double(elem, radius * cos(angle));
+    double normal = radius * cos(angle);
+    return elem_from_double(elem, elem == ELEM_E8M0 ? fabs(normal) : normal);
 }
 
 /* Past POOL elements, values are drawn from the first POOL: a benchmark wants 2^28 in a moment. */
@@ -130,15 +173,15 @@ Tensor tensor_random(Context *c, const char *name, Elem elem, const Shape *shape
 {
     enum { POOL = 1 << 18, RUN = 61 };
     Tensor tensor = tensor_new(c, name, elem, shape);
-    size_t size = type_size(elem);
+    size_t size = type_size(elem), cells = tensor_bytes(&tensor) / size;
     uint64_t state = 0;
     for (const char *letter = name; *letter; letter++)
         state = next_random(&state) + (unsigned char)*letter;
-    for (size_t i = 0; i < MIN(tensor.count, POOL); i++)
-        elem_store(elem, tensor.data + i * size, random_element(elem, &state));
-    for (size_t i = POOL; i < tensor.count; i += RUN)
+    for (size_t i = 0; i < MIN(tensor.count, (size_t)POOL << is_packed(elem)); i++)
+        elem_store_at(elem, tensor.data, (int64_t)i, random_element(elem, &state));
+    for (size_t i = POOL; i < cells; i += RUN)
         memcpy(tensor.data + i * size, tensor.data + next_random(&state) % (POOL - RUN) * size,
-               MIN(RUN, tensor.count - i) * size);
+               MIN(RUN, cells - i) * size);
     return tensor;
 }
 

@@ -19,7 +19,7 @@ typedef struct {
     int64_t extents[MAX_TENSOR_RANK];
 } Shape;
 
-/* In C order and the host's byte order. */
+/* In C order and the host's byte order. 4-bit elements lie two to a byte. */
 typedef struct {
     const char *name;
     Elem elem;
@@ -48,6 +48,7 @@ typedef struct {
 } TensorFile;
 
 const char *type_name(Elem elem);
+/* In bytes, rounded up. */
 size_t type_size(Elem elem);
 /* As in a signature: bf16[4, 1000]. */
 const char *type_text(Context *c, Elem elem, const Shape *shape);
@@ -57,10 +58,15 @@ bool shape_bytes(const Shape *shape, Elem elem, size_t *bytes);
 /* Zeroed. Refuses more than the machine's memory, which the system might grant, then kill for. */
 Tensor tensor_new(Context *c, const char *name, Elem elem, const Shape *shape);
 Tensor tensor_copy(Context *c, const Tensor *tensor);
-/* Floats are standard normal, integers uniform from 0 to 99. The name is the seed. */
+/* Floats are standard normal, integers uniform from 0 to 99 or over all 4-bit values, and e8m0 is
+ * the size of a normal number. The name is the seed. */
 Tensor tensor_random(Context *c, const char *name, Elem elem, const Shape *shape);
 size_t tensor_bytes(const Tensor *tensor);
 double tensor_number(const Tensor *tensor, size_t index);
+/* Files keep the types that they have no name for as bytes. The first takes a tensor of those for
+ * one of `elem`, if that is such a type, and the second is the reverse. */
+Tensor tensor_from_bytes(Tensor tensor, Elem elem);
+Tensor tensor_as_bytes(Context *c, Tensor tensor);
 
 /* Lists the tensors of `file->bytes`, whose own first bytes tell the format. */
 void tensor_file_parse(Context *c, TensorFile *file);
@@ -76,6 +82,7 @@ bool is_npy(const TensorFile *file);
 void npy_parse(Context *c, TensorFile *file);
 bool npy_can_hold(Elem elem);
 void npy_put_header(Text *out, const Tensor *tensor);
+bool safetensors_can_hold(const Tensor *tensor);
 void safetensors_parse(Context *c, TensorFile *file);
 void safetensors_put_header(Text *out, const Tensor *tensors, int count);
 

@@ -33,6 +33,7 @@ add_library(
   passes/offsets.c
   passes/pack.c
   passes/padding.c
+    passes/pairs.c
   passes/pipeline.c
   passes/quotients.c
   passes/runs.c

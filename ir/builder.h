@@ -64,6 +64,8 @@ Value *ir_permute(Builder *b, Value *x, const int *order);
 Value *ir_slice(Builder *b, Value *x, Shape shape, const int *first, const int *step);
 Value *ir_cat(Builder *b, Value *x, Value *y, int axis);
 Value *ir_take(Builder *b, Value *x, Value *index, int axis);
+/* The same bits as elements of any width, along an axis that holds a whole number of them. */
+Value *ir_repack(Builder *b, Value *x, Elem elem, int axis);
 /* `ties` may be NULL. */
 Value *ir_sort(Builder *b, Value *keys, Value *ties, int axis, int count);
 /* An op with the operands and the Access of another, and a result of that type. */

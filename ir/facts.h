@@ -7,7 +7,8 @@
 #include "ir/signature.h"
 
 enum {
-    MAX_ALIGN_LOG2 = 4, /* no fact of an array or a scalar says more than "a multiple of 16" */
+    MAX_ALIGN_LOG2 = 4,    /* no fact of an address or a scalar says more than "a multiple of 16" */
+    MAX_MULTIPLE_LOG2 = 5, /* nor one of a stride or an extent, but for the 32 of a packed vector */
     I32_EXTENT_LIMIT = 1 << 30,
     MAX_KNOWN_STEP = 4,
     SPARSE_SMS = 16,
@@ -30,7 +31,7 @@ typedef struct {
 } ArrayFacts;
 
 typedef struct {
-    uint8_t multiple_log2;      /* in a compiled module, at most MAX_ALIGN_LOG2 */
+    uint8_t multiple_log2;      /* in a compiled module, at most MAX_MULTIPLE_LOG2 */
     bool fits_i32;              /* below I32_EXTENT_LIMIT */
     uint16_t at_least, at_most; /* unless they are 0. No compiled module relies on these */
 } SymbolFacts;
@@ -70,6 +71,12 @@ typedef struct {
     SymbolFacts symbols[MAX_SYMBOLS];
     ScalarFacts scalars[MAX_PARAMS];
 } Facts;
+
+/* Of the elements of an array in 16 bytes. */
+static inline uint8_t vector_log2(Elem elem)
+{
+    return (uint8_t)__builtin_ctz((8U << MAX_ALIGN_LOG2) / (unsigned)elem_bits(elem));
+}
 
 /* One of a few small numbers, of which the same ScalarFacts hold. */
 static inline uint8_t scalar_digest(uint64_t value)

@@ -122,6 +122,7 @@ typedef struct {
     uint8_t stepped_run;
     AtomicKind atomic;
     bool ordered;        /* acq_rel */
+    bool in_pairs;       /* it takes a packed array's bytes, as u8: see passes/pairs.c */
     bool from_fragments; /* the back end moves it through the epilogue buffer */
     Vectors vectors;
 } Access;
@@ -197,6 +198,25 @@ enum { MAX_BLOCK_DEPTH = 256 };
 static inline bool op_is(const Op *op, unsigned flags)
 {
     return op_info[op->code].flags & flags;
+}
+
+static inline bool is_repacking(const Op *op)
+{
+    return op->code == OP_PACK || op->code == OP_UNPACK;
+}
+
+/* How many of a repacking's narrow elements make a wide one. */
+static inline int piece_count(const Op *op)
+{
+    int from = elem_bits(op->args[0]->type.elem), to = elem_bits(op->results[0]->type.elem);
+    return from > to ? from / to : to / from;
+}
+
+/* Whether it loads or stores 4-bit elements as such, and so one at a time. */
+static inline bool takes_half_bytes(const Op *op)
+{
+    return (op->code == OP_LOAD && elem_is_packed(op->results[0]->type.elem)) ||
+           (op->code == OP_STORE && elem_is_packed(op->args[ARG_VALUE]->type.elem));
 }
 
 /* The op that defines `value`, if it has that code. `value` may be NULL. */

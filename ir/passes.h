@@ -11,6 +11,8 @@ void optimize(Function *f);
 void choose_roundings(Function *f, bool strict);
 /* Folds what an entry's facts decide, and gives loops and accesses their plainest forms. */
 void specialize(Function *f, const Facts *facts);
+/* After that, gives packed arrays' accesses their last form: in bytes, or else singly. */
+void pair_elements(Function *f, const Facts *facts);
 /* Why consecutive blocks along an axis of the grid cannot be packed into one; NULL if they can. */
 const char *obstacle_to_packing(Context *c, const Function *f, int axis);
 /* Whether how often some loop runs depends on the block. */

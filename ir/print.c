@@ -129,6 +129,8 @@ static void put_attributes(Printer *p, const Op *op)
     case OP_SORT:
     case OP_HISTOGRAM:
     case OP_CAT:
+    case OP_PACK:
+    case OP_UNPACK:
     case OP_TAKE:
     case OP_TAKE_TO_SHARED:
         if ((op->code == OP_REDUCE || op->code == OP_SCAN) && !op->block_count)

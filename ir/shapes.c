@@ -117,6 +117,20 @@ Value *ir_take(Builder *b, Value *x, Value *index, int axis)
     return op->results[0];
 }
 
+Value *ir_repack(Builder *b, Value *x, Elem elem, int axis)
+{
+    if (x->op && is_repacking(x->op) && x->op->axis == axis)
+        x = x->op->args[0];
+    int from = elem_bits(x->type.elem), to = elem_bits(elem);
+    if (from == to)
+        return ir_bitcast(b, x, elem);
+    Type type = {elem, x->type.shape};
+    type.shape.dims[axis] = type.shape.dims[axis] * from / to;
+    Op *op = ir_op(b, from > to ? OP_UNPACK : OP_PACK, &x, 1, &type, 1);
+    op->axis = axis;
+    return op->results[0];
+}
+
 Value *ir_combine(Builder *b, OpCode code, OpCode combine, Value *x, int axis)
 {
     Shape shape = x->type.shape;

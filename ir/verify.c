@@ -95,7 +95,7 @@ static void check_elementwise(const Verifier *v, const Op *op, Type type)
         REQUIRE(has_type(op->args[i], is_condition ? ELEM_BOOL : elem, type.shape));
     }
     if (op->code == OP_BITCAST)
-        REQUIRE(elem_size(elem) == elem_size(type.elem) && type.elem != ELEM_BOOL);
+        REQUIRE(elem_bits(elem) == elem_bits(type.elem) && type.elem != ELEM_BOOL);
     else if (op->code != OP_CONVERT)
         REQUIRE(type.elem == (op_is(op, COMPARES) ? ELEM_BOOL : elem));
 }
@@ -138,6 +138,17 @@ static void check_move(const Verifier *v, const Op *op, Type type)
     }
     if (op->code == OP_TAKE)
         REQUIRE(has_type(op->args[1], ELEM_I64, to));
+}
+
+static void check_repacking(const Verifier *v, const Op *op, Type type)
+{
+    Type from = op->args[0]->type;
+    int before = elem_bits(from.elem), after = elem_bits(type.elem);
+    REQUIRE(op->code == OP_PACK ? before < after : before > after);
+    REQUIRE(from.elem != ELEM_BOOL && type.elem != ELEM_BOOL);
+    REQUIRE(op->axis >= 0 && op->axis < type.shape.rank);
+    REQUIRE(from.shape.dims[op->axis] * before == type.shape.dims[op->axis] * after);
+    REQUIRE(shape_equal(with_extent(from.shape, op->axis, type.shape.dims[op->axis]), type.shape));
 }
 
 static void check_along(const Verifier *v, const Op *op, Type type)
@@ -239,21 +250,23 @@ static void check_access(const Verifier *v, const Op *op)
     REQUIRE(!array->list || (access->tile_axis[0] < 0 && !AXIS_ARG(op, 0, AXIS_INDEX)));
     check_subscripts(v, op);
 
+    REQUIRE(!access->in_pairs || elem_is_packed(array->elem));
+    Elem elem = access->in_pairs ? ELEM_U8 : array->elem;
     const Value *mask = op->args[ARG_MASK];
     const Value *value = op->args[ARG_VALUE];
     REQUIRE(!mask || (op->code != OP_INSIDE && has_type(mask, ELEM_BOOL, access->shape)));
     if (op->code == OP_ASYNC_COPY)
-        REQUIRE(defined_by(value, OP_STAGE_TILE) && has_type(value, array->elem, access->shape));
+        REQUIRE(defined_by(value, OP_STAGE_TILE) && has_type(value, elem, access->shape));
     else if (op_is(op, WRITES))
-        REQUIRE(array->kind != PARAM_IN && has_type(value, array->elem, access->shape));
+        REQUIRE(array->kind != PARAM_IN && has_type(value, elem, access->shape));
     else
-        REQUIRE(!value || (is_scalar(value, array->elem) && defined_by(value, OP_CONST)));
+        REQUIRE(!value || (is_scalar(value, elem) && defined_by(value, OP_CONST)));
     if (op->code == OP_ATOMIC && access->atomic == ATOMIC_CAS)
-        REQUIRE(has_type(op->args[ARG_EXPECTED], array->elem, access->shape));
+        REQUIRE(has_type(op->args[ARG_EXPECTED], elem, access->shape));
     else
         REQUIRE(!op->args[ARG_EXPECTED]);
     REQUIRE(op->result_count == (op->code != OP_STORE && op->code != OP_ASYNC_COPY));
-    Elem elem = op->code == OP_INSIDE ? ELEM_BOOL : array->elem;
+    elem = op->code == OP_INSIDE ? ELEM_BOOL : elem;
     REQUIRE(!op->result_count || has_type(op->results[0], elem, access->shape));
 }
 
@@ -326,6 +339,8 @@ static void check_types(const Verifier *v, const Op *op)
             check_mma(v, op, type);
         else if (op->code == OP_SORT || op->code == OP_HISTOGRAM || op->code == OP_TAKE_TO_SHARED)
             check_along(v, op, type);
+        else if (is_repacking(op))
+            check_repacking(v, op, type);
         else if (op->code == OP_OWN_SYMBOL || op->code == OP_OWNER)
             check_member_op(v, op);
         else if (op->arg_count)

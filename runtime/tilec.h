@@ -93,12 +93,20 @@ typedef enum {
     TILE_F16 = 11,
     TILE_BF16 = 12,
     TILE_E4M3 = 13,
-    TILE_E5M2 = 14
+    TILE_E5M2 = 14,
+    /* Arrays of these three have two elements in each byte. The element at index 0 is the low half
+     * of the byte at `data`; extents and strides count elements, as for any type. */
+    TILE_I4 = 15,
+    TILE_U4 = 16,
+    TILE_E2M1 = 17,
+    TILE_E8M0 = 18
 } TileType;
 
-/* The type's name in the language, and its size in bytes; NULL and 0 if it is not a type. */
+/* The type's name in the language, and its size: in bytes, rounded up, and in bits. NULL and 0 if
+ * it is not a type. */
 TILE_API const char *tile_type_name(TileType type);
 TILE_API size_t tile_type_size(TileType type);
+TILE_API size_t tile_type_bits(TileType type);
 
 typedef enum {
     TILE_ARG_NONE = 0, /* not given */

@@ -5,21 +5,25 @@
 #include <math.h>
 
 const ElemInfo elem_info[ELEM_COUNT] = {
-    [ELEM_BOOL] = {"bool", 1, KIND_BOOL, ELEM_I32},
-    [ELEM_I8] = {"i8", 1, KIND_SIGNED, ELEM_I32},
-    [ELEM_U8] = {"u8", 1, KIND_UNSIGNED, ELEM_I32},
-    [ELEM_I16] = {"i16", 2, KIND_SIGNED, ELEM_I32},
-    [ELEM_U16] = {"u16", 2, KIND_UNSIGNED, ELEM_I32},
-    [ELEM_I32] = {"i32", 4, KIND_SIGNED, ELEM_I32},
-    [ELEM_U32] = {"u32", 4, KIND_UNSIGNED, ELEM_U32},
-    [ELEM_I64] = {"i64", 8, KIND_SIGNED, ELEM_I64},
-    [ELEM_U64] = {"u64", 8, KIND_UNSIGNED, ELEM_U64},
-    [ELEM_F32] = {"f32", 4, KIND_FLOAT, ELEM_F32},
-    [ELEM_F16] = {"f16", 2, KIND_FLOAT, ELEM_F32},
-    [ELEM_BF16] = {"bf16", 2, KIND_FLOAT, ELEM_F32},
-    [ELEM_E4M3] = {"e4m3", 1, KIND_FLOAT, ELEM_F32},
-    [ELEM_E5M2] = {"e5m2", 1, KIND_FLOAT, ELEM_F32},
-    [ELEM_TF32] = {"tf32", 4, KIND_FLOAT, ELEM_F32},
+    [ELEM_BOOL] = {"bool", 8, KIND_BOOL, ELEM_I32},
+    [ELEM_I8] = {"i8", 8, KIND_SIGNED, ELEM_I32},
+    [ELEM_U8] = {"u8", 8, KIND_UNSIGNED, ELEM_I32},
+    [ELEM_I16] = {"i16", 16, KIND_SIGNED, ELEM_I32},
+    [ELEM_U16] = {"u16", 16, KIND_UNSIGNED, ELEM_I32},
+    [ELEM_I32] = {"i32", 32, KIND_SIGNED, ELEM_I32},
+    [ELEM_U32] = {"u32", 32, KIND_UNSIGNED, ELEM_U32},
+    [ELEM_I64] = {"i64", 64, KIND_SIGNED, ELEM_I64},
+    [ELEM_U64] = {"u64", 64, KIND_UNSIGNED, ELEM_U64},
+    [ELEM_F32] = {"f32", 32, KIND_FLOAT, ELEM_F32},
+    [ELEM_F16] = {"f16", 16, KIND_FLOAT, ELEM_F32},
+    [ELEM_BF16] = {"bf16", 16, KIND_FLOAT, ELEM_F32},
+    [ELEM_E4M3] = {"e4m3", 8, KIND_FLOAT, ELEM_F32},
+    [ELEM_E5M2] = {"e5m2", 8, KIND_FLOAT, ELEM_F32},
+    [ELEM_TF32] = {"tf32", 32, KIND_FLOAT, ELEM_F32},
+    [ELEM_I4] = {"i4", 4, KIND_SIGNED, ELEM_I32},
+    [ELEM_U4] = {"u4", 4, KIND_UNSIGNED, ELEM_I32},
+    [ELEM_E2M1] = {"e2m1", 4, KIND_FLOAT, ELEM_F32},
+    [ELEM_E8M0] = {"e8m0", 8, KIND_FLOAT, ELEM_F32},
 };
 
 /* A sign, an exponent, a mantissa, and then `padding` bits that are 0. The magnitudes here leave
@@ -38,9 +42,12 @@ static const FloatFormat formats[ELEM_COUNT] = {
     [ELEM_E4M3] = {4, 3, 0, 0x7e, 0, true},
     [ELEM_E5M2] = {5, 2, 0, 0x7b, 0x7c, true},
     [ELEM_TF32] = {8, 10, 13, 0x3fbff, 0x3fc00, false},
+    [ELEM_E2M1] = {2, 1, 0, 0x7, 0, true},
+    [ELEM_E8M0] = {8, 0, 0, 0xfe, 0, false}, /* which has no sign and no subnormals */
 };
 
 enum { DOUBLE_MANTISSA_BITS = 52, DOUBLE_BIAS = 1023, F32_MANTISSA_BITS = 23, F32_BIAS = 127 };
+enum { E8M0_NAN = 0xff };
 
 static Bits bit(int position)
 {
@@ -63,6 +70,8 @@ static float decode(Elem elem, Bits bits)
         return bits_to_f32(bits);
     if (elem == ELEM_BF16)
         return bits_to_f32(bits << 16);
+    if (elem == ELEM_E8M0)
+        return bits == E8M0_NAN ? NAN : ldexpf(1, (int)bits - F32_BIAS);
     const FloatFormat *format = &formats[elem];
     Bits magnitude = bits & (sign_bit(format) - 1);
     Bits rebias = (Bits)(F32_BIAS - bias(format)) << F32_MANTISSA_BITS;
@@ -75,8 +84,22 @@ static float decode(Elem elem, Bits bits)
     return bits_to_f32(f32_to_bits(value) | (Bits)(bits > magnitude) << 31);
 }
 
+/* The nearest power of two, and the higher of two that are as near. */
+static Bits encode_power(double value)
+{
+    if (!(value > 0 && value < 0x1.8p127))
+        return E8M0_NAN;
+    int exponent;
+    double fraction = frexp(value, &exponent);
+    exponent += F32_BIAS - (fraction < 0.75);
+    return exponent > 0 ? (Bits)exponent : 0;
+}
+
+/* A NaN has every bit of the magnitude set. In e2m1, which has none, that is 6. */
 static Bits encode(Elem elem, double value)
 {
+    if (elem == ELEM_E8M0)
+        return encode_power(value);
     if (elem == ELEM_F32)
         return f32_to_bits((float)value);
     const FloatFormat *format = &formats[elem];
@@ -122,11 +145,13 @@ Bits elem_max(Elem elem)
 {
     if (elem_is_float(elem))
         return formats[elem].largest << formats[elem].padding;
-    return elem == ELEM_BOOL ? 1 : UINT64_MAX >> (64 - 8 * elem_size(elem) + elem_is_signed(elem));
+    return elem == ELEM_BOOL ? 1 : UINT64_MAX >> (64 - elem_bits(elem) + elem_is_signed(elem));
 }
 
 Bits elem_min(Elem elem)
 {
+    if (elem == ELEM_E8M0)
+        return 0;
     if (elem_is_float(elem))
         return elem_max(elem) | sign_bit(&formats[elem]) << formats[elem].padding;
     return elem_is_signed(elem) ? ~elem_max(elem) : 0;
@@ -202,4 +227,23 @@ void elem_store(Elem elem, void *address, Bits bits)
     default:
         memcpy(address, &bits, 8);
     }
+}
+
+Bits elem_load_at(Elem elem, const void *first, int64_t offset)
+{
+    const uint8_t *bytes = first;
+    if (elem_is_packed(elem))
+        return elem_wrap(elem, bytes[offset >> 1] >> 4 * (offset & 1));
+    return elem_load(elem, bytes + offset * elem_size(elem));
+}
+
+void elem_store_at(Elem elem, void *first, int64_t offset, Bits bits)
+{
+    uint8_t *bytes = first;
+    if (!elem_is_packed(elem)) {
+        elem_store(elem, bytes + offset * elem_size(elem), bits);
+        return;
+    }
+    int shift = 4 * (int)(offset & 1);
+    bytes[offset >> 1] = (uint8_t)((bytes[offset >> 1] & ~(0xf << shift)) | (bits & 0xf) << shift);
 }

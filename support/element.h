@@ -23,6 +23,10 @@ typedef enum {
     ELEM_E4M3,
     ELEM_E5M2,
     ELEM_TF32, /* an f32 whose low 13 bits are 0 */
+    ELEM_I4,
+    ELEM_U4,
+    ELEM_E2M1,
+    ELEM_E8M0, /* a power of two, or NaN */
     ELEM_COUNT
 } Elem;
 
@@ -30,7 +34,7 @@ typedef enum { KIND_BOOL, KIND_SIGNED, KIND_UNSIGNED, KIND_FLOAT } ElemKind;
 
 typedef struct {
     const char *name;
-    int size; /* bytes; a bool takes one, and any byte but 0 is true */
+    int bits; /* in an array; a bool takes a byte, and any byte but 0 is true */
     ElemKind kind;
     Elem wide; /* what arithmetic widens it to */
 } ElemInfo;
@@ -40,9 +44,21 @@ extern const ElemInfo elem_info[ELEM_COUNT];
 /* One element of any type: a signed integer sign-extended, anything else zero-extended. */
 typedef uint64_t Bits;
 
+static inline int elem_bits(Elem elem)
+{
+    return elem_info[elem].bits;
+}
+
+/* In bytes, in a tile. A 4-bit element has a byte to itself there, and is its low half. */
 static inline int elem_size(Elem elem)
 {
-    return elem_info[elem].size;
+    return (elem_bits(elem) + 7) / 8;
+}
+
+/* Whether an array has two elements in each byte, the first in the low half. */
+static inline bool elem_is_packed(Elem elem)
+{
+    return elem_bits(elem) == 4;
 }
 
 static inline bool elem_is_float(Elem elem)
@@ -75,10 +91,10 @@ static inline Bits f32_to_bits(float value)
     return word;
 }
 
-/* The element whose bytes are the low ones of `bits`. Not for bool. */
+/* The element whose bits are the low ones of `bits`. Not for bool. */
 static inline Bits elem_wrap(Elem elem, Bits bits)
 {
-    int unused = 64 - 8 * elem_size(elem);
+    int unused = 64 - elem_bits(elem);
     bits <<= unused;
     return elem_is_signed(elem) ? (Bits)((int64_t)bits >> unused) : bits >> unused;
 }
@@ -92,7 +108,11 @@ double elem_to_double(Elem from, Bits bits);
 /* The largest and the smallest finite value. */
 Bits elem_max(Elem elem);
 Bits elem_min(Elem elem);
+/* One element as a tile keeps it. */
 Bits elem_load(Elem elem, const void *address);
 void elem_store(Elem elem, void *address, Bits bits);
+/* The element of an array that is `offset` elements from the one at `first`. */
+Bits elem_load_at(Elem elem, const void *first, int64_t offset);
+void elem_store_at(Elem elem, void *first, int64_t offset, Bits bits);
 
 #endif

@@ -87,7 +87,7 @@ static double share_inside(const Model *m, const Traffic *traffic)
 
 static double array_bytes(const Argument *array)
 {
-    double bytes = elem_size(array->elem);
+    double bytes = elem_bits(array->elem) / 8.0;
     for (int axis = 0; axis < array->rank; axis++)
         bytes *= array->strides[axis] ? (double)array->extents[axis] : 1;
     return bytes;

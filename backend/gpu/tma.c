@@ -22,7 +22,8 @@ static const char *why_not_mapped(const Plan *plan, const Op *op)
     for (int a = 0; a < op->access.rank; a++) {
         if (AXIS_ARG(op, a, AXIS_INDEX))
             return "TMA does not gather";
-        if (facts->align_log2 < MAX_ALIGN_LOG2 || (a != unit && facts->stride_log2[a] < aligned))
+        if (facts->align_log2 < MAX_ALIGN_LOG2 ||
+            (a != unit && facts->stride_log2[a] < aligned + op->access.in_pairs))
             return "TMA needs the address and the strides in multiples of 16 bytes";
     }
     if (place(plan, AXIS_ARG(op, unit, AXIS_START))->range.zeros < aligned)

@@ -168,6 +168,15 @@ Operand access_active(Lowering *l, const Op *op, const Slot *slot)
     return mask ? ptx_and(l->p, inside, emit(l, mask, slot)) : inside;
 }
 
+/* A stride or a jump, in the elements that the access takes. */
+static Operand distance(Lowering *l, const Op *op, RecipeKind kind, int axis, PtxType type)
+{
+    Operand elements = array_word(l, op, kind, axis, type);
+    return op->access.in_pairs
+               ? PURE_PTX(l->p, type, type == B64 ? "shr.s64" : "shr.s32", elements, imm(1))
+               : elements;
+}
+
 static Operand stride_of(Lowering *l, const Op *op, int axis)
 {
     int param = op->access.param;
@@ -175,8 +184,7 @@ static Operand stride_of(Lowering *l, const Op *op, int axis)
         return imm(0);
     if (axis == access_unit_axis(l->plan, op))
         return imm(1);
-    return array_word(l, op, RECIPE_STRIDE, axis,
-                      l->plan->facts->arrays[param].fits_i32 ? B32 : B64);
+    return distance(l, op, RECIPE_STRIDE, axis, l->plan->facts->arrays[param].fits_i32 ? B32 : B64);
 }
 
 /* What the folds of a batch add to the offset of its row. An address is used only if the row is in
@@ -193,7 +201,7 @@ static Operand add_jumps(Lowering *l, const Op *op, const Slot *slot, Operand el
     for (int fold = 0; fold < l->plan->facts->arrays[param].folds; fold++) {
         Operand reciprocal = array_word(l, op, RECIPE_RECIPROCAL, fold, B64);
         Operand passed = PURE_PTX(p, B64, "mul.hi.u64", row, reciprocal);
-        elements = ptx_mad(p, passed, array_word(l, op, RECIPE_JUMP, fold, B64), elements);
+        elements = ptx_mad(p, passed, distance(l, op, RECIPE_JUMP, fold, B64), elements);
     }
     return elements;
 }
@@ -259,7 +267,7 @@ static Operand address_of(Lowering *l, const Op *op, const Slot *slot, Operand g
         if (access->tile_axis[axis] >= 0 && axis != unit)
             elements = ptx_mad(p, slot->at[access->tile_axis[axis]].base, stride_of(l, op, axis),
                                elements);
-    Operand address = array_word(l, op, RECIPE_POINTER, 0, B64);
+    Operand address = takes_half_bytes(op) ? imm64(0) : array_word(l, op, RECIPE_POINTER, 0, B64);
     address = ptx_mad(p, elements, imm(size), address);
 
     Coord along = unit >= 0 && access->tile_axis[unit] >= 0 && !of_row

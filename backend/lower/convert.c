@@ -16,10 +16,63 @@ static Operand fp8_to_f16(Ptx *p, Elem from, Operand x)
     return pair;
 }
 
+/* The three bits of the magnitude are moved to where an f32 has them, which makes 2^-126 of it. */
+static Operand from_e2m1(Ptx *p, Operand x)
+{
+    enum { TWO_TO_126 = 0x7e800000 };
+    int up = 28 - 8 * x.part;
+    x.part = 0;
+    x = PURE_PTX(p, B32, "shr.s32", ptx_mul(p, x, imm(1 << up)), imm(6));
+    return lower_math(p, OP_MUL, OPERANDS(ptx_and(p, x, imm(0x81c00000)), imm(TWO_TO_126)));
+}
+
+/* Adding 2^22 times the leading power of two rounds the magnitude to halves of that, whose count is
+ * then the sum's last bits. Twice the sum's exponent completes the code: the 6 in the factor's last
+ * bits cancels the bias. */
+static Operand to_e2m1(Ptx *p, Operand x)
+{
+    enum { ONE = 0x3f800000, SIX = 0x40c00000, EXPONENT = 0x7f800000, FACTOR = 0x4a800006 };
+    x = PURE_PTX(p, B32, "min.f32", x, imm(SIX)); /* which a NaN becomes */
+    Operand size = PURE_PTX(p, B32, "min.f32", PURE_PTX(p, B32, "abs.f32", x), imm(SIX));
+    Operand power = ptx_max(p, ptx_and(p, size, imm(EXPONENT)), imm(ONE));
+    Operand sum = lower_math(p, OP_FMA, OPERANDS(power, imm(FACTOR), size));
+    Operand code = ptx_add(p, sum, ptx_div(p, sum, imm(1 << 22)));
+    return merge_bits(p, imm(7), code, ptx_div(p, x, imm(1 << 28)));
+}
+
+/* The byte is an f32's exponent. But 0 stands for 2^-127, and 255 for NaN, which is inf times 0. */
+static Operand from_e8m0(Ptx *p, Operand x)
+{
+    enum { EXPONENT = 0x7f800000, LEAST = 0x400000 };
+    x = ptx_and(p, ptx_mul(p, to_bottom(p, ELEM_E8M0, x), imm(1 << 23)), imm(EXPONENT));
+    return lower_math(p, OP_FMA, OPERANDS(x, imm(0), ptx_max(p, x, imm(LEAST))));
+}
+
+static Operand to_e8m0(Ptx *p, Operand x)
+{
+    enum { HALF = 0x400000, FIRST_TIE = 0x600000, INFINITE = 0x7f800000, NOT_A_NUMBER = 0xff };
+    Operand rounded = ptx_div(p, ptx_add(p, x, imm(HALF)), imm(1 << 23));
+    rounded = ptx_select(p, ptx_less(p, x, imm(FIRST_TIE)), imm(0), rounded);
+    return ptx_select(p, ptx_within(p, ptx_sub(p, x, imm(1)), imm(INFINITE)), rounded,
+                      imm(NOT_A_NUMBER));
+}
+
+static bool is_fp8(Elem elem)
+{
+    return elem == ELEM_E4M3 || elem == ELEM_E5M2;
+}
+
+bool narrows_together(Elem to)
+{
+    return to == ELEM_F16 || to == ELEM_BF16 || is_fp8(to);
+}
+
 static Operand widen_float(Ptx *p, Elem from, Operand x)
 {
     if (elem_size(from) == 4)
         return x;
+    if (from == ELEM_E2M1 || from == ELEM_E8M0)
+        return (from == ELEM_E2M1 ? from_e2m1 : from_e8m0)(p, x);
     if (elem_size(from) == 1)
         x = fp8_to_f16(p, from, x);
     if (from != ELEM_BF16)
@@ -43,6 +96,8 @@ static Operand from_float(Ptx *p, Elem to, Operand x)
         return round_to_tf32(p, x);
     if (to == ELEM_BOOL)
         return PURE_PTX(p, PRED, "setp.neu.f32", x, imm(0));
+    if (to == ELEM_E2M1 || to == ELEM_E8M0)
+        return (to == ELEM_E2M1 ? to_e2m1 : to_e8m0)(p, x);
     if (elem_is_float(to))
         return narrow_floats(p, to, OPERANDS(x, x, x, x));
     if (to == ELEM_U32)
@@ -60,13 +115,13 @@ static Operand from_float(Ptx *p, Elem to, Operand x)
 
 static Operand widen_integer(Ptx *p, Elem from, Operand x)
 {
-    int bits = 8 * elem_size(from);
+    int bits = elem_bits(from);
     if (from == ELEM_BOOL)
         return ptx_select(p, x, imm(1), imm(0));
     if (bits >= 32)
         return x;
-    return PURE_PTX(p, B32, elem_is_signed(from) ? "bfe.s32" : "bfe.u32", x, imm(x.part * bits),
-                    imm(bits));
+    return PURE_PTX(p, B32, elem_is_signed(from) ? "bfe.s32" : "bfe.u32", x,
+                    imm(8 * elem_size(from) * x.part), imm(bits));
 }
 
 static Operand integer_to_float(Ptx *p, Elem from, Elem to, Operand x)
@@ -77,7 +132,7 @@ static Operand integer_to_float(Ptx *p, Elem from, Elem to, Operand x)
     bool wide = x.type == B64, is_unsigned = from == (wide ? ELEM_U64 : ELEM_U32);
     const char *suffix = source[wide][is_unsigned];
     /* Where f32 is inexact, f16 and fp8 have long overflowed, so only these could round twice. */
-    if (elem_size(from) < 4 || (to != ELEM_BF16 && to != ELEM_TF32))
+    if (elem_size(from) < 4 || (to != ELEM_BF16 && to != ELEM_TF32 && to != ELEM_E8M0))
         return from_float(p, to, ptx_compute(p, B32, 1, "cvt.rn.f32", suffix, OPERANDS(x)));
     Operand cut = ptx_compute(p, B32, 1, "cvt.rz.f32", suffix, OPERANDS(x));
     Operand inexact = ptx_unequal(p, PURE_PTX(p, x.type, back[wide][is_unsigned], cut), x);
@@ -89,8 +144,9 @@ static Operand integer_to_float(Ptx *p, Elem from, Elem to, Operand x)
 static Operand byte_to_float(Ptx *p, Elem from, Operand x)
 {
     enum { TWO_TO_23 = 0x4b000000, OTHER_BYTES = 0x7650 };
-    int bias = elem_is_signed(from) ? 0x80 : 0, part = x.part;
+    int bias = elem_is_signed(from) << (elem_bits(from) - 1), part = x.part;
     x.part = 0;
+    x = elem_is_packed(from) ? ptx_and(p, x, imm(0x0f0f0f0f)) : x;
     x = ptx_xor(p, x, imm(bias * 0x1010101LL));
     x = PURE_PTX(p, B32, "prmt.b32", x, imm(TWO_TO_23), imm(OTHER_BYTES + part));
     return lower_math(p, OP_SUB, OPERANDS(x, imm(TWO_TO_23 + bias)));
@@ -98,11 +154,11 @@ static Operand byte_to_float(Ptx *p, Elem from, Operand x)
 
 Operand lower_convert(Ptx *p, Elem from, Elem to, Operand x)
 {
-    if (elem_is_float(from) && elem_size(from) == 1 && to == ELEM_F16)
+    if (is_fp8(from) && to == ELEM_F16)
         return fp8_to_f16(p, from, x);
     if (elem_is_float(from))
         return from_float(p, to, widen_float(p, from, x));
-    if ((from == ELEM_I8 || from == ELEM_U8) && elem_is_float(to))
+    if (elem_is_integer(from) && elem_size(from) == 1 && elem_is_float(to))
         return from_float(p, to, byte_to_float(p, from, x));
     x = widen_integer(p, from, x);
     if (to == ELEM_BOOL)

@@ -101,8 +101,8 @@ static int narrowing_axis(const Lowering *l, const Op *op, const Slot *slot)
 {
     const Value *value = op->results[0];
     Elem to = value->type.elem;
-    if (op->code != OP_CONVERT || !elem_is_float(to) || elem_size(to) == 4 ||
-        !is_exact_as_float(l, op->args[0], to) || !is_distributed(l->plan, value))
+    if (op->code != OP_CONVERT || !narrows_together(to) || !is_exact_as_float(l, op->args[0], to) ||
+        !is_distributed(l->plan, value))
         return -1;
     const Digit *first = layout_of(l, value)->digits;
     bool whole = first->level == LEVEL_REG && first->stride == 1 &&
@@ -142,6 +142,8 @@ static Operand compute(Lowering *l, const Op *op, const Slot *slot)
         return lower_elementwise(l, op, slot);
     if (op->code == OP_LOAD)
         return load_element(l, op, slot);
+    if (is_repacking(op))
+        return lower_repacking(l, op, slot);
     if (op->code == OP_REDUCE)
         return reduced_element(l, op, slot);
     if (op->code == OP_SCAN)

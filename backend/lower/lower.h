@@ -253,6 +253,13 @@ Operand is_within_axis(Lowering *l, const Op *take, Operand index);
 void follow_view(const Op *view, Slot *slot);
 void follow_window(Lowering *l, const Op *window, Slot *slot);
 
+/* pieces.c */
+Operand lower_repacking(Lowering *l, const Op *op, const Slot *slot);
+
+/* half_bytes.c: one element of a packed array. */
+Operand load_half_byte(Lowering *l, const Op *op, const Slot *slot, Operand active);
+void store_half_byte(Lowering *l, const Op *op, const Slot *slot, Operand active, Operand x);
+
 /* shuffles.c: the route by which an operand reaches the op's result, or NULL. */
 const Route *route_from(const Lowering *l, const Op *op, int operand);
 /* Has no kind if no thread takes that slot from the operand. `index` is for an indexed route. */
@@ -280,7 +287,8 @@ Operand lower_elementwise(Lowering *l, const Op *op, const Slot *slot);
 /* add, mul, max, min, and, or */
 Operand lower_combine(Ptx *p, OpCode code, Elem elem, Operand a, Operand b);
 Operand lower_convert(Ptx *p, Elem from, Elem to, Operand x);
-/* Rounds as many f32 as fill a word. */
+/* For the types that narrow_floats() takes, which rounds as many f32 as fill a word. */
+bool narrows_together(Elem to);
 Operand narrow_floats(Ptx *p, Elem to, const Operand *floats);
 Operand lower_math(Ptx *p, OpCode code, const Operand *args);
 /* The same, by a subroutine that the entry has one copy of. */
@@ -297,6 +305,7 @@ extern Expansion *const expansions[OP_COUNT];
 Operand access_inside(Lowering *l, const Op *op, const Slot *slot);
 /* Inside, and not masked off. */
 Operand access_active(Lowering *l, const Op *op, const Slot *slot);
+/* Of a half byte, which has none, the number of elements from the array's first. */
 Operand access_address(Lowering *l, const Op *op, const Slot *slot);
 /* False if the facts alone put the slot, and those after it in its row, out of bounds. */
 bool is_within_reach(const Lowering *l, const Op *op, const Slot *slot);

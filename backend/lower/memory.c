@@ -105,7 +105,9 @@ int load_vector(Lowering *l, const Op *op, Slot *slot, Operand *elements)
             elements[i] = access_pad(l, op);
         return length;
     }
-    if (!is_covered(op, slot)) {
+    if (takes_half_bytes(op) && !exchange_of(l->plan, op)) {
+        elements[0] = load_half_byte(l, op, slot, active);
+    } else if (!is_covered(op, slot)) {
         Operand vector = read_vector(l, op, access_address(l, op, slot), length, active);
         for (int i = 0; i < length; i++)
             elements[i] = vector_element(l->p, elem, elem_size(elem), vector, i);
@@ -173,7 +175,9 @@ void store_run(Lowering *l, const Op *op, const Slot *slot, Operand owner, const
 {
     int length = run_length_at(op, slot);
     Operand guard = ptx_and(l->p, owner, run_guard(l, op, slot));
-    if (is_covered(op, slot)) {
+    if (takes_half_bytes(op) && !exchange_of(l->plan, op)) {
+        store_half_byte(l, op, slot, guard, elements[0]);
+    } else if (is_covered(op, slot)) {
         Cover cover = cover_of(l, op, slot, guard);
         store_covered(l, &cover, elements, length);
     } else if (mask_cuts(op, slot, length)) {

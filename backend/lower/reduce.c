@@ -31,7 +31,8 @@ static bool fold_packed(Lowering *l, const Op *op, const Chunk *chunk, int reg, 
         count != power_dividing(chunk->shape.dims[op->axis], layout_run(chunk->layout, op->axis)))
         return false;
     Elem from = widening->args[0]->type.elem, half = from == ELEM_BF16 ? ELEM_BF16 : ELEM_F16;
-    if (!elem_is_float(from) || elem_size(from) > 2 || op->args[0]->type.elem != ELEM_F32)
+    if (!elem_is_float(from) || elem_size(from) > 2 || from == ELEM_E8M0 ||
+        op->args[0]->type.elem != ELEM_F32)
         return false;
 
     Operand x[VECTOR_BYTES];

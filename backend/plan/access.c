@@ -14,7 +14,7 @@ static int multiple_of(const Plan *plan, const Value *value)
 
 Elem access_elem(const Plan *plan, const Op *op)
 {
-    return plan->f->signature->params[op->access.param].elem;
+    return op->access.in_pairs ? ELEM_U8 : plan->f->signature->params[op->access.param].elem;
 }
 
 Value *access_tile(const Op *op)
@@ -87,7 +87,7 @@ static int row_alignment(const Plan *plan, const Op *op)
     int aligned = MAX(1, (1 << facts->align_log2) / elem_size(access_elem(plan, op)));
     for (int a = 0; a < op->access.rank; a++)
         if (a != access_unit_axis(plan, op))
-            aligned = MIN(aligned, 1 << facts->stride_log2[a]);
+            aligned = MIN(aligned, 1 << (facts->stride_log2[a] - op->access.in_pairs));
     return aligned;
 }
 
@@ -181,7 +181,11 @@ bool access_is_like(const Plan *plan, const Op *op, const Op *other)
         !shape_equal(op->access.shape, other->access.shape))
         return false;
     bool are_aligned = has_aligned_rows(plan, op) && has_aligned_rows(plan, other);
-    if (!are_aligned && alignment_class(plan, op) != alignment_class(plan, other))
+    /* Arrays are alike in elements, which says nothing of a packed one's bytes. */
+    bool is_either_paired = op->access.in_pairs || other->access.in_pairs;
+    if (!are_aligned &&
+        (is_either_paired ? op->access.param != other->access.param
+                          : alignment_class(plan, op) != alignment_class(plan, other)))
         return false;
     for (int a = 0; a < op->access.rank; a++)
         if (op->access.tile_axis[a] != other->access.tile_axis[a] ||

@@ -188,6 +188,11 @@ static void note_constraints(Assigner *a, Op *op)
         from->constraints.scanned |= op->code == OP_SCAN;
         a->plan->by_rows |= from->product && op->axis == from->constraints.shape.rank - 1;
     }
+    Group *pieces = op->code == OP_PACK ? from : op->code == OP_UNPACK ? to : NULL;
+    if (pieces && piece_count(op) > pieces->constraints.pieces) {
+        pieces->constraints.pieces = piece_count(op);
+        pieces->constraints.piece_axis = op->axis;
+    }
     if (to && is_costly(a->plan, op))
         to->constraints.costly = true;
     if (op->code == OP_SORT)

@@ -166,8 +166,9 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
         .shape = constraints->shape,
         .warps = plan->warps,
         .blocks = is_wide(plan, constraints) ? plan->config.cluster : 1,
-        .axis =
-            dominant ? access_contiguous_axis(plan, dominant) : last_long_axis(constraints->shape),
+        .axis = dominant              ? access_contiguous_axis(plan, dominant)
+                : constraints->pieces ? constraints->piece_axis
+                                      : last_long_axis(constraints->shape),
         .elem_size = dominant ? size_of(plan, dominant) : 4,
         .reduced = constraints->reduced,
         .gathered = constraints->gathered,
@@ -185,9 +186,10 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
     bool reduces_gather = constraints->combined && dominant && access_is_gather(dominant);
     spread.adjoins =
         (plan->packing.count > 1 || reduces_gather) && spread.used * spread.elem_size <= LINE_BYTES;
-    int widest = !dominant && (constraints->accesses.count || constraints->sort)
-                     ? 1
-                     : VECTOR_BYTES / spread.elem_size;
+    int widest = dominant ? VECTOR_BYTES / spread.elem_size
+                 : constraints->accesses.count || constraints->sort ? 1
+                 : constraints->pieces                              ? VECTOR_BYTES
+                                       : VECTOR_BYTES / spread.elem_size;
     spread.width = power_dividing(constraints->shape.dims[spread.axis], widest);
     spread.narrowest = spread.elem_size;
     for (int i = 0; i < constraints->accesses.count; i++) {
@@ -197,6 +199,8 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
             spread.narrowest = MIN(spread.narrowest, size_of(plan, op));
         }
     }
+    if (constraints->piece_axis == spread.axis)
+        spread.width = MAX(spread.width, constraints->pieces);
     /* A scan shuffles once for each run, which costs more than taking a pair in two accesses. */
     if (constraints->scanned && spread.width == 1 && constraints->reduced >> spread.axis & 1)
         spread.width = power_dividing(constraints->shape.dims[spread.axis], 2);
@@ -205,7 +209,8 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
      * its padding. Any other streams through, and wants several loads in flight. */
     bool is_private = constraints->reduced && !constraints->scanned && !constraints->costly &&
                       !plan->config.reread && !reduces_gather;
-    spread.unrolled = MAX(widest * (is_private ? 1 : 4), COMPACT_REGISTERS);
+    spread.unrolled =
+        MAX(MAX(widest, constraints->pieces) * (is_private ? 1 : 4), COMPACT_REGISTERS);
     if (is_wide(plan, constraints) && !constraints->carried && !is_latency_bound(plan, constraints))
         spread.max_registers = spread.unrolled;
     if (has_no_unit_stride(plan) && !constraints->carried)

@@ -26,10 +26,11 @@ static void note_block(const Block *block, const Signature *signature, Survey *s
         for (int i = 0; i < op->result_count; i++)
             survey->largest = MAX(survey->largest, shape_size(op->results[i]->type.shape));
         if (op_is(op, READS | WRITES)) {
-            int size = elem_size(signature->params[op->access.param].elem);
-            survey->largest_bytes = MAX(survey->largest_bytes, shape_size(op->access.shape) * size);
+            int bits = elem_bits(signature->params[op->access.param].elem);
+            int bytes = (shape_size(op->access.shape) * bits + 7) / 8;
+            survey->largest_bytes = MAX(survey->largest_bytes, bytes);
             survey->accesses++;
-            moved += in_loop(op) ? shape_size(op->access.shape) * size : 0;
+            moved += in_loop(op) ? bytes : 0;
         }
         survey->has_loops |= is_loop(op);
         survey->has_sorts |= op->code == OP_SORT;

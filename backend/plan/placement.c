@@ -174,6 +174,8 @@ bool is_pointwise(const Op *op)
     case OP_PERMUTE:
     case OP_SLICE:
     case OP_CAT:
+    case OP_PACK:
+    case OP_UNPACK:
     case OP_TAKE:
     case OP_CONVERT_LAYOUT:
         return true;

@@ -223,6 +223,7 @@ static Plan *plan_shares(Plan base, const Function *f, int shares)
 {
     base.f = ir_clone(base.c, f);
     specialize(base.f, base.facts);
+    pair_elements(base.f, base.facts);
     tabulate_bytes(&base);
     split_loop(&base, shares);
     swap_operands(&base);

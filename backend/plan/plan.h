@@ -551,6 +551,7 @@ typedef struct {
     unsigned gathered;      /* likewise */
     int periods[MAX_RANK];  /* likewise */
     int taps, tap_axis;     /* likewise */
+    int pieces, piece_axis; /* if not 0, so many neighbours are the pieces of one wider element */
     bool combined;          /* by a reduction or a scan */
     bool reshaped, scanned; /* so it wants to be in registers */
     bool costly;            /* some op is worth keeping: see is_costly() */

@@ -83,6 +83,23 @@ static void reconcile_view(Plan *plan, Op *op)
     op->args[0] = shared_copy(plan, tile);
 }
 
+/* The wide elements are the fewer, so they move if the pieces lie together. */
+static void reconcile_repacking(Plan *plan, Op *op)
+{
+    const Layout *from = place(plan, op->args[0])->layout,
+                 *to = place(plan, op->results[0])->layout;
+    const Layout *needed = layout_backward(plan->c, op, 0, to);
+    const Layout *made = layout_forward(plan->c, op, from);
+    if (from->peel || to->peel)
+        plan->bad_peel = true;
+    else if (agree(needed, from) || agree(made, to))
+        return;
+    else if (op->code == OP_UNPACK ? needed != NULL : !made || is_uniform(op->results[0]))
+        convert_operands(plan, op, needed);
+    else
+        grade_conversion(plan, convert_result(plan, op->results[0], made), -1);
+}
+
 /* Every other column of a 16-bit accumulator, say, has a quarter of a sector of each of 8 rows. */
 static bool is_thinned_fragment(const Plan *plan, const Op *op)
 {
@@ -197,6 +214,8 @@ void reconcile_layouts(Plan *plan)
         else if ((op->code == OP_REDUCE || is_view(op)) && is_distributed(plan, op->args[0]) &&
                  !is_uniform(op->results[0]))
             (op->code == OP_REDUCE ? reconcile_reduction : reconcile_view)(plan, op);
+        else if (is_repacking(op) && is_distributed(plan, op->args[0]))
+            reconcile_repacking(plan, op);
         else if (op->code == OP_CONVERT_LAYOUT && is_distributed(plan, op->args[0]))
             grade_conversion(plan, op, -1);
         else if (op_is(op, READS | WRITES) && op->code != OP_ASYNC_COPY &&

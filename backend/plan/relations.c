@@ -14,9 +14,9 @@ enum {
 
 int related_operands(const Op *op)
 {
-    return op->code == OP_CAT
-               ? 2
-               : op->code == OP_REDUCE || op->code == OP_SORT || is_view(op) || moves_elements(op);
+    return op->code == OP_CAT ? 2
+                              : op->code == OP_REDUCE || op->code == OP_SORT || is_view(op) ||
+                                    moves_elements(op) || is_repacking(op);
 }
 
 /* Whether a layout that was made for another extent is a fair one for this shape too. */
@@ -44,6 +44,20 @@ static const Layout *fit_to(Context *c, const Op *op, const Layout *origin, Shap
     return layout && is_fair(layout, shape, origin) ? layout : NULL;
 }
 
+/* The pieces of a wide element are in the thread that holds it. */
+static const Layout *across_widths(Context *c, const Op *op, const Layout *layout, bool to_pieces)
+{
+    if (layout->peel)
+        return NULL;
+    if (to_pieces)
+        return layout_interleave(c, layout, op->axis, piece_count(op));
+    const Value *wide = op->code == OP_PACK ? op->results[0] : op->args[0];
+    const Layout *thin = layout_thin(c, layout, op->axis, piece_count(op));
+    bool is_idle =
+        thin && wide->type.shape.dims[op->axis] == 1 && layout_digit_at(thin, op->axis, 1);
+    return is_idle ? NULL : thin;
+}
+
 const Layout *layout_forward(Context *c, const Op *op, const Layout *layout)
 {
     Shape from = op->args[0]->type.shape, to = op->results[0]->type.shape;
@@ -57,6 +71,9 @@ const Layout *layout_forward(Context *c, const Op *op, const Layout *layout)
         return NULL;
     case OP_RESHAPE:
         return layout_reshape(c, layout, from, to);
+    case OP_PACK:
+    case OP_UNPACK:
+        return across_widths(c, op, layout, op->code == OP_UNPACK);
     case OP_PERMUTE:
         for (int axis = 0; axis < to.rank; axis++)
             map[op->order[axis]] = axis;
@@ -77,6 +94,9 @@ const Layout *layout_backward(Context *c, const Op *op, int operand, const Layou
         return layout_drop_units(c, layout, from);
     case OP_RESHAPE:
         return layout_reshape(c, layout, to, from);
+    case OP_PACK:
+    case OP_UNPACK:
+        return across_widths(c, op, layout, op->code == OP_PACK);
     case OP_PERMUTE:
         return layout_map(c, layout, op->order);
     default:

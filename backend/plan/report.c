@@ -118,6 +118,8 @@ static void report_copy(const Plan *plan, const Op *op, Text *out)
 
 static const char *why_not_wider(const Plan *plan, const Op *op, int bytes)
 {
+    if (takes_half_bytes(op))
+        return "no vectors: the start, bounds, strides and mask are not proved to keep bytes whole";
     if (op->access.vectors.run && (bytes == VECTOR_BYTES || op->access.vectors.is_shifted))
         return NULL;
     if (access_contiguous_axis(plan, op) < 0 && !op->access.vectors.run)

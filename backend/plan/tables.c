@@ -50,7 +50,7 @@ static bool pads_outside(const Op *load, const Op *inside)
 
 static bool is_byte(const Value *tile)
 {
-    return elem_size(tile->type.elem) == 1 && tile->type.elem != ELEM_BOOL;
+    return elem_bits(tile->type.elem) == 8 && tile->type.elem != ELEM_BOOL;
 }
 
 /* What the tile would be if the load gave `bytes`, whose shape it then has. */

@@ -161,6 +161,11 @@ Operand ptx_not(Ptx *p, Operand a)
                           : ptx_compute(p, a.type, 1, "not", bits_suffix[a.type], OPERANDS(a));
 }
 
+Operand merge_bits(Ptx *p, Operand mask, Operand a, Operand b)
+{
+    return ptx_or(p, ptx_and(p, a, mask), ptx_and(p, b, ptx_not(p, mask)));
+}
+
 Operand ptx_select(Ptx *p, Operand condition, Operand a, Operand b)
 {
     condition = ptx_known(p, condition);

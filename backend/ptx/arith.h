@@ -54,6 +54,8 @@ Operand ptx_and(Ptx *p, Operand a, Operand b);
 Operand ptx_or(Ptx *p, Operand a, Operand b);
 Operand ptx_xor(Ptx *p, Operand a, Operand b);
 Operand ptx_not(Ptx *p, Operand a);
+/* The bits of `a` where `mask` has a 1, and those of `b` elsewhere. */
+Operand merge_bits(Ptx *p, Operand mask, Operand a, Operand b);
 Operand ptx_select(Ptx *p, Operand condition, Operand a, Operand b);
 
 Operand ptx_less(Ptx *p, Operand a, Operand b);

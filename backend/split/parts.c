@@ -95,7 +95,8 @@ static bool follow_axis(Divider *d, const Op *op)
 
 static bool is_same_window(const Op *a, const Op *b)
 {
-    if (a->access.param != b->access.param || !shape_equal(a->access.shape, b->access.shape))
+    if (a->access.param != b->access.param || a->access.in_pairs != b->access.in_pairs ||
+        !shape_equal(a->access.shape, b->access.shape))
         return false;
     for (int axis = 0; axis < a->access.rank; axis++)
         if (AXIS_ARG(a, axis, AXIS_START) != AXIS_ARG(b, axis, AXIS_START) ||

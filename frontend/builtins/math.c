@@ -57,7 +57,7 @@ Item builtin_count_bits(Elaborator *e, const BuiltinCall *call)
     Value *x = own_tile(e, number).value;
     if (x->type.elem == ELEM_BOOL)
         reject_kind(e, number, "an integer");
-    int spare = 8 * (elem_size(wide) - elem_size(x->type.elem));
+    int spare = elem_bits(wide) - elem_bits(x->type.elem);
     if (spare)
         x = ir_with(b, OP_AND, ir_convert(b, x, wide), UINT32_MAX >> spare);
     Value *count = ir_convert(b, ir_unary(b, call->code, x), ELEM_I32);
@@ -123,7 +123,8 @@ static Elem literal_elem(const Item *number, Elem to)
     if (number->kind == ITEM_FLOAT)
         return ELEM_F32;
     Elem elem = ELEM_I8;
-    while (elem_size(elem) != elem_size(to) || elem_is_signed(elem) != (number->integer < 0))
+    while (!elem_is_integer(elem) || elem_bits(elem) != elem_bits(to) ||
+           elem_is_signed(elem) != (number->integer < 0))
         elem++;
     return elem;
 }
@@ -136,10 +137,21 @@ Item builtin_bitcast(Elaborator *e, const BuiltinCall *call)
     if (to == ELEM_BOOL || to == ELEM_TF32)
         reject(e, call->node, "not every bit pattern is a %s; convert with `as`",
                elem_info[to].name);
-    if (elem_size(from) != elem_size(to))
+    Value *bits = to_elem(e, x, from == ELEM_BOOL ? ELEM_U8 : from);
+    if (elem_bits(from) == elem_bits(to) && !given(&call->args[2]))
+        return tile_item(ir_bitcast(&e->b, bits, to));
+
+    Shape shape = bits->type.shape.rank ? bits->type.shape : (Shape){1, {1}};
+    int axis =
+        given(&call->args[2]) ? expect_axis(e, call, &call->args[2], shape.rank) : shape.rank - 1;
+    int64_t extents[MAX_RANK], width = (int64_t)shape.dims[axis] * elem_bits(from);
+    if (width % elem_bits(to))
         reject(e, call->node,
-               "`bitcast` needs types of the same width, but %s has %d bits and %s "
-               "has %d",
-               elem_info[from].name, 8 * elem_size(from), elem_info[to].name, 8 * elem_size(to));
-    return tile_item(ir_bitcast(&e->b, to_elem(e, x, from == ELEM_BOOL ? ELEM_U8 : from), to));
+               "`bitcast` cannot make whole elements of %s, which has %d bits, from %s, which has "
+               "%d along axis %d",
+               elem_info[to].name, elem_bits(to), type_string(e->c, bits->type), (int)width, axis);
+    for (int i = 0; i < shape.rank; i++)
+        extents[i] = i == axis ? width / elem_bits(to) : shape.dims[i];
+    make_shape(e, call->node, extents, shape.rank);
+    return tile_item(ir_repack(&e->b, ir_reshape(&e->b, bits, shape), to, axis));
 }

@@ -63,17 +63,27 @@ static Bits pad_bits(Elaborator *e, const Item *pad, const Item *number, Elem el
            exact_text(e, is_exact(pad) ? pad : number));
 }
 
-/* e4m3 has no infinity: the bytes get ±448, and a twin in f16 gets the truth. */
-static Value *widen_with_infinity(Elaborator *e, const Item *view, Value *bytes, Value *mask,
-                                  double infinity)
+/* e4m3 and e2m1 have no infinity, and e8m0 has no zero. */
+static bool needs_twin(const Item *number, Elem elem)
+{
+    bool is_float = number->kind == ITEM_FLOAT;
+    if (elem != ELEM_E8M0)
+        return may_have_twin(elem) && is_float && isinf(number->real);
+    return is_float ? number->real == 0 && !signbit(number->real)
+                    : number->kind == ITEM_INTEGER && number->integer == 0;
+}
+
+/* The tile has got the nearest value that its type has, and a wider twin gets the truth. */
+static Value *padded_twin(Elaborator *e, const Item *view, const Item *tile, Value *mask,
+                          double pad)
 {
     Builder *b = &e->b;
     Value *live = inside_view(e, view);
     if (mask)
         live = ir_binary(b, OP_AND, live, mask);
-    Value *wide = ir_convert(b, bytes, ELEM_F16);
+    Value *wide = wide_half(e, tile);
     return ir_ternary(b, OP_SELECT, live, wide,
-                      ir_splat(b, wide->type, elem_from_double(ELEM_F16, infinity)));
+                      ir_splat(b, wide->type, elem_from_double(wide->type.elem, pad)));
 }
 
 Item builtin_load(Elaborator *e, const BuiltinCall *call)
@@ -83,14 +93,15 @@ Item builtin_load(Elaborator *e, const BuiltinCall *call)
     MemoryOp load = {OP_LOAD, type, .args[ARG_MASK] = to_mask(e, &call->args[2], type.shape)};
     Value **args = load.args;
     Item number = is_mode(pad, "undetermined") ? (Item){0} : pad_number(e, pad);
-    bool unencodable = type.elem == ELEM_E4M3 && number.kind == ITEM_FLOAT && isinf(number.real);
+    bool unencodable = needs_twin(&number, type.elem);
+    double real = number.kind == ITEM_FLOAT ? number.real : 0;
     if (unencodable)
-        args[ARG_VALUE] = ir_const(&e->b, type.elem, elem_from_double(type.elem, number.real));
+        args[ARG_VALUE] = ir_const(&e->b, type.elem, (real > 0 ? elem_max : elem_min)(type.elem));
     else if (given(&number))
         args[ARG_VALUE] = ir_const(&e->b, type.elem, pad_bits(e, pad, &number, type.elem));
     Item tile = tile_item(access_view(e, view->view, &load));
     if (unencodable)
-        tile.wide = widen_with_infinity(e, view, tile.value, args[ARG_MASK], number.real);
+        tile.wide = padded_twin(e, view, &tile, args[ARG_MASK], real);
     return tile;
 }
 

@@ -13,8 +13,9 @@ static Op *expect_loop(Elaborator *e, const Item *list, const Item *items, int c
             reject(e, items[i].at,
                    "`merge` takes the variables of one `for` over a `range`, just as the loop "
                    "leaves them; it must be in the same block, and have no `break` or `return`");
-        if (items[i].value->type.elem == ELEM_E4M3)
-            reject(e, items[i].at, "`merge` cannot take an e4m3 variable; keep it in f16 or f32");
+        if (may_have_twin(items[i].value->type.elem))
+            reject(e, items[i].at, "`merge` cannot take an %s variable; keep it in f16 or f32",
+                   elem_info[items[i].value->type.elem].name);
         for (int earlier = 0; earlier < i; earlier++)
             if (items[earlier].value == items[i].value)
                 reject(e, items[i].at, "this variable is given twice");

@@ -3,12 +3,16 @@
 
 static bool is_byte(Elem elem)
 {
-    return elem_size(elem) == 1 && elem != ELEM_BOOL;
+    return elem_bits(elem) == 8 && elem != ELEM_BOOL;
 }
 
 /* Returns the accumulator's type. */
 static Elem check_elems(Elaborator *e, const BuiltinCall *call, Elem a, Elem b)
 {
+    for (int i = 0; i < 2; i++)
+        if (elem_is_packed(i ? b : a) || (i ? b : a) == ELEM_E8M0)
+            reject(e, call->args[i].at, "`mma` does not multiply %s; widen it, as with `as bf16`",
+                   elem_info[i ? b : a].name);
     bool bytes = is_byte(a) && is_byte(b) && elem_is_float(a) == elem_is_float(b);
     if (bytes || (a == b && elem_is_float(a)))
         return elem_is_float(a) ? ELEM_F32 : ELEM_I32;

@@ -1,5 +1,5 @@
 /* Making tiles and moving their elements about. A move keeps the type, and does the same to both
- * halves of a padded e4m3 tile. */
+ * halves of a tile that has a twin. */
 #include "frontend/builtins/builtins.h"
 
 static Elem type_or(Elaborator *e, const Item *type, Elem otherwise)
@@ -10,7 +10,10 @@ static Elem type_or(Elaborator *e, const Item *type, Elem otherwise)
 Item builtin_zeros(Elaborator *e, const BuiltinCall *call)
 {
     Shape shape = expect_shape(e, &call->args[0]);
-    return tile_item(ir_splat(&e->b, (Type){type_or(e, &call->args[1], ELEM_F32), shape}, 0));
+    Elem elem = type_or(e, &call->args[1], ELEM_F32);
+    if (elem == ELEM_E8M0)
+        reject(e, call->args[1].at, "e8m0 has no zero; use `full`");
+    return tile_item(ir_splat(&e->b, (Type){elem, shape}, 0));
 }
 
 Item builtin_full(Elaborator *e, const BuiltinCall *call)

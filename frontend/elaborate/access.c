@@ -17,7 +17,7 @@ typedef struct {
     Elaborator *e;
     Shape shape; /* as it is accessed, which may be with fewer axes than the program sees */
     Value *mask; /* or NULL */
-    int elem_size;
+    Elem elem;
 } Tile;
 
 /* Spreads an index tile over the whole tile, whose axes from `first` on are the gathered ones. */
@@ -194,14 +194,16 @@ static void unflatten(Tile *t, Position p, Value *const *extents, Position *at, 
     }
 }
 
-/* Whether a window is followed by the whole of an axis that would cut its vectors short. */
+/* Whether a window is followed by the whole of an axis that would cut its vectors short.
+ * A packed array has vectors only in windows. */
 static bool can_join(const Tile *t, Position outer, Position inner, Value *extent)
 {
     enum { VECTOR_BYTES = 16 };
     Bits start, size;
     return outer.along >= 0 && inner.along == outer.along + 1 && !inner.low && !inner.high &&
            ir_constant(inner.start, &start) && start == 0 && ir_constant(extent, &size) &&
-           size == (Bits)length_of(t, inner) && size * (Bits)t->elem_size % VECTOR_BYTES;
+           size == (Bits)length_of(t, inner) &&
+           (elem_is_packed(t->elem) || size * (Bits)elem_size(t->elem) % VECTOR_BYTES);
 }
 
 /* Makes one window of those two, and one axis of the tile's. `at` has all the positions. */
@@ -331,8 +333,7 @@ static void step_down(Tile *t, const View *view, Position *at)
 static Value *access_array(Elaborator *e, const View *view, const MemoryOp *wanted)
 {
     Type type = wanted->type;
-    Tile t = {e, type.shape, wanted->args[ARG_MASK],
-              elem_size(e->signature->params[view->param].elem)};
+    Tile t = {e, type.shape, wanted->args[ARG_MASK], e->signature->params[view->param].elem};
     Position at[MAX_RANK];
     for (place_tile(&t, view, at); view->kind != VIEW_ARRAY; view = view->bases[0])
         step_down(&t, view, at);

@@ -23,7 +23,7 @@ static Elem roomier_elem(Elaborator *e, Elem own, const Item *number)
         return ELEM_F32;
     if (elem_is_float(own))
         return own;
-    return elem_size(from) > elem_size(own) || own == ELEM_BOOL ? from : own;
+    return elem_bits(from) > elem_bits(own) || own == ELEM_BOOL ? from : own;
 }
 
 /* The argument at this position of a call of `name`; NULL if `node` has none such. */

@@ -46,8 +46,8 @@ struct Item {
         Bits bits;
         struct {
             Value *value;
-            /* For e4m3 with infinite padding, the same tile in f16 with true infinities where
-             * `value` has ±448. Otherwise NULL. */
+            /* If `value` has padding that its type cannot hold, such as infinities in e4m3, its
+             * *twin*: the same tile in 16 bits, with the true padding. Otherwise NULL. */
             Value *wide;
         };
         Value *halves[2]; /* those two */
@@ -301,7 +301,8 @@ Value *to_type(Elaborator *e, const Item *number, Type type);
 Item to_tile(Elaborator *e, const Item *number, Type type);
 /* A tile of the number's own type. */
 Item own_tile(Elaborator *e, const Item *number);
-/* The f16 half of an e4m3 tile, made if need be. */
+bool may_have_twin(Elem elem);
+/* The twin of such a tile, made if need be. */
 Value *wide_half(Elaborator *e, const Item *tile);
 /* `number as elem` */
 Item cast_item(Elaborator *e, const Item *number, Elem elem);

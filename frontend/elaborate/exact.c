@@ -144,6 +144,6 @@ bool exact_fits(const Item *number, Elem elem, Bits *bits)
             elem_convert(number->integer < 0 ? ELEM_I64 : ELEM_U64, elem, (Bits)number->integer);
     Item held = exact_from_bits(elem, *bits);
     if (isnan(real))
-        return elem_is_float(elem);
+        return held.kind == ITEM_FLOAT && isnan(held.real);
     return compare(OP_EQ, number, &held) && !signbit(real) == !signbit(to_double(&held));
 }

@@ -1,5 +1,5 @@
 /* The rules for operands: which type an operation is done in, which shape it has, and the implicit
- * conversions. Here an exact number gets its type, and a padded e4m3 tile picks one of its halves.
+ * conversions. Here an exact number gets its type, and a tile with a twin picks one of its halves.
  */
 #include "frontend/elaborate/elaborator.h"
 
@@ -42,7 +42,7 @@ static Elem join_integers(Elem a, Elem b)
     if (a == ELEM_BOOL || b == ELEM_BOOL)
         return a == ELEM_BOOL ? b : a;
     if (elem_is_signed(a) == elem_is_signed(b))
-        return elem_size(a) > elem_size(b) ? a : b;
+        return elem_bits(a) > elem_bits(b) ? a : b;
     Elem with_sign = elem_is_signed(a) ? a : b, without = elem_is_signed(a) ? b : a;
     if (without == ELEM_U64)
         return ELEM_COUNT;
@@ -203,7 +203,7 @@ Value *to_type(Elaborator *e, const Item *number, Type type)
 Item to_tile(Elaborator *e, const Item *number, Type type)
 {
     Item tile = tile_item(to_type(e, number, type));
-    if (number->kind == ITEM_TILE && number->wide && type.elem == ELEM_E4M3)
+    if (number->kind == ITEM_TILE && number->wide && type.elem == number->value->type.elem)
         tile.wide = ir_broadcast(&e->b, number->wide, type.shape);
     tile.at = number->at;
     return tile;
@@ -214,9 +214,15 @@ Item own_tile(Elaborator *e, const Item *number)
     return number->kind == ITEM_TILE ? *number : to_tile(e, number, type_of(e, number));
 }
 
+bool may_have_twin(Elem elem)
+{
+    return elem == ELEM_E4M3 || elem == ELEM_E2M1 || elem == ELEM_E8M0;
+}
+
 Value *wide_half(Elaborator *e, const Item *tile)
 {
-    return tile->wide ? tile->wide : ir_convert(&e->b, tile->value, ELEM_F16);
+    Elem elem = tile->value->type.elem == ELEM_E8M0 ? ELEM_BF16 : ELEM_F16;
+    return tile->wide ? tile->wide : ir_convert(&e->b, tile->value, elem);
 }
 
 Item cast_item(Elaborator *e, const Item *number, Elem elem)
@@ -253,7 +259,9 @@ bool can_assign(Elaborator *e, const Item *number, Elem to)
     if (is_exact(number))
         return to == ELEM_F32 || (elem_is_float(to) && exact_fits(number, to, &bits));
     bool same_kind = elem_is_float(from) ? elem_is_float(to) : elem_is_integer(to);
-    return from == to || (same_kind && from != ELEM_BOOL && elem_size(from) < elem_size(to));
+    if (to == ELEM_E8M0 || (from == ELEM_E8M0 && to == ELEM_F16)) /* which hold too little */
+        return from == to;
+    return from == to || (same_kind && from != ELEM_BOOL && elem_bits(from) < elem_bits(to));
 }
 
 void check_assigned(Elaborator *e, const Item *number, Type type, const char *what)

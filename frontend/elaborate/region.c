@@ -282,11 +282,11 @@ static Value *carry_value(Elaborator *e, Op *loop, Value *initial)
     return ir_add_param(e->b.f, loop->blocks[0], initial->type);
 }
 
-/* An e4m3 var carries both halves, since the body may yet give it padding. */
+/* A var that may have a twin carries both halves, since the body may yet give it padding. */
 void carry_slot(Elaborator *e, Op *loop, Slot *slot)
 {
     Item item = slot->item;
-    if (item.value->type.elem == ELEM_E4M3) {
+    if (may_have_twin(item.value->type.elem)) {
         Builder body = e->b;
         e->b = ir_builder_before(e->b.f, loop);
         item.wide = wide_half(e, &item);
@@ -311,7 +311,7 @@ static Item after_loop(Join *join, const Change *change)
     Item last = change->item, before = change->slot->item;
     inside(join, 0);
     if (change->slot->kind == SLOT_VAR) {
-        Value *wide = last.value->type.elem == ELEM_E4M3 ? wide_half(e, &last) : NULL;
+        Value *wide = may_have_twin(last.value->type.elem) ? wide_half(e, &last) : NULL;
         bool padded = last.wide || before.wide;
         last.value = loop_result(join, last.value);
         wide = wide ? loop_result(join, wide) : NULL;

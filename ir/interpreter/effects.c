@@ -68,12 +68,6 @@ static void locate(Machine *m, const Op *op, Bits *offsets, Bits *live)
     buffer_drop(m, scratch);
 }
 
-static void *address_of(const Argument *array, Elem elem, Bits offset)
-{
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): an argument's address is an integer */
-    return (void *)(uintptr_t)(array->bits + offset * (Bits)elem_size(elem));
-}
-
 static Bits updated(AtomicKind kind, Elem elem, Bits old, Bits value, Bits expected)
 {
     static const OpCode codes[] = {
@@ -91,14 +85,15 @@ static Bits updated(AtomicKind kind, Elem elem, Bits old, Bits value, Bits expec
 
 static void transfer(Machine *m, const Op *op, const Bits *offsets, const Bits *live)
 {
-    const Argument *array = array_of(m, op);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): an argument's address is an integer */
+    void *first = (void *)(uintptr_t)array_of(m, op)->bits;
     size_t count = (size_t)shape_size(op->access.shape);
     const Bits *values = items_of(m, op->args[ARG_VALUE]);
     if (op->code == OP_STORE) {
         Elem elem = op->args[ARG_VALUE]->type.elem;
         for (size_t i = 0; i < count; i++)
             if (live[i])
-                elem_store(elem, address_of(array, elem, offsets[i]), values[i]);
+                elem_store_at(elem, first, (int64_t)offsets[i], values[i]);
         return;
     }
     Elem elem = op->results[0]->type.elem;
@@ -106,11 +101,10 @@ static void transfer(Machine *m, const Op *op, const Bits *offsets, const Bits *
     Bits pad = values && op->code != OP_ATOMIC ? *values : 0;
     const Bits *expected = items_of(m, op->args[ARG_EXPECTED]);
     for (size_t i = 0; i < count; i++) {
-        void *address = address_of(array, elem, offsets[i]);
-        result[i] = live[i] ? elem_load(elem, address) : pad;
+        result[i] = live[i] ? elem_load_at(elem, first, (int64_t)offsets[i]) : pad;
         if (op->code == OP_ATOMIC && live[i] && values)
-            elem_store(
-                elem, address,
+            elem_store_at(
+                elem, first, (int64_t)offsets[i],
                 updated(op->access.atomic, elem, result[i], values[i], expected ? expected[i] : 0));
     }
 }

@@ -81,6 +81,7 @@ void fill_positions(Bits *positions, Shape shape, Bits first, const Bits *stride
 void run_move(Machine *m, const Op *op);
 void run_cat(Machine *m, const Op *op);
 void run_take(Machine *m, const Op *op);
+void run_repacking(Machine *m, const Op *op);
 void run_mma(Machine *m, const Op *op);
 
 /* combine.c */

@@ -152,6 +152,10 @@ static void run_step(Machine *m, const Plan *plan, const Step *step)
     case OP_CAT:
         run_cat(m, op);
         break;
+    case OP_PACK:
+    case OP_UNPACK:
+        run_repacking(m, op);
+        break;
     case OP_TAKE:
         run_take(m, op);
         break;

@@ -74,6 +74,26 @@ void run_take(Machine *m, const Op *op)
     }
 }
 
+void run_repacking(Machine *m, const Op *op)
+{
+    const Value *from = op->args[0], *to = op->results[0], *wide = op->code == OP_PACK ? to : from;
+    size_t inner = split_at_axis(wide->type.shape, op->axis).inner, count = (size_t)piece_count(op);
+    size_t bits = (size_t)elem_bits(wide->type.elem) / count;
+    const Bits *source = items_of(m, from);
+    Bits *result = buffer_define(m, to);
+    for (size_t i = 0, size = size_of(wide); i < size; i++) {
+        size_t first = i / inner * count * inner + i % inner;
+        Bits joined = 0;
+        for (size_t k = 0; k < count; k++)
+            if (op->code == OP_PACK)
+                joined |= (source[first + k * inner] & (((Bits)1 << bits) - 1)) << k * bits;
+            else
+                result[first + k * inner] = elem_wrap(to->type.elem, source[i] >> k * bits);
+        if (op->code == OP_PACK)
+            result[i] = elem_wrap(to->type.elem, joined);
+    }
+}
+
 static Buffer *as_doubles(Machine *m, const Value *value)
 {
     _Static_assert(sizeof(double) == sizeof(Bits), "a buffer can hold doubles");

@@ -103,6 +103,8 @@ static unsigned fate_in(const Op *op, int i)
     case OP_CEIL:
     case OP_FMOD:
     case OP_BITCAST:
+    case OP_PACK:
+    case OP_UNPACK:
         return TO_TEST;
     case OP_ROUND:
     case OP_TRUNC:

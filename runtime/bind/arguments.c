@@ -15,6 +15,8 @@ static const Elem elems[] = {
     [TILE_I32] = ELEM_I32,       [TILE_U32] = ELEM_U32,   [TILE_I64] = ELEM_I64,
     [TILE_U64] = ELEM_U64,       [TILE_F32] = ELEM_F32,   [TILE_F16] = ELEM_F16,
     [TILE_BF16] = ELEM_BF16,     [TILE_E4M3] = ELEM_E4M3, [TILE_E5M2] = ELEM_E5M2,
+    [TILE_I4] = ELEM_I4,         [TILE_U4] = ELEM_U4,     [TILE_E2M1] = ELEM_E2M1,
+    [TILE_E8M0] = ELEM_E8M0,
 };
 
 Elem elem_of_type(TileType type)
@@ -38,8 +40,13 @@ const char *tile_type_name(TileType type)
 
 size_t tile_type_size(TileType type)
 {
+    return (tile_type_bits(type) + 7) / 8;
+}
+
+size_t tile_type_bits(TileType type)
+{
     Elem elem = elem_of_type(type);
-    return elem == ELEM_COUNT ? 0 : (size_t)elem_size(elem);
+    return elem == ELEM_COUNT ? 0 : (size_t)elem_bits(elem);
 }
 
 #define REFUSE(...) error_set(error, TILE_ERROR_ARGUMENT, __VA_ARGS__)
@@ -82,7 +89,7 @@ static TileStatus read_shape(const TileParam *param, const TileArg *passed, Argu
     return TILE_OK;
 }
 
-bool measure_array(const TileArg *passed, int64_t size, Span *span)
+bool measure_array(const TileArg *passed, Elem elem, Span *span)
 {
     uint64_t address = passed->value.u;
     int64_t below = 0, above = 1;
@@ -94,8 +101,12 @@ bool measure_array(const TileArg *passed, int64_t size, Span *span)
         overflow |= __builtin_add_overflow(below, MIN(reach, 0), &below);
         overflow |= __builtin_add_overflow(above, MAX(reach, 0), &above);
     }
-    overflow |= __builtin_mul_overflow(below, size, &below);
-    overflow |= __builtin_mul_overflow(above, size, &above);
+    overflow |= __builtin_mul_overflow(below, elem_size(elem), &below);
+    overflow |= __builtin_mul_overflow(above, elem_size(elem), &above);
+    if (elem_is_packed(elem)) {
+        below >>= 1;
+        above -= above / 2;
+    }
     *span = (Span){address + (uint64_t)below, address + (uint64_t)above};
     return !overflow && span->begin <= address && address < span->end && span->end <= INT64_MAX;
 }
@@ -118,7 +129,7 @@ static TileStatus read_memory(const TileParam *param, const TileArg *passed, Arg
     if (arg->bits & (elem_size(arg->elem) - 1))
         return REFUSE("`%s` is at %#" PRIx64 ", but %s elements must be aligned to %d bytes",
                       param->name, arg->bits, elem_info[arg->elem].name, elem_size(arg->elem));
-    if (!measure_array(passed, elem_size(arg->elem), span))
+    if (!measure_array(passed, arg->elem, span))
         return REFUSE("`%s` is %s, and with its strides reaches outside the address space",
                       param->name, format_passed(&(TextBuffer){0}, passed));
     if (passed->rank != arg->rank)

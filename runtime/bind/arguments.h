@@ -35,7 +35,7 @@ TileStatus read_arguments(Arguments *arguments, const TileParam *params, int par
                           const TileArg *args, size_t count, bool shapes_only, TileError *error);
 /* Of an array that is not empty, with elements of that size. False if it reaches outside the
  * address space. */
-bool measure_array(const TileArg *passed, int64_t size, Span *span);
+bool measure_array(const TileArg *passed, Elem elem, Span *span);
 /* `arg` and `span` come in as zeros. */
 TileStatus read_array(const TileParam *param, const TileArg *passed, bool shapes_only,
                       Argument *arg, Span *span, TileError *error);

@@ -7,7 +7,7 @@
 
 static uint8_t multiple_log2(uint64_t value)
 {
-    return (uint8_t)__builtin_ctzll(value | 1U << MAX_ALIGN_LOG2);
+    return (uint8_t)__builtin_ctzll(value | 1U << MAX_MULTIPLE_LOG2);
 }
 
 static uint8_t whole_or_nothing(uint64_t value, uint8_t whole)
@@ -98,7 +98,7 @@ static AxisUse use_of_unit_axis(const ArrayUses *uses, const Facts *facts, int i
 
 static unsigned vector_elements(Elem elem)
 {
-    return (1U << MAX_ALIGN_LOG2) / (unsigned)elem_size(elem);
+    return 1U << vector_log2(elem);
 }
 
 /* A vector must be aligned in every row, so only the least aligned stride counts, and only up to a
@@ -133,7 +133,7 @@ static void find_array_facts(const ArrayUses *uses, const Arguments *arguments, 
     facts->folds = (uint8_t)array->fold_count;
     if (use_of_unit_axis(uses, all, index) == AXIS_SCALAR)
         return; /* every access is of one element, whatever the alignment */
-    facts->align_log2 = multiple_log2(array->bits);
+    facts->align_log2 = MIN(multiple_log2(array->bits), MAX_ALIGN_LOG2);
     for (int axis = 0; axis < array->rank; axis++)
         if (axis != unit_axis)
             facts->stride_log2[axis] = row_alignment_log2(array, unit_axis);
@@ -146,20 +146,21 @@ static void find_array_facts(const ArrayUses *uses, const Arguments *arguments, 
 }
 
 /* For the symbols in the array's contiguous extent. A minor tile is worth one more entry, for whole
- * vectors, but not one for each width. */
+ * vectors, but not one for each width; unless it is packed, and needs at least whole bytes. */
 static void find_multiples(const Signature *signature, int index, AxisUse use, const Call *call,
                            Facts *facts)
 {
     const Param *param = &signature->params[index];
-    uint8_t whole = multiple_log2(vector_elements(param->elem));
+    uint8_t whole = vector_log2(param->elem);
     uint64_t symbols = 0, scalars = 0;
     term_inputs(signature, param->extents[facts->arrays[index].unit_axis - 1].term, &symbols,
                 &scalars);
     for (; symbols; symbols &= symbols - 1) {
         int i = __builtin_ctzll(symbols);
         uint64_t value = (uint64_t)call->symbols[i];
-        uint8_t multiple =
-            use == AXIS_MINOR ? whole_or_nothing(value, whole) : multiple_log2(value);
+        uint8_t multiple = use == AXIS_MINOR && !elem_is_packed(param->elem)
+                               ? whole_or_nothing(value, whole)
+                               : MIN(multiple_log2(value), MAX(whole, MAX_ALIGN_LOG2));
         facts->symbols[i].multiple_log2 = MAX(facts->symbols[i].multiple_log2, multiple);
     }
 }

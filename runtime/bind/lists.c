@@ -43,7 +43,7 @@ Span span_at(const Arguments *arguments, int index, int64_t member)
     const TileArg *array = array_at(arguments, index, member);
     Span span = {0};
     if (has_memory(arguments, array))
-        measure_array(array, elem_size(arguments->args[index].elem), &span);
+        measure_array(array, arguments->args[index].elem, &span);
     return span;
 }
 

@@ -76,7 +76,8 @@ static bool may_reach(Search *s, int count, uint64_t distance)
 
 bool may_share_bytes(const TileArg *a, Span a_span, const TileArg *b, Span b_span)
 {
-    if (a_span.begin == b_span.begin)
+    /* The search counts whole bytes, so it takes no packed array. */
+    if (a_span.begin == b_span.begin || (tile_type_bits(a->type) | tile_type_bits(b->type)) % 8)
         return true;
     Search s = {0};
     add_array(&s, a);

@@ -122,11 +122,13 @@ static TileStatus encode_map(CUtensorMap *out, const Recipe *recipe, const Argum
     uint32_t box[MAX_MAP_RANK];
     const TensorMap *map = &recipe->map;
     int size = elem_size(array->elem), rows = outermost_box(map);
+    bool is_packed = elem_is_packed(array->elem); /* its map is one of bytes */
     for (int i = 0; i < map->rank; i++) {
-        extents[i] = (uint64_t)array->extents[map->axes[i]];
+        extents[i] = (uint64_t)array->extents[map->axes[i]] >> (is_packed && i == 0);
         box[i] = (uint32_t)map->box[i];
         /* An axis of extent 1 has no stride to speak of, but the driver wants a legal one. */
-        strides[i] = extents[i] == 1 ? 16 : (uint64_t)array->strides[map->axes[i]] * size;
+        strides[i] =
+            extents[i] == 1 ? 16 : (uint64_t)array->strides[map->axes[i]] * size >> is_packed;
     }
     if (recipe->kind == RECIPE_EDGE_MAP && box[rows])
         box[rows] = (uint32_t)((extents[rows] - 1) % box[rows] + 1);

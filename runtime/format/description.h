@@ -25,8 +25,10 @@ enum {
     FORM_BATCHED = 2,
     FORM_LIST = 4,
     FORM_LIMIT = 8
-};                         /* a parameter's, as bits */
-enum { TF32_NUMBER = 15 }; /* types are numbered as TileType, but a term may have this one too */
+}; /* a parameter's, as bits */
+/* Types are numbered as TileType, but for tf32, which a term may have, and which moves the rest up.
+ */
+enum { TF32_NUMBER = 15 };
 
 typedef enum {
     TAG_THREADS = 1,

@@ -101,8 +101,11 @@ static const char *take_string(Reader *r, Row *row)
 /* ELEM_COUNT for the number 0. */
 static Elem take_type(Reader *r, Row *row)
 {
-    int number = take_below(r, row, TF32_NUMBER + 1, "a type");
-    return number == TF32_NUMBER ? ELEM_TF32 : elem_of_type((TileType)number);
+    int number = take_below(r, row, UINT8_MAX, "a type");
+    Elem elem = number == TF32_NUMBER ? ELEM_TF32
+                                      : elem_of_type((TileType)(number - (number > TF32_NUMBER)));
+    expect(r, !number || elem != ELEM_COUNT, "a type");
+    return elem;
 }
 
 static Bits take_bits(Reader *r, Row *row, Elem elem)
@@ -129,7 +132,7 @@ static bool is_well_typed(const Term *term, const Term *terms)
     if (term->code == OP_CONVERT)
         return true;
     if (term->code == OP_BITCAST)
-        return elem_size(operand) == elem_size(term->elem) && operand != ELEM_BOOL &&
+        return elem_bits(operand) == elem_bits(term->elem) && operand != ELEM_BOOL &&
                term->elem != ELEM_BOOL;
     return class_has(info->elems, operand) &&
            term->elem == (info->flags & COMPARES ? ELEM_BOOL : operand);
@@ -412,7 +415,7 @@ static void read_recipe(Reader *r, Row *row, RecipeKind kind, EntryReader *e)
 
 static uint8_t take_log2(Reader *r, Row *row)
 {
-    return (uint8_t)take_below(r, row, MAX_ALIGN_LOG2 + 1, "an alignment");
+    return (uint8_t)take_below(r, row, MAX_MULTIPLE_LOG2 + 1, "an alignment");
 }
 
 static void read_array_fact(Reader *r, Row *row, Tag tag, EntryReader *e)

@@ -134,7 +134,8 @@ void describe_kernel(Describer *d, const Signature *any_variant)
 
 static void put_type(Text *row, Elem elem)
 {
-    put(row, elem == ELEM_TF32 ? TF32_NUMBER : type_of_elem(elem));
+    int type = (int)type_of_elem(elem);
+    put(row, elem == ELEM_TF32 ? TF32_NUMBER : type + (type >= TF32_NUMBER));
 }
 
 static void put_terms(Describer *d, Text *row, const Term *terms, int count)

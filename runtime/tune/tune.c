@@ -311,7 +311,7 @@ static double count_bytes(const Arguments *arguments)
         for (int64_t j = 0; j < count_arrays(arguments, i); j++) {
             const TileArg *array = array_at(arguments, i, j);
             Span span = span_at(arguments, i, j);
-            double bytes = (double)tile_type_size(array->type);
+            double bytes = (double)tile_type_bits(array->type) / 8;
             for (int axis = 0; axis < array->rank; axis++)
                 bytes *= (double)array->extents[axis];
             bytes = fmin(bytes, (double)(span.end - span.begin));

@@ -16,9 +16,10 @@ from .arrays import LAYOUTS, blank, normal, place, small
 from .devices import KERNELS, aligned_entry, run_tool, tilec, with_hint
 from .kernel import Unsteady
 from .library import TileError
-from .numerics import FLOATS, TYPES, assert_close, assert_same_bits, narrow, wide
+from .numerics import DTYPES, FLOATS, TYPES, assert_close, assert_same_bits, narrow, wide
 
 __all__ = [
+    "DTYPES",
     "FLOATS",
     "KERNELS",
     "LAYOUTS",

@@ -11,8 +11,8 @@ import itertools
 import numpy as np
 
 from . import library as c
-from .arrays import Buffer, blank
-from .numerics import TYPES
+from .arrays import blank, buffers_of
+from .numerics import DTYPES
 
 # Counts the bytes in which a launch differs from the first, and undoes what it wrote.
 COMPARE = """
@@ -51,7 +51,7 @@ def describe(value):
     arg = c.Arg()
     if isinstance(value, np.ndarray):
         arg.kind, arg.rank, arg.value.data = c.ARG_ARRAY, value.ndim, value.ctypes.data
-        arg.type = 1 + list(TYPES.values()).index(value.dtype)
+        arg.type = 1 + list(DTYPES.values()).index(value.dtype)
         arg.extents[: value.ndim] = value.shape
         arg.strides[: value.ndim] = [stride // value.itemsize for stride in value.strides]
     elif isinstance(value, list):
@@ -81,8 +81,12 @@ def arrays_of(values):
     return arrays | {(i, j): array for i, value in lists for j, array in enumerate(value)}
 
 
+def arg_at(args, i, j):
+    return args[i] if j is None else args.members[i][j]
+
+
 def allocate(arg):
-    return blank(arg.extents[: arg.rank], list(TYPES)[arg.type - 1])
+    return blank(arg.extents[: arg.rank], list(DTYPES)[arg.type - 1])
 
 
 class Kernel:
@@ -101,21 +105,21 @@ class Kernel:
         __tracebackhide__ = True
         values = self.bind(args, named)
         arrays = arrays_of(values)
-        shared = {}
-        buffers = {i: Buffer(array) for i, array in arrays.items()}
-        buffers = {i: shared.setdefault(buffer.address, buffer) for i, buffer in buffers.items()}
+        buffers, args = buffers_of(arrays), describe_all(values)
+        for (i, j), buffer in buffers.items():
+            arg_at(args, i, j).value.data = buffer.address_of(arrays[i, j])
         written = [i for i in arrays if self.params[i[0]].kind != c.PARAM_IN]
 
         if self.device.kind == "cpu":
             printer = c.Printer(lambda _, line: self.printed.append(line.decode()))
-            self.library.interpret(self.handle, describe_all(values), len(values), printer, None)
+            self.library.interpret(self.handle, args, len(values), printer, None)
         else:
             outputs = {buffers[i] for i in written}
-            self.launch(describe_all(values), buffers, outputs, tune, repeats)
+            self.launch(args, buffers, outputs, tune, repeats)
 
         for i in written:
             buffers[i].allow_writes(arrays[i])
-        for buffer in shared.values():
+        for buffer in set(buffers.values()):
             buffer.check()
         results = [v for v, p in zip(values, self.params) if v is not None and p.kind > c.PARAM_IN]
         return results[0] if len(results) == 1 else tuple(results)
@@ -146,8 +150,7 @@ class Kernel:
         with DeviceMemory(library) as memory:
             copies = {buffer: memory.upload(buffer.bytes) for buffer in set(buffers.values())}
             for (i, j), buffer in buffers.items():
-                arg = args[i] if j is None else args.members[i][j]
-                arg.value.data += copies[buffer] - buffer.address
+                arg_at(args, i, j).value.data += copies[buffer] - buffer.address
             if tune:
                 self.handle = library.kernel_tune(self.handle, args, len(args), None, None, None)
             start = self.starter(args, copies, outputs, memory)

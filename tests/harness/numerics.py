@@ -20,7 +20,16 @@ TYPES = {
     "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
     "e5m2": np.dtype(ml_dtypes.float8_e5m2),
 }
-NAMES = {dtype: name for name, dtype in TYPES.items()}
+# The types of quantised weights and their scales. NumPy gives a 4-bit element a byte.
+QUANTIZED = {
+    "i4": np.dtype(ml_dtypes.int4),
+    "u4": np.dtype(ml_dtypes.uint4),
+    "e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
+    "e8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
+}
+DTYPES = TYPES | QUANTIZED
+NAMES = {dtype: name for name, dtype in DTYPES.items()}
+PACKED = ["i4", "u4", "e2m1"]
 FLOATS = ["f32", "f16", "bf16", "e4m3", "e5m2"]
 
 
@@ -31,7 +40,9 @@ def wide(x):
 
 def narrow(x, type):
     """`x as type`: to nearest even in one step, saturating for the 8-bit floats."""
-    dtype = TYPES[type]
+    dtype = DTYPES[type]
+    if type == "e2m1":  # which has no NaN, and makes it 6
+        return np.where(np.isnan(wide(x)), 6, wide(x)).astype(dtype)
     if type not in FLOATS:
         return np.asarray(x).astype(dtype)
     x, info = wide(x), ml_dtypes.finfo(dtype)
@@ -71,5 +82,7 @@ def assert_same_bits(actual, expected):
     __tracebackhide__ = True
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     bits = f"u{actual.dtype.itemsize}"
+    if NAMES[actual.dtype] in PACKED:
+        actual, expected = ((x.view(bits) & 15).view(x.dtype) for x in (actual, expected))
     both_nan = np.isnan(wide(actual)) & np.isnan(wide(expected))
     report((actual.view(bits) != expected.view(bits)) & ~both_nan, actual, expected)

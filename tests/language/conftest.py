@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from harness import TYPES, assert_close, assert_same_bits
-
-NAMES = {dtype: name for name, dtype in TYPES.items()}
+from harness import assert_close, assert_same_bits
+from harness.numerics import NAMES
 
 
 def typed(value):

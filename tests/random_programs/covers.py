@@ -1,6 +1,6 @@
 """Accesses that are almost aligned vectors: shifted, stepped, cut short, or placed at run time."""
 
-from harness import TYPES
+from harness import DTYPES
 
 from .memory import padding, storable
 
@@ -156,7 +156,7 @@ def scattered_product(p):
     view = f"{result}[{p.one_of('rows', 'rows', f'block * {height} +: {height}')}, :{size}]"
     masks = ("(picked != 1)[:, none]", f"arange({size}) % 7 > 0", "total > -3")
     mask = f", mask = {p.one_of(*masks)}" * p.chance(0.4)
-    if TYPES[type].itemsize > 1 and p.chance(0.2):
+    if DTYPES[type].itemsize > 1 and p.chance(0.2):
         p.emit(f"atomic_add({view}, clamp(total, -8, 8){mask});")
     else:
         p.emit(f"store({view}, total{f' + load({view}{mask})' * p.chance(0.5)}{mask});")

@@ -3,7 +3,7 @@
 import math
 import random
 
-from harness import LAYOUTS, TYPES
+from harness import DTYPES, LAYOUTS
 
 from .control import statements, store_unused
 from .covers import covers
@@ -25,6 +25,7 @@ def general(p, sizes=(32, 128, 256, 256, 512, 1024, 1024, 4096)):
     for _ in range(p.rng.randint(0, 2)):
         type = p.one_of(*INTEGERS, "bool", "f32", "bf16")
         value = {"bool": 1, "f32": -1.5, "bf16": 3.0}.get(type, p.one_of(0, 1, 2, 5, 100))
+        value = min(value, 7) if type in ("i4", "u4") else value
         scalar = Tile(p.scalar(type, value), type)
         p.scopes[-1].append(scalar)
         p.used.add(scalar.text)
@@ -66,7 +67,7 @@ def packed(p):
 def wide_rows(p):
     """Too wide for registers, and some too wide for one block."""
     type = p.one_of("bf16", "bf16", "e4m3", "e4m3", "f16", "f32", "i8", "i32")
-    most = 300_000 // TYPES[type].itemsize if type != "bf16" else 300_000
+    most = 300_000 // DTYPES[type].itemsize if type != "bf16" else 300_000
     size = p.one_of(p.rng.randint(20_000, 60_000), p.rng.randint(20_000, most))
     size = p.one_of(size, size // 1024 * 1024, size // 1024 * 1024, size // 8192 * 8192)
     row_wise(

@@ -2,7 +2,7 @@
 
 import math
 
-from harness import FLOATS
+from harness.numerics import PACKED
 
 from .operands import (
     any_shape,
@@ -17,7 +17,7 @@ from .operands import (
     small,
     spread,
 )
-from .program import INTEGERS, Tile
+from .program import FLOATS, INTEGERS, Tile
 
 MAX_PARAMS = 50  # leaves room for the stores at the end
 
@@ -114,6 +114,7 @@ def padding(p, type):
     if type not in FLOATS:
         return f", pad = {p.one_of(1, 7, f'max_value({type})', f'min_value({type})')}", True
     pad = p.one_of("neg_inf", "neg_inf", "pos_inf", "nan", "neg_zero", "1", "-2")
+    pad = "4" if type == "e8m0" or (type, pad) == ("e2m1", "nan") else pad
     return f", pad = {pad}", "inf" not in pad and pad != "nan"
 
 
@@ -191,6 +192,7 @@ def scratch_view(p, shape):
         fitting = [p.array("inout", any_type(p), extents)]
         if shape and extents[-1] > 1 and p.chance(0.6):
             shift = p.one_of(0, 0, 1, extents[-1] // 2)
+            shift -= shift % 2 * (fitting[0].type in PACKED)  # an array starts a byte
             extents[-1] -= shift
             fitting.append(p.array("inout", fitting[0].type, extents, twin=fitting[0], shift=shift))
         p.scratch += fitting

@@ -13,7 +13,7 @@ def along(x, axis, subscript):
 def roll(p, x, axis):
     cut = p.one_of(1, x.shape[axis] - 1, x.shape[axis] // 2, p.rng.randrange(1, x.shape[axis]))
     head, tail = along(x, axis, f":{cut}"), along(x, axis, f"{cut}:")
-    if p.chance(0.3):
+    if p.chance(0.3) and x.type != "e8m0":
         head = f"zeros({list(with_extent(x.shape, axis, cut))}, {x.type})"
     parts = [tail, head] if p.chance(0.7) else [head, tail]
     return ops.moved(p, x, f"cat({', '.join(parts)}, axis = {axis})", x.shape)
@@ -97,7 +97,16 @@ def assign_part(p, x, axis):
 
 ALONG_AN_AXIS = [roll, roll, reverse, part, part, interleave, static_take, static_take, loaded_take]
 ALONG_AN_AXIS += [read_part, read_part, assign_part, assign_part]
-OTHERS = [ops.reshape, ops.permute, ops.cat, ops.convert, ops.reduction, branch, for_loop]
+OTHERS = [
+    ops.reshape,
+    ops.permute,
+    ops.cat,
+    ops.convert,
+    ops.repack,
+    ops.reduction,
+    branch,
+    for_loop,
+]
 
 
 def moves(p):

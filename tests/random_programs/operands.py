@@ -3,10 +3,11 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-from harness import FLOATS, TYPES
+from harness import DTYPES
+from harness.numerics import PACKED
+from ml_dtypes import iinfo
 
-from .program import INTEGERS, Tile
+from .program import FLOATS, INTEGERS, Tile
 
 EXTENTS = [1, 1, 2, 2, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 16, 17, 24, 31, 32, 32, 33, 48, 64, 64]
 LONG_EXTENTS = [96, 100, 127, 128, 128, 160, 255, 256, 256, 384, 512, 1000, 1024, 2048, 3000, 4096]
@@ -26,7 +27,11 @@ def widened(type):
 
 
 def limits(type):
-    return (0, 1) if type == "bool" else (np.iinfo(TYPES[type]).min, np.iinfo(TYPES[type]).max)
+    return (0, 1) if type == "bool" else (iinfo(DTYPES[type]).min, iinfo(DTYPES[type]).max)
+
+
+def width(type):
+    return 4 if type in PACKED else 8 * DTYPES[type].itemsize
 
 
 def promoted(a, b):
@@ -50,7 +55,7 @@ def with_extent(shape, axis, extent):
 
 
 def any_type(p):
-    return p.one_of(*TYPES, "f32", "f32", "i32", "i32", "bf16", "i64")
+    return p.one_of(*DTYPES, "f32", "f32", "i32", "i32", "bf16", "i64")
 
 
 def any_shape(p):

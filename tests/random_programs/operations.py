@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from harness import FLOATS, TYPES
 
 from .memory import index_tile, load, partner
 from .operands import (
@@ -23,9 +22,10 @@ from .operands import (
     small,
     spread,
     widened,
+    width,
     with_extent,
 )
-from .program import EXACT, INTEGERS, Tile
+from .program import EXACT, FLOATS, INTEGERS, Tile
 
 FUNCTIONS = {
     "differ": "fn differ(a, b) { return a ^ b; }",
@@ -154,11 +154,22 @@ def bitcast(p, x):
     x = cast(x, "u8") if x.type == "bool" else one_zero(p, x)
     if x.is_float:  # a NaN's bits differ among devices
         x = Tile(f"where(isnan({x}), 1, {x})", x.type, x.shape)
-    sized = [type for type in INTEGERS + FLOATS if TYPES[type].itemsize == TYPES[x.type].itemsize]
+    sized = [type for type in INTEGERS + FLOATS if width(type) == width(x.type)]
     type = p.rng.choice(sized)
     if type in ("f32", "bf16"):  # an atomic may flush subnormals
         type = "i32" if type == "f32" else "f16"
     return p.let(f"bitcast({x}, {type})", type, x.shape)
+
+
+def repack(p, x):
+    """A bitcast to another width."""
+    x, axis = integer(x), p.rng.randrange(len(x.shape))
+    bits = x.shape[axis] * width(x.type)
+    types = [type for type in [*INTEGERS, "e2m1", "e4m3", "f16"] if bits % width(type) == 0]
+    fitting = [type for type in types if x.size * width(x.type) <= p.max_size * width(type)]
+    type = p.rng.choice(fitting or [x.type])
+    shape = with_extent(x.shape, axis, bits // width(type))
+    return p.let(f"bitcast({x}, {type}, axis = {axis})", type, shape)
 
 
 def moved(p, x, text, shape):
@@ -389,6 +400,6 @@ ELEMENTWISE = [
     formula,
 ]
 FOR_SCALARS = [*ELEMENTWISE, broadcast, fresh_load]
-MOVES = [reshape, reshape, permute, permute, broadcast, subscript, subscript, cat, take]
+MOVES = [reshape, reshape, permute, permute, broadcast, subscript, subscript, cat, take, repack]
 COMBINATIONS = [*[reduction] * 6, scan, scan, custom_combination, softmax, order, product]
 COMBINATIONS += [best, histogram]

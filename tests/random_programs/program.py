@@ -6,10 +6,12 @@ import random
 import re
 from dataclasses import dataclass, field, replace
 
+import harness
 import numpy as np
-from harness import FLOATS, LAYOUTS, TYPES, narrow, place
+from harness import DTYPES, LAYOUTS, narrow, place
 
-INTEGERS = ["i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"]
+FLOATS = [*harness.FLOATS, "e2m1", "e8m0"]
+INTEGERS = ["i4", "u4", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"]
 EXACT = 2**24  # f32 holds every whole number up to here
 MAX_SYMBOLS = 60
 
@@ -26,6 +28,10 @@ class Tile:
     shape: tuple = ()
     bound: float = math.inf
     finite: bool = False
+
+    def __post_init__(self):
+        if self.type == "e8m0":  # in which 0 becomes NaN, or 2^-127
+            vars(self).update(bound=math.inf, finite=False)
 
     def __str__(self):
         return self.text
@@ -69,8 +75,11 @@ class Array:
             values = values * (rng.random(self.shape) if self.bound == math.inf else 1.0)
             odd = rng.choice([-0.0] if self.finite else [-0.0, np.inf, -np.inf, np.nan], self.shape)
             rare = rng.random(self.shape) < min(0.05, 3 / max(values.size, 1))
-            return narrow(np.where(rare, odd, values), self.type)
-        info = np.iinfo(self.type.replace("i", "int").replace("u", "uint"))
+            values = np.where(rare, odd, values)
+            return narrow(abs(values) + 0.25 if self.type == "e8m0" else values, self.type)
+        if self.type in ("i4", "u4"):
+            return narrow(values, self.type)
+        info = np.iinfo(DTYPES[self.type])
         values = np.asarray(values).astype(info.dtype)
         if self.bound < math.inf:
             return values
@@ -84,7 +93,7 @@ class Array:
         if self.layout == "repeated":
             first = replace(self, shape=(1, *self.shape[1:]), layout="dense")
             return np.broadcast_to(first.build(earlier, copies), self.shape)
-        contents = np.asarray(self.contents(), TYPES[self.type])
+        contents = np.asarray(self.contents(), DTYPES[self.type])
         if self.is_copied:
             contents = np.broadcast_to(contents, (copies, *self.shape))
         if self.layout == "pitched":  # rows that are aligned, whatever their length

@@ -32,7 +32,7 @@ TEST(module_misuse_is_an_error)
     FAILS(tile_copy_to_device(NULL, &value, 4, &error), TILE_ERROR_USAGE, "`device_data`");
     EXPECT(!tile_module_open("no/such.tile", NULL, NULL));
     EXPECT(!tile_kernel_name(NULL) && !tile_kernel_param(NULL, 0) && !tile_kernel_static(NULL, 0));
-    EXPECT(!tile_module_kernel_name(NULL, 0) && !tile_type_name(15) && !tile_type_size(-1));
+    EXPECT(!tile_module_kernel_name(NULL, 0) && !tile_type_name(99) && !tile_type_size(-1));
     tile_module_close(NULL);
 
     TileModule *module = open_as(FROM_PTX, scale_source);

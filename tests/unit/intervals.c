@@ -50,7 +50,7 @@ static Elem random_result(OpCode code, Elem operand)
         return op_info[code].flags & COMPARES ? ELEM_BOOL : operand;
     for (;;) {
         Elem elem = (Elem)(random_bits() % ELEM_COUNT);
-        if (code == OP_CONVERT || (takes(code, elem) && elem_size(elem) == elem_size(operand)))
+        if (code == OP_CONVERT || (takes(code, elem) && elem_bits(elem) == elem_bits(operand)))
             return elem;
     }
 }

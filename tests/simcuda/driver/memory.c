@@ -41,7 +41,7 @@ static Result allocate(uint64_t *address, size_t size, bool pinned)
     uint64_t capacity = (uint64_t)state.machine.memory_mib << 20;
     void *bytes;
     if (size > capacity || state.used_bytes[device] > capacity - size ||
-        posix_memalign(&bytes, 256, size))
+        posix_memalign(&bytes, 256, size + -size % 4)) /* whole words, for atomics */
         return OUT_OF_MEMORY;
     memset(bytes, JUNK, size < MOST_JUNK ? size : MOST_JUNK);
     state.used_bytes[device] += pinned ? 0 : size;

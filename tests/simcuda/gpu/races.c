@@ -275,12 +275,15 @@ static inline void check_alignment(Machine *m, const Access *access, uint64_t ad
 
 static void enter_region(Machine *m, const Access *access, uint64_t address, uint32_t size)
 {
+    enum { WORD_BYTES = 4 };
     const Region *region = region_at(address);
     uint32_t lane = first_lane(access->lanes);
     if (!region)
         fault(m, ILLEGAL_ADDRESS, "lane %u is out of bounds: no allocation holds %#" PRIx64, lane,
               address);
-    if (address - region->address + size > region->size)
+    /* No atomic is narrower than a word, so one on an allocation's last bytes takes their word. */
+    bool takes_word = access->kind & ATOMIC && size == WORD_BYTES;
+    if (address - region->address + size > region->size && !takes_word)
         fault(m, ILLEGAL_ADDRESS,
               "lane %u is out of bounds: %u bytes at offset %" PRIu64
               " of an allocation of %" PRIu64,
