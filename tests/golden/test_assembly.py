@@ -21,8 +21,8 @@ CHOSEN = {
     "attention_decode": r"T=bf16 .* D=128 PAGE=16 ",
 }
 
-# Whole, this file takes seconds for each target. tests/repeats compiles it so for one.
-NARROWED = {"linear_fused": ["-DT=bf16"]}
+# Whole, these files take seconds for each target. tests/repeats compiles them so for one.
+NARROWED = {"linear_fused": ["-DT=bf16"], "matmul_quantized": ["-DT=bf16"]}
 
 # The bytes that a fast entry may spill, where that is not 0. Only sm_90a can move registers from
 # the producer to the other warps; elsewhere each of nine warps has 168, and these kernels need a

@@ -6,7 +6,9 @@ from harness import DTYPES, LAYOUTS, assert_same_bits, blank, narrow, place, wid
 from harness.arrays import unpack
 
 COPY = """
-kernel copy[T](x: T[m, n], y: inout T[m, n], first: i32, step: i32) grid(cdiv(n, step), cdiv(m, 4)) {
+kernel copy[T](x: T[m, n], y: inout T[m, n], first: i32, step: i32)
+    grid(cdiv(n, step), cdiv(m, 4))
+{
     let i, j = bid(1) * 4, first + bid(0) * step;
     store(y[i +: 4, j +: 64], load(x[i +: 4, j +: 64]), mask = arange(64) < step);
 }"""

@@ -9,7 +9,18 @@ import re
 
 import numpy as np
 import pytest
-from harness import KERNELS, TileError, Unsteady, narrow, normal, small, tilec, wide, with_hint
+from harness import (
+    DTYPES,
+    KERNELS,
+    TileError,
+    Unsteady,
+    narrow,
+    normal,
+    small,
+    tilec,
+    wide,
+    with_hint,
+)
 
 LAUNCHES = 300
 
@@ -66,6 +77,22 @@ def grouped(size):
 def few_rows(size):
     m, n, k = size((32, 8448, 2304), (16, 32, 2304))
     return noise((m, k)), noise((n, k), seed=1)
+
+
+def w4a16(size):
+    x, w = few_rows(size)
+    return x, noise(w.shape, "e2m1").view(DTYPES["u4"]), noise((w.shape[1] // 128, len(w)))
+
+
+def w8a16(size):
+    x, w = few_rows(size)
+    return x, noise(w.shape, "e4m3"), noise(len(w), "f32")
+
+
+def mxfp4(size):
+    x, w = few_rows(size)
+    scales = narrow(abs(wide(noise((len(w), w.shape[1] // 32)))) + 1, "e8m0")
+    return x, noise(w.shape, "e2m1"), scales
 
 
 def normed(size):
@@ -263,6 +290,9 @@ CASES = [
     case("matmul_fp8", fp8, BN=128),
     case("matmul_fp8", fp8, FAST=True, BM=64, BN=64, BK=64),
     case("matmul_fp8_blocks", fp8_blocks, "matmul_fp8"),
+    case("matmul_w4a16", w4a16, "matmul_quantized"),
+    case("matmul_w8a16", w8a16, "matmul_quantized", W="e4m3"),
+    case("matmul_mxfp4", mxfp4, "matmul_quantized"),
     case("linear", operands, BN=256),
     case("norm_linear", normed, "linear_fused"),
     case("linear_residual", with_residual, "linear_fused"),
