@@ -1,6 +1,7 @@
 """Every case. With `tiny`, they keep their names but shrink, for a dry run on the CPU."""
 
 from bench.cases import (
+    ampere,
     attention,
     decoding,
     lora,
@@ -25,6 +26,6 @@ def all_cases(tiny: bool) -> list[Case]:
     groups = [softmax, rows, matmul, attention, remaining]
     groups += [windows, lora, serving, decoding, recurrent, selection]
     groups += [optimizers]
-    groups += [ports, spellings, reproducible]
+    groups += [ports, spellings, reproducible, ampere]
     named = [case for group in groups for case in group.cases(tiny)]
     return named + [*softmax.random_cases(tiny), *sweep.cases(tiny)]

@@ -135,6 +135,7 @@ def forward(
     tma: bool,
     specialise: bool = False,
     registers: int | None = None,
+    arch: str | None = None,
 ) -> None:
     """Contiguous [batch, head, length, d] arrays. The tiles divide the length and the window."""
     (batch, heads, length, d), (bm, bn) = q.shape, tile
@@ -148,7 +149,7 @@ def forward(
     constants = length, d, scale, cap, bm, bn, causal, window, tma, specialise
     triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device=q.device))
     launch = forward_kernel[length // bm, batch * heads]
-    launch(*arrays, *constants, num_warps=warps, num_stages=stages, maxnreg=registers)
+    launch(*arrays, *constants, num_warps=warps, num_stages=stages, maxnreg=registers, arch=arch)
 
 
 @triton.jit

@@ -1,5 +1,5 @@
-"""Matrix products in Triton: persistent blocks in grouped order, fed by TMA; and for few rows,
-plain pointers with narrow tiles."""
+"""Matrix products in Triton: persistent blocks in grouped order, fed by TMA; and plain
+pointers, for few rows and for older GPUs."""
 
 import torch
 import triton
@@ -67,6 +67,28 @@ def skinny_kernel(
     tl.store(c + row[:, None] * N + column[None, :], acc)
 
 
+@triton.jit
+def pointers_kernel(
+    a,
+    b,
+    c,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+):
+    i, j = tile_origin(tl.program_id(0), M, N, BM, BN)
+    row, column, depth = i + tl.arange(0, BM), j + tl.arange(0, BN), tl.arange(0, BK)
+    acc = tl.zeros((BM, BN), tl.float32)
+    for p in range(0, K, BK):
+        left = tl.load(a + row[:, None] * K + p + depth[None, :])
+        right = tl.load(b + column[None, :] * K + p + depth[:, None])
+        acc = tl.dot(left, right, acc)
+    tl.store(c + row[:, None] * N + column[None, :], acc)
+
+
 def tma(
     a: torch.Tensor,
     b: torch.Tensor,
@@ -100,3 +122,19 @@ def skinny(
     """c = a @ b for one tile of rows, with b stored [N, K] and tiles that divide the shape."""
     (m, k), n = a.shape, b.shape[1]
     skinny_kernel[(n // bn,)](a, b, c, m, n, k, bn, bk, num_warps=4, num_stages=stages)
+
+
+def pointers(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    c: torch.Tensor,
+    *,
+    tile: tuple[int, int, int],
+    warps: int,
+    stages: int,
+    arch: str,
+) -> None:
+    """c = a @ b.T, with tiles that divide the shape."""
+    (m, k), n = a.shape, b.shape[0]
+    launch = pointers_kernel[(m // tile[0] * (n // tile[1]),)]
+    launch(a, b, c, m, n, k, *tile, num_warps=warps, num_stages=stages, arch=arch)
