@@ -12,8 +12,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--devices",
         default="cpu,sim",
-        help="where kernels run, with commas: cpu; sim or gpu, for each target from source and "
-        "ahead of time; or one of those, such as sim:sm_90a or gpu:sm_120:ptx",
+        help="where kernels run, with commas: cpu; sim or gpu, for the main targets from source "
+        "and ahead of time; sim-others or gpu-others, for the rest; or one of those, such as "
+        "sim:sm_90a or gpu:sm_120:ptx",
     )
 
 

@@ -47,5 +47,7 @@ def cases(tiny: bool) -> Iterator[Case]:
         for causal in False, True:
             case = attention.forward((4, 16, 4096, d), causal)
             case.tile = case.tile.but(fixed={"D": d})
-            triton = tuned(triton_attention.forward, ATTENTION, causal=causal, tma=False, arch="sm80")
+            triton = tuned(
+                triton_attention.forward, ATTENTION, causal=causal, tma=False, arch="sm80"
+            )
             yield for_sm_80(case, f"products/{case.name}", triton=triton, eager=case.peers["eager"])

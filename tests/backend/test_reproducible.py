@@ -155,7 +155,7 @@ def test_a_sum_that_aligned_rows_never_reach(device):
 
 @pytest.mark.parametrize("width", [7, 100, 3001, 20000, 140001])
 def test_the_shipped_softmax_is_the_same_from_source_and_compiled(device, width):
-    if not device.ahead_of_time or (device.kind, device.arch) == ("gpu", "sm_120"):
+    if not device.ahead_of_time or device.is_rewritten:
         pytest.skip("it needs a compiled module whose source runs on the device too")
     from_source = Device(f"{device.kind}:{device.arch}", device.scratch)
     x = normal((3, width), "f32")

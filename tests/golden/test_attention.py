@@ -46,7 +46,7 @@ def test_any_head_size(device, d):
 
 @pytest.mark.parametrize("bm", [128, 192])
 def test_each_tile_height(device, bm):
-    d = 64 if device.arch == "sm_120" else 128  # which has no room for 192 rows of 128
+    d = 64 if device.arch in ("sm_86", "sm_89", "sm_120") else 128  # no room for 192 rows of 128
     size = (4, 2, 1000, 1100, d, 3) if device.kind == "gpu" else (1, 1, 129, 129, 64)
     check_forward(device, "bf16", *heads("bf16", *size), True, BM=bm)
 

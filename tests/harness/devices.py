@@ -22,10 +22,15 @@ ROOT = Path(__file__).resolve().parents[2]
 KERNELS = ROOT / "kernels"
 BUILD = Path(os.environ.get("TILEC_BUILD", ROOT / "build")).resolve()
 ARCHES = ["sm_90", "sm_90a", "sm_120"]
+OTHER_ARCHES = ["sm_80", "sm_86", "sm_89", "sm_100", "sm_100f"]
 GROUPS = {
     "sim": [f"sim:{arch}{how}" for arch in ARCHES for how in ["", ":ptx"]],
     "gpu": ["gpu:sm_90", "gpu:sm_90a", "gpu:sm_90a:ptx", "gpu:sm_120:ptx", "gpu:sm_90a:linked"],
+    "sim-others": [f"sim:{arch}{how}" for arch in OTHER_ARCHES for how in ["", ":ptx"]],
+    "gpu-others": ["gpu:sm_80", "gpu:sm_86:ptx", "gpu:sm_89:linked", "gpu:sm_100:ptx"],
 }
+# Hopper has every instruction that these use, and runs their PTX once its target is rewritten.
+LIKE_HOPPER = ["sm_100", "sm_120"]
 
 
 class Unavailable(Exception):
@@ -34,6 +39,15 @@ class Unavailable(Exception):
 
 def expand(names):
     return [name for group in names.split(",") for name in GROUPS.get(group, [group])]
+
+
+def capability(arch):
+    return int(arch.removeprefix("sm_").rstrip("af"))
+
+
+def runs_on(arch, card):
+    needs, has = capability(arch), capability(card)
+    return {"a": has == needs, "f": has // 10 == needs // 10}.get(arch[-1], True) and has >= needs
 
 
 def run_tool(*command, **options):
@@ -107,15 +121,16 @@ class Device:
         self.kind, self.arch, how = (*name.split(":"), None, None)[:3]
         self.ahead_of_time, self.is_linked = how == "ptx", how == "linked"
         self.scratch, self.modules = scratch, []
-        self.card = None
+        self.card, self.is_rewritten = None, False
         if self.kind == "sim":
             self.card = self.arch.rstrip("af")
         elif self.kind == "gpu":
             self.card = real_card()
             if not self.card:
                 raise Unavailable("there is no GPU")
-            if self.arch == "sm_90a" and self.card != "sm_90":
-                raise Unavailable(f"sm_90a needs a Hopper GPU, not {self.card}")
+            self.is_rewritten = self.card == "sm_90" and self.arch in LIKE_HOPPER and how == "ptx"
+            if not self.is_rewritten and not runs_on(self.arch, self.card):
+                raise Unavailable(f"{self.card} cannot run {self.arch}")
         if self.kind == "sim":
             self.library = simulated_library(self.card, scratch, tuple(machine.items()))
         else:
@@ -154,8 +169,8 @@ class Device:
             flags = [flag for define in defines for flag in ("-D", define)]
             flags += ["--kernel", name] if name else []
             ptx = tilec(path, "--arch", self.arch, *flags, *switches, "-o", "-")
-            if self.card == "sm_90":  # Hopper has every instruction of the sm_120 path
-                ptx = ptx.replace(".target sm_120", ".target sm_90")
+            if self.is_rewritten:
+                ptx = ptx.replace(f".target {self.arch}", ".target sm_90")
             output.write_text(ptx)
         return output
 

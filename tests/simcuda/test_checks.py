@@ -253,3 +253,27 @@ def test_sm_120_has_no_wgmma(monkeypatch):
     driver.load(frame("", target="sm_120"))
     with pytest.raises(DriverError, match="sm_90a"):
         driver.load(frame("", target="sm_90a"))
+
+
+@pytest.mark.parametrize(
+    "instruction, first",
+    [
+        ("cvt.rn.satfinite.e4m3x2.f32 %h0, %r0, %r1;", 89),
+        ("cvt.rn.tf32.f32 %r0, %r1;", 90),
+        ("red.global.add.noftz.bf16 [%d0], %h0;", 90),
+        ("red.global.add.v2.f32 [%d0], {%r0, %r1};", 90),
+        ("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%r0], {%r1};", 90),
+        ("mbarrier.try_wait.parity.shared.b64 %p0, [%r0], 0;", 90),
+        ("mbarrier.arrive.expect_tx.shared.b64 _, [%r0], 16;", 90),
+        ("barrier.cluster.wait;", 90),
+        ("griddepcontrol.wait;", 90),
+    ],
+)
+def test_an_older_target_lacks_an_instruction(instruction, first):
+    for target in 80, 86, 89, 90:
+        text = frame(instruction, target=f"sm_{target}")
+        if target >= first:
+            Driver().load(text)
+            continue
+        with pytest.raises(DriverError, match=f"needs .target sm_{first}"):
+            Driver().load(text)

@@ -1,0 +1,7 @@
+# The other folders run on the main targets. These are the parts that differ most on the rest.
+tilec_add_pytest(targets . IN_PROCESS ARGS --devices=sim:sm_80,sim:sm_89:ptx)
+if(NOT TILEC_SANITIZE)
+  tilec_add_pytest(conversions_sm_80 ../accuracy/test_conversions.py ARGS --devices=sim:sm_80)
+  tilec_add_pytest(products_sm_80 ../golden/test_mma.py
+    ARGS tests/golden/test_attention.py --devices=sim:sm_80)
+endif()
