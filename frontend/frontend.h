@@ -69,6 +69,8 @@ Program *parse_program(Context *c, const Source *source);
 Program *parse_program_with(Context *c, const Source *source, ImportSearch search);
 /* Whether a define of this name means anything in the program. */
 bool program_has_static(const Program *program, const char *name);
+/* The one expression that gives a static parameter or a `const` its value, if there is such. */
+Loc find_formula(const KernelOutline *kernel, const char *name);
 
 /* The values that an `auto` static parameter may take, rising. */
 typedef struct {

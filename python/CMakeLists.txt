@@ -14,7 +14,7 @@ endif()
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tilec)
 add_library(tilec_native MODULE
   native/argument.c native/call.c native/kernel.c native/library.c native/module.c
-  native/sequence.c native/streams.c native/tensors.c)
+  native/sequence.c native/streams.c native/tensors.c native/xla.c)
 target_compile_definitions(tilec_native PRIVATE Py_LIMITED_API=0x030A0000)
 target_compile_options(tilec_native PRIVATE -fno-plt) # a launch calls into Python a dozen times
 target_link_libraries(tilec_native PRIVATE

@@ -20,6 +20,10 @@ TileModule *module_open_with(const void *data, size_t size, const char *name,
 /* The path and the text of the file that has tile_shipped_kernel_name(index). */
 const char *shipped_kernel_file(size_t index, const char **text);
 
+/* What gives a static parameter or a `const` its value, as written and with no NUL after it. NULL
+ * if each call has its own. */
+const char *kernel_formula(const TileKernel *kernel, const char *name, size_t *length);
+
 /* ---- Compiling ahead of time ---- */
 
 typedef struct {

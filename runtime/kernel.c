@@ -3,6 +3,7 @@
 #include "runtime/module.h"
 
 #include "runtime/formatting.h"
+#include "runtime/internal.h"
 
 #include <locale.h>
 #include <stdlib.h>
@@ -264,6 +265,29 @@ const TileParam *tile_kernel_param(const TileKernel *kernel, size_t index)
 const TileStatic *tile_kernel_static(const TileKernel *kernel, size_t index)
 {
     return kernel && index < (size_t)kernel->static_count ? &kernel->statics[index] : NULL;
+}
+
+static const char *common_value(const TileKernel *kernel, int index)
+{
+    const VariantList *list = kernel->compiled;
+    const char *value = list && index >= 0 ? list->items[0]->signature->statics[index].text : NULL;
+    for (int i = 1; value && i < list->count; i++)
+        if (strcmp(value, list->items[i]->signature->statics[index].text) != 0)
+            return NULL;
+    return value;
+}
+
+const char *kernel_formula(const TileKernel *kernel, const char *name, size_t *length)
+{
+    const Program *program = kernel->module->program;
+    const char *text = program ? defined_values(kernel->defines, name)
+                               : common_value(kernel, find_static(kernel, name));
+    *length = text ? strlen(text) : 0;
+    if (text || !program)
+        return text;
+    Loc formula = find_formula(&program->kernels[kernel->index], name);
+    *length = formula.end - formula.begin;
+    return formula.source ? formula.source->text + formula.begin : NULL;
 }
 
 typedef struct {

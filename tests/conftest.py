@@ -6,6 +6,8 @@ import pytest
 
 # The references are small, and idle BLAS threads spin on the cores that other tests need.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# JAX would take most of a GPU that PyTorch needs too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def pytest_addoption(parser):

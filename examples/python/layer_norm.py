@@ -1,4 +1,4 @@
-"""LayerNorm from kernels/layer_norm.tile as an operator with a gradient. The same small model is
+"""LayerNorm from kernels/layer_norm.tile with a hand-written backward. The same small model is
 trained with it and with PyTorch's own, on a GPU if there is one, and the losses must agree.
 
     python examples/python/layer_norm.py [--compile]
@@ -14,29 +14,21 @@ import torch
 from torch import nn
 
 kernels = tilec.load(Path(__file__).resolve().parents[2] / "kernels/layer_norm.tile")
-forward = kernels.layer_norm.torch_op("example::layer_norm")
-backward_x = kernels.layer_norm_backward.torch_op("example::layer_norm_backward")
-backward_weights = kernels.layer_norm_backward_weights.torch_op("example::layer_norm_weights")
 
 
-def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, ...]) -> None:
-    (x, weight, *_), (_, mean, rstd) = inputs, output
-    ctx.save_for_backward(x, weight, mean, rstd)
-    ctx.mark_non_differentiable(mean, rstd)
+def backward(d_y: Any, x: Any, weight: Any, mean: Any, rstd: Any) -> tuple[Any, ...]:
+    """Its parameters' names say what the forward pass must keep."""
+    d_weight, d_bias = kernels.layer_norm_backward_weights(d_y, x, mean, rstd)
+    return kernels.layer_norm_backward(d_y, x, weight, mean, rstd), d_weight, d_bias
 
 
-def backward(ctx: Any, dy: torch.Tensor, *_: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    x, weight, mean, rstd = ctx.saved_tensors
-    return backward_x(dy, x, weight, mean, rstd), *backward_weights(dy, x, mean, rstd), None
-
-
-forward.register_autograd(backward, setup_context=save)
+layer_norm = kernels.layer_norm.differentiable(backward=backward)
 
 
 class TileLayerNorm(nn.LayerNorm):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        y, _, _ = forward(x.reshape(-1, x.shape[-1]), self.weight, self.bias, self.eps)
-        return y.view_as(x)
+        y, _, _ = layer_norm(x, self.weight, self.bias, self.eps)
+        return y
 
 
 def train(model: Any, x: torch.Tensor, target: torch.Tensor) -> list[float]:

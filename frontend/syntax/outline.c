@@ -183,3 +183,16 @@ KernelOutline outline_kernel(Context *c, KernelSyntax *kernel)
     check_clauses(c, kernel);
     return outline;
 }
+
+Loc find_formula(const KernelOutline *kernel, const char *name)
+{
+    const KernelSyntax *syntax = kernel->syntax;
+    for (int i = 0; i < kernel->static_count; i++) {
+        const Node *value = syntax->statics.items[i].values;
+        if (strcmp(kernel->static_names[i], name) == 0)
+            return value && !value->next && !(kernel->automatic >> i & 1) ? value->loc : (Loc){0};
+    }
+    const Name *found = find_name(syntax->program, name);
+    const Node *definition = found ? found->definition : NULL;
+    return definition && definition->kind == NODE_CONST ? definition->items->loc : (Loc){0};
+}

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <structmember.h>
 
-/* (name, kind, extents, optional, batched, length or None) */
+/* (name, kind, extents, optional, batched, length or None, type or None) */
 static PyObject *describe_param(const TileParam *param)
 {
     static const char *const kinds[] = {"scalar", "in", "out", "inout"};
@@ -15,9 +15,9 @@ static PyObject *describe_param(const TileParam *param)
         if (!extent || PyTuple_SetItem(extents, axis, extent) < 0)
             Py_CLEAR(extents);
     }
-    return Py_BuildValue("ssNNNz", param->name, kinds[param->kind], extents,
+    return Py_BuildValue("ssNNNzz", param->name, kinds[param->kind], extents,
                          PyBool_FromLong(param->optional), PyBool_FromLong(param->batched),
-                         param->list);
+                         param->list, tile_type_name(param->type));
 }
 
 /* Takes the reference to `item`, which may be NULL. */
@@ -119,7 +119,7 @@ PyObject *with_call(PyObject *self, PyObject *positional, PyObject *keywords,
     return result;
 }
 
-static void print_line(void *Py_UNUSED(user), const char *line)
+void print_line(void *Py_UNUSED(user), const char *line)
 {
     PyGILState_STATE state = PyGILState_Ensure();
     PySys_FormatStdout("%s\n", line);
@@ -180,8 +180,8 @@ static PyObject *run(Call *call, PyObject *Py_UNUSED(nothing))
     return ran ? call_results(call) : NULL;
 }
 
-/* A TileArg holds only so many axes. A call with more is refused before anything runs, and
- * tilec._batches then merges them, so that other calls pay nothing for this. */
+/* Arrays that a framework is tracing, and those with more axes than a TileArg holds, are refused
+ * before anything runs. Only then does Python look at them, so that other calls pay nothing. */
 static PyObject *kernel_call(PyObject *self, PyObject *positional, PyObject *keywords)
 {
     PyObject *result = with_call(self, positional, keywords, run, NULL);
@@ -190,7 +190,7 @@ static PyObject *kernel_call(PyObject *self, PyObject *positional, PyObject *key
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     result =
-        PyObject_CallMethod(self, "_call_merged", "OO", positional, keywords ? keywords : Py_None);
+        PyObject_CallMethod(self, "_call_refused", "OO", positional, keywords ? keywords : Py_None);
     if (result == Py_NotImplemented) {
         Py_DECREF(result);
         PyErr_Restore(type, value, traceback);
@@ -426,6 +426,26 @@ static PyObject *kernel_infer(PyObject *self, PyObject *given)
     return while_open(self, infer, given);
 }
 
+static PyObject *formula(Kernel *kernel, PyObject *given)
+{
+    const char *name;
+    size_t length;
+    if (!PyArg_Parse(given, "s", &name))
+        return NULL;
+    const char *text = kernel_formula(kernel->handle, name, &length);
+    return Py_BuildValue("z#", text, (Py_ssize_t)length);
+}
+
+static PyObject *kernel_find_formula(PyObject *self, PyObject *name)
+{
+    return while_open(self, formula, name);
+}
+
+static PyObject *kernel_remember(PyObject *self, PyObject *key)
+{
+    return while_open(self, xla_remember, key);
+}
+
 static PyObject *synchronize(Kernel *kernel, PyObject *address)
 {
     void *stream = PyLong_AsVoidPtr(address);
@@ -453,6 +473,8 @@ static PyMethodDef methods[] = {
     {"_save_tuning", kernel_save_tuning, METH_O, NULL},
     {"_fix", kernel_fix, METH_O, NULL},
     {"_infer", kernel_infer, METH_O, NULL},
+    {"_formula", kernel_find_formula, METH_O, NULL},
+    {"_remember_for_xla", kernel_remember, METH_O, NULL},
     {"_synchronize", kernel_synchronize, METH_O, NULL},
     {0},
 };

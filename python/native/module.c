@@ -71,6 +71,8 @@ static PyMethodDef functions[] = {
     {"shipped_kernels", list_shipped_kernels, METH_NOARGS, NULL},
     {"trust", tensors_trust, METH_VARARGS, NULL},
     {"unpack", argument_unpack, METH_O, NULL},
+    {"xla_handlers", xla_handlers, METH_NOARGS, NULL},
+    {"xla_pack_array", xla_pack_array, METH_VARARGS, NULL},
     {0},
 };
 

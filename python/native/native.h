@@ -115,6 +115,8 @@ extern PyType_Spec kernel_spec;
 /* Binds a call of the Kernel `self`, and runs `body` with the module held open. */
 PyObject *with_call(PyObject *self, PyObject *positional, PyObject *keywords,
                     PyObject *(*body)(Call *, PyObject *), PyObject *data);
+/* A TilePrinter for sys.stdout. It takes the GIL. */
+void print_line(void *user, const char *line);
 /* (plan, PTX or None). It frees `found`, or raises `error` if that is NULL. */
 PyObject *explanation_texts(TileExplanation *found, const TileError *error);
 
@@ -167,5 +169,13 @@ bool tensors_check_gradients(const Call *call);
 bool tensors_mark_written(const Call *call);
 /* _native.trust(tensor, layout) */
 PyObject *tensors_trust(PyObject *self, PyObject *args);
+
+/* xla.c */
+/* _native.xla_handlers(): a capsule for each of XLA's platforms */
+PyObject *xla_handlers(PyObject *self, PyObject *nothing);
+/* _native.xla_pack_array(type, extents, buffer): the bytes of a TileArg for a plan */
+PyObject *xla_pack_array(PyObject *self, PyObject *args);
+/* Lets plans name the kernel by this number. */
+PyObject *xla_remember(Kernel *kernel, PyObject *number);
 
 #endif

@@ -188,8 +188,8 @@ def view(kernel: str, name: str, array: Any, written: bool, launch_stream: int) 
             raise BufferError(
                 "torch.fx is tracing; call the kernel through `kernel.torch_op(name)`"
             )
-        elif _is(array, "jax.core", "Tracer"):
-            raise BufferError("JAX is tracing; call the kernel outside jit, grad and vmap")
+        elif _is(array, "jax.core", "Tracer") or _is(array, "jax", "Ref"):
+            raise BufferError("JAX is tracing, and can record only a plain call")
         elif hasattr(array, "__dlpack__"):
             result, writable = _view_dlpack(array, launch_stream)
         elif hasattr(array, "__cuda_array_interface__"):
@@ -239,7 +239,7 @@ def allocate(kernel: str, name: str, like: Any, shape: tuple[str, tuple[int, ...
             import numpy
 
             return numpy.zeros(extents, _numpy_dtype(type_))
-        why = "only PyTorch and CuPy can do that on a GPU"
+        why = "only PyTorch, CuPy and JAX can do that on a GPU"
     except ImportError as error:
         why = f"that needs {error.name}, which is not installed"
     raise ArgumentError(f"{kernel}: cannot allocate '{name}': {why}; pass it as an argument")

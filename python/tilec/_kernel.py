@@ -1,12 +1,14 @@
 """A kernel. Calling it is the extension's work; the rest of its interface is here."""
 
+import gc
 import numbers
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from tilec import _arrays, _batches, _native
+from tilec import _arrays, _batches, _frameworks, _native
 from tilec._errors import ArgumentError
+from tilec._gradients import Differentiable
 
 
 class Param(NamedTuple):
@@ -84,6 +86,11 @@ class Kernel(_native.Kernel):
         return {fields[0] for fields in self._signature[0] if fields[5] is not None}
 
     @property
+    def _types(self) -> dict[str, str | None]:
+        """None for a parameter whose type depends on the variant."""
+        return {fields[0]: fields[6] for fields in self._signature[0]}
+
+    @property
     def statics(self) -> dict[str, str | None]:
         """Each static parameter, with the values that it has been fixed to, or None."""
         return dict(self._signature[1])
@@ -151,12 +158,38 @@ class Kernel(_native.Kernel):
         the `out` arrays, which it returns. Written arrays named in `given` are passed to it
         instead; optional ones are otherwise left out.
         """
-        from tilec._torch import register
+        from tilec._operators import register
 
         return register(self, name, given)
 
-    def _call_merged(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+    def differentiable(self, *, backward: Callable[..., Any] | None = None) -> Differentiable:
+        """The kernel as a function that PyTorch and JAX can differentiate.
+
+        It takes the parameters other than the `out` arrays, which it returns. The compiler derives
+        its gradients, unless `backward` is given. That takes what it needs by name: arguments,
+        outputs, and `d_NAME` for an output's gradient. A kernel writes `d_NAME` for an input's. A
+        function returns those, in the order of the input arrays.
+        """
+        return Differentiable(self, backward)
+
+    def _call_refused(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        """NotImplemented if the refusal stands."""
+        if framework := _frameworks.taking_over(args, kwargs or {}):
+            if (results := framework.call(self, args, kwargs or {})) is not NotImplemented:
+                return results
         return _batches.call(self, args, kwargs or {})
+
+    def _identity(self) -> tuple[Any, ...]:
+        """Equal for two objects that are the same kernel of the same module."""
+        return self.__reduce__()[1]
+
+    def _digest(self, *more: object) -> str:
+        """Equal for the same kernel in any process."""
+        import hashlib
+
+        library, *rest = self._identity()
+        facts = _native.version, library.options[1:], library.contents(), rest, more
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     def _positions(self) -> dict[str, int]:
         """The place of each keyword. The stream's is last, and gives way to the kernel's names."""
@@ -184,6 +217,20 @@ class Kernel(_native.Kernel):
         return self
 
     __copy__ = __deepcopy__
+
+
+def _call_as_traced(self: Kernel, /, *args: Any, **kwargs: Any) -> Any:
+    if _frameworks.is_compiling():
+        from tilec import _torch
+
+        if (results := _torch.call(self, args, kwargs)) is not NotImplemented:
+            return results
+    return _native.Kernel.__call__(self, *args, **kwargs)
+
+
+# torch.compile traces what it finds under `__call__`, while Python calls the type's slot. An
+# assignment would change both, and cost every launch a frame of Python.
+gc.get_referents(vars(Kernel))[0]["__call__"] = _call_as_traced
 
 
 def restore(library: _native.Library, name: str, defines: tuple[str, ...]) -> Kernel:

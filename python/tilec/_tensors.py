@@ -46,6 +46,12 @@ def _tracer() -> str | None:
     return "make_fx or torch.export" if recorder else None
 
 
+def is_traced(tensor: torch.Tensor) -> bool:
+    """Whether a plain call on it should become an operator."""
+    stands_in = type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")
+    return stands_in or (_tracer() is not None and not _thread_has_key(_JIT_TRACER))
+
+
 def _has_memory(tensor: torch.Tensor) -> bool:
     """Whether the storage reaches the last element. FSDP, for one, frees it under a tensor."""
     if tensor.nbytes == 0:
@@ -121,17 +127,19 @@ def _may_trust(tensor: torch.Tensor) -> bool:
     return tensor.is_cuda and not _is_dispatching(tensor) and not observed
 
 
+def dropped_gradient(kernel: str, name: str, what: str = "requires a gradient") -> str:
+    return (
+        f"{kernel}: '{name}' {what}, which a plain call drops; pass x.detach(), or call"
+        " `kernel.differentiable()`"
+    )
+
+
 def gradient_warning(kernel: str, name: str, tensor: torch.Tensor) -> str | None:
     if tensor.requires_grad and torch.is_grad_enabled():
-        what = "requires a gradient"
-    elif _C._is_fwd_grad_enabled() and forward_ad.unpack_dual(tensor).tangent is not None:
-        what = "has a tangent"
-    else:
-        return None
-    return (
-        f"{kernel}: '{name}' {what}, which a plain call drops; pass x.detach(), or {_OPERATOR}"
-        " and register the derivative"
-    )
+        return dropped_gradient(kernel, name)
+    if _C._is_fwd_grad_enabled() and forward_ad.unpack_dual(tensor).tangent is not None:
+        return dropped_gradient(kernel, name, "has a tangent")
+    return None
 
 
 def mark_written(kernel: str, name: str, tensor: torch.Tensor) -> None:

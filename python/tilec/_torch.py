@@ -1,152 +1,161 @@
-"""A kernel as a PyTorch operator. Its schema and its outputs' shapes both follow from the
-kernel's signature, so torch.compile can trace it without running it."""
+"""Calls that PyTorch must see: a plain one that it is tracing, and any of a differentiable
+function. Each becomes an operator, which is registered when it is first needed.
 
-import math
-from collections.abc import Callable, Collection
+torch.compile reads `call` and `apply`. It cannot read the extension, so they leave all that needs
+the kernel to functions of constants, which it runs. Those get the kernel by its `id`, on which the
+trace is then guarded."""
+
+import ctypes
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from tilec import _arrays, _extents
+from tilec import _autograd, _operators
 from tilec._errors import ArgumentError
-from tilec._kernel import Kernel, Param
+from tilec._frameworks import bind, members, packed
+from tilec._gradients import Differentiable, Rule
+from tilec._kernel import Kernel
+
+_names: dict[Any, str] = {}  # of the operators in torch.ops.tilec, by what each was made from
+_Statics = tuple[tuple[str, Any], ...]
 
 
-def _schema_type(param: Param, position: int) -> str:
-    return {"scalar": "Scalar", "in": "Tensor"}.get(param.kind, f"Tensor(a{position}!)")
+def _object_at(address: int) -> Any:
+    return ctypes.cast(address, ctypes.py_object).value
 
 
-def _is_optional(param: Param) -> bool:
-    return param.optional and param.kind in ("scalar", "in")
+def _operator(kernel: Kernel, more: Any, label: Any, register: Callable[[str], Any]) -> str:
+    """A name follows from the kernel's source, as PyTorch's caches and saved programs need."""
+    key = kernel._identity(), more
+    if key not in _names:
+        name = f"{kernel.name}_{kernel._digest(label)[:12]}"
+        while name in _names.values():
+            name += "_"
+        register(f"tilec::{name}")
+        _names[key] = name
+    return _names[key]
 
 
-def _schema(kernel: Kernel, taken: list[Param], returned: list[Param]) -> str:
-    """Only the optional arguments that no required one follows can have a default."""
-    arguments = []
-    for position, param in enumerate(taken):
-        mark = "[]" * (param.name in kernel._lists) + "?" * _is_optional(param)
-        default = "=None" if all(map(_is_optional, taken[position:])) else ""
-        arguments.append(f"{_schema_type(param, position)}{mark} {param.name}{default}")
-    results = ", ".join("Tensor" for _ in returned)
-    return f"({', '.join(arguments)}) -> {results if len(returned) == 1 else f'({results})'}"
+def _constant(value: Any) -> Any:
+    """A static value. One that the trace has made symbolic ties the trace to it."""
+    if isinstance(value, (list, tuple)):
+        return tuple([_constant(item) for item in value])
+    is_number = type(value) in (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
+    return guard_scalar(value) if is_number else value
 
 
-def _example(number: Any) -> Any:
-    """The value that a symbolic number has in this trace, without tying the trace to it."""
-    if not isinstance(number, (torch.SymInt, torch.SymFloat, torch.SymBool)):
-        return number
-    return 2 if number.node.hint is None else number.node.hint  # None if it depends on data
+def _constants(statics: dict[str, Any]) -> _Statics:
+    return tuple([(name, _constant(value)) for name, value in statics.items()])
 
 
-def _pinned(number: Any) -> Any:
-    return int(number) if isinstance(number, torch.SymInt) else _example(number)
+def _number(value: Any) -> Any:
+    return value if isinstance(value, (int, float, torch.SymInt, torch.SymFloat)) else value.item()
 
 
-def _infer(kernel: Kernel, values: dict[str, Any], plain: Callable[[Any], Any]) -> dict[str, Any]:
-    """The library's (type, extents) for each array."""
-
-    def describe(name: str, value: Any) -> Any:
-        if isinstance(value, list):
-            return [describe(name, member) for member in value]
-        if not isinstance(value, torch.Tensor):
-            return plain(value)
-        if (type_ := _arrays.type_of(value.dtype)) is None:
-            raise ArgumentError(f"{kernel.name}: cannot pass '{name}': its type is {value.dtype}")
-        return type_, tuple(map(plain, value.shape))
-
-    names = [param.name for param in kernel.params]
-    return dict(zip(names, kernel._infer(tuple(describe(n, values.get(n)) for n in names))))
+@torch.compiler.assume_constant_result
+def _parameters(address: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names of all, and of the scalars."""
+    params = _object_at(address).params
+    return tuple(p.name for p in params), tuple(p.name for p in params if p.kind == "scalar")
 
 
-def _split_batch(kernel: Kernel, param: Param, tensor: Any) -> tuple[list[Any], list[Any]]:
-    """Its leading axes, and its extents as the kernel sees them."""
-    if param.name not in kernel._batched:
-        return [], list(tensor.shape)
-    count = tensor.ndim - len(param.extents) + 1
-    leading = list(tensor.shape[:count])
-    return leading, [math.prod(leading), *tensor.shape[count:]]
+@torch.compiler.assume_constant_result
+def _plan_call(address: int, statics: _Statics, given: tuple[str, ...]) -> Any:
+    """The operator's name, what it takes, and the call's results; or None if there can be none."""
+    try:
+        kernel = _object_at(address).fix(**dict(statics))
+        written = tuple(p.name for p in kernel.params if p.kind in ("out", "inout"))
+        given = tuple(name for name in written if name in given)
+        taken, returned, outs = _operators.divide(kernel, given)
+    except ArgumentError:
+        return None
+    if not given and not returned:  # the graph would drop it
+        return None
+    name = _operator(kernel, given, given, lambda name: _operators.register(kernel, name, given))
+    return name, tuple(p.name for p in taken), tuple(p.name for p in outs)
 
 
-def _leading_axes(kernel: Kernel, name: str, values: dict[str, Any]) -> list[Any] | None:
-    """Those that `...name` stands for."""
-    found = [
-        _split_batch(kernel, param, values[param.name])[0]
-        for param in kernel.params
-        if param.name in kernel._batched
-        and param.extents[0] == name
-        and isinstance(values.get(param.name), torch.Tensor)
-    ]
-    return max(found, key=len, default=None)
+@torch.compiler.assume_constant_result
+def _warn_of_gradient(address: int, name: str) -> None:
+    from tilec._tensors import dropped_gradient
+
+    warnings.warn(dropped_gradient(_object_at(address).name, name), stacklevel=1)
 
 
-def _known_names(kernel: Kernel, values: dict[str, Any]) -> dict[str, Any]:
-    names: dict[str, Any] = {
-        name: int(text) for name, text in kernel.statics.items() if text and text.isdecimal()
-    }
-    names |= {name: v for name, v in values.items() if isinstance(v, (int, torch.SymInt))}
-    extents = [
-        extent
-        for param in kernel.params
-        if isinstance(tensor := values.get(param.name), torch.Tensor)
-        for extent in zip(param.extents, _split_batch(kernel, param, tensor)[1])
-    ]
-    _extents.solve(extents, names)
-    return names
+def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """NotImplemented for a call that an operator cannot make."""
+    names, scalars = _parameters(id(kernel))
+    values, statics = bind("a kernel", names, args, kwargs)
+    arrays = {name: members([value]) for name, value in values.items() if name not in scalars}
+    if not all([isinstance(x, torch.Tensor) for x in members(arrays.values())]):
+        return NotImplemented
+    if "stream" in statics or "stream_" in statics:
+        return NotImplemented
+    plan = _plan_call(id(kernel), _constants(statics), tuple(arrays))
+    if plan is None:
+        return NotImplemented
+
+    name, taken, outs = plan
+    values = {name: _number(value) if name in scalars else value for name, value in values.items()}
+    operator, operands = getattr(torch.ops.tilec, name), [values.get(name) for name in taken]
+    tracked = [name for name, each in arrays.items() if any([x.requires_grad for x in each])]
+    if tracked and torch.is_grad_enabled():
+        with torch.no_grad():
+            results = operator(*operands)
+        if any([x.is_floating_point() for x in members([results]) if x is not None]):
+            _warn_of_gradient(id(kernel), tracked[0])
+    else:
+        results = operator(*operands)
+    made = dict(zip([name for name in outs if name not in values], members([results])))
+    return packed([values[name] if name in values else made[name] for name in outs])
 
 
-def _fake_outputs(kernel: Kernel, returned: list[Param], values: dict[str, Any]) -> list[Any]:
-    inferred, names = _infer(kernel, values, _example), _known_names(kernel, values)
-    flat = (x for value in values.values() for x in (value if isinstance(value, list) else [value]))
-    like = next(value for value in flat if isinstance(value, torch.Tensor))
-    outputs = []
-    for param in returned:
-        type_, extents = inferred[param.name]
-        try:
-            shape = tuple(_extents.evaluate(text, names) for text in param.extents)
-            if param.name in kernel._batched:
-                leading = _leading_axes(kernel, param.extents[0], values)
-                shape = shape if leading is None else (*leading, *shape[1:])
-        except _extents.Unknown:
-            shape = None
-        if shape is None or tuple(map(_example, shape)) != extents:
-            type_, shape = _infer(kernel, values, _pinned)[param.name]
-        outputs.append(like.new_empty(shape, dtype=getattr(torch, _arrays.DTYPE_NAMES[type_])))
-    return outputs
+def _label(backward: Any) -> Any:
+    if isinstance(backward, Kernel):
+        return backward._digest()
+    return getattr(backward, "__qualname__", None)
 
 
-def register(kernel: Kernel, name: str, given: Collection[str]) -> Any:
-    written = [param for param in kernel.params if param.kind in ("out", "inout")]
-    for unknown in set(given) - {param.name for param in written}:
-        raise ArgumentError(f"{kernel.name}: it writes no array named '{unknown}'")
-    ungiven = [param for param in written if param.name not in given]
-    returned = [param for param in ungiven if param.kind == "out" and not param.optional]
-    for param in returned:
-        if param.name in kernel._lists:
-            raise ArgumentError(
-                f"{kernel.name}: an operator cannot allocate the list '{param.name}';"
-                " name it in `given`"
-            )
-    left_out = [param for param in ungiven if param.optional]
-    taken = [param for param in kernel.params if param not in returned + left_out]
-    if all(param.kind == "scalar" or _is_optional(param) for param in taken):
-        raise ArgumentError(
-            f"{kernel.name}: an operator needs a tensor argument, to tell it the device;"
-            " name an `out` array in `given`"
+def prepare(function: Differentiable, statics: _Statics) -> tuple[str, int, tuple[str, ...]]:
+    """The operator's name, how many of its outputs are the function's, and the scalars."""
+    key = repr(statics)  # which tells 1 from 1.0 and True
+    if key not in function._forms:
+        rule = Rule(function.kernel.fix(**dict(statics)), function.backward)
+        label = _label(rule.backward), *rule.needs
+        name = _operator(
+            rule.kernel, (rule.backward,), label, lambda name: _autograd.register(rule, name)
         )
-    names = [param.name for param in taken]
-    outs = [param for param in written if param.kind == "out" and param not in left_out]
-    places = [outs.index(param) for param in returned]
+        scalars = tuple(p.name for p in rule.kernel.params if p.kind == "scalar")
+        function._forms[key] = name, len(rule.results), scalars
+    return function._forms[key]
 
-    def packed(outputs: list[Any]) -> Any:
-        return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
 
-    def run(*args: Any) -> Any:
-        results = kernel(**dict(zip(names, args)))
-        return packed([results[place] if len(outs) > 1 else results for place in places])
+@torch.compiler.assume_constant_result
+def _plan_application(address: int, statics: _Statics) -> tuple[str, int, tuple[str, ...]]:
+    return prepare(_object_at(address), statics)
 
-    mutated = [param.name for param in taken if param in written]
-    op = torch.library.custom_op(
-        name, run, mutates_args=mutated, schema=_schema(kernel, taken, returned)
-    )
-    op.register_fake(lambda *args: packed(_fake_outputs(kernel, returned, dict(zip(names, args)))))
-    return op
+
+def apply(function: Differentiable, values: dict[str, Any], statics: dict[str, Any]) -> Any:
+    name, count, scalars = _plan_application(id(function), _constants(statics))
+    for scalar in scalars:
+        if isinstance(values.get(scalar), torch.Tensor) and values[scalar].requires_grad:
+            raise ArgumentError(
+                f"{function.name}: the scalar '{scalar}' requires a gradient;"
+                " declare it as an array of rank 0"
+            )
+    values = {name: _number(value) if name in scalars else value for name, value in values.items()}
+    results = getattr(torch.ops.tilec, name).default(*[values.get(n) for n in function.inputs])
+    return packed(members([results])[:count])
+
+
+def like(array: torch.Tensor) -> torch.Tensor:
+    """An array to give for an output that should lie in memory as this one does."""
+    return torch.empty_like(array)
+
+
+def writable(array: torch.Tensor) -> torch.Tensor:
+    """An array that the caller owns, as an `inout` argument."""
+    return array

@@ -1,5 +1,8 @@
 """Kernels and references that the Python tests share."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -53,3 +56,13 @@ kernel spread[T](xs: T[count][...n], ys: out T[count][...n], firsts: out T[count
     store(ys[bid(1)][8 * bid(0) +: 8], (2 * load(xs[bid(1)][8 * bid(0) +: 8])) as T);
     store(firsts[bid(1)], load(xs[bid(1)][0]));
 }"""
+
+
+def check_layouts(folder, headers, fields, facts):
+    """Holds our declarations against a framework's: (our struct, theirs, our field, theirs)."""
+    facts += [f"offsetof({a}, {ours}) == offsetof({b}, {theirs})" for a, b, ours, theirs in fields]
+    source = "".join(f'#include "{header}"\n' for header in headers)
+    source += "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
+    includes = (f"-I{each}" for each in (ROOT, folder, Path(sys.prefix) / "include"))
+    command = [os.environ.get("CC", "cc"), "-fsyntax-only", "-xc", "-", *includes]
+    subprocess.run(command, input=source, text=True, check=True)

@@ -329,8 +329,8 @@ def test_importing_needs_no_framework():
     "text, size", [("n", 6), ("2 * n", 12), ("n * 3 + 1", 19), ("20 - n", 14), ("k * (n - 1)", 20)]
 )
 def test_extents_are_solved_and_evaluated(text, size):
-    names = {}
+    names = _extents.Names(kernels.copy)
     _extents.solve([(text, size), ("cdiv(n, 4)", 2), ("k", 4)], names)
     assert names == {"n": 6, "k": 4} and _extents.evaluate(text, names) == size
     with pytest.raises(_extents.Unknown):
-        _extents.evaluate("next_pow2(n)", names)
+        _extents.evaluate("isqrt(n)", names)

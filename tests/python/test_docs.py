@@ -1,18 +1,27 @@
-"""The examples of docs/python.md, each after the first one."""
+"""The examples of docs/python.md, each after the first one, and of docs/frameworks.md."""
 
 import re
+import sys
 
 import pytest
 from samples import ROOT
 
-FIRST, *OTHERS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+
+def examples_of(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
 
 
-@pytest.mark.parametrize("example", ["", *OTHERS], ids=range(1 + len(OTHERS)))
-def test_an_example_runs(example, monkeypatch):
+FIRST, *OTHERS = examples_of("python.md")
+EXAMPLES = [FIRST, *(FIRST + each for each in OTHERS), *examples_of("frameworks.md")]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
+def test_an_example_runs(example, monkeypatch, request):
+    for name in re.findall(r"^(?:import|from) (jax|transformers)", example, re.M):
+        pytest.importorskip(name, reason=f"{name} is not installed")
     if "torch" in example:
-        torch = pytest.importorskip("torch", reason="PyTorch is not installed")
-        if "cuda" in example and not torch.cuda.is_available():
+        request.getfixturevalue("quick_compile")
+        if "cuda" in example and not sys.modules["torch"].cuda.is_available():
             pytest.skip("there is no GPU")
     monkeypatch.chdir(ROOT)
-    exec(FIRST + example, {"__name__": "__main__"})
+    exec(example, {"__name__": "__main__"})

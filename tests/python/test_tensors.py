@@ -14,7 +14,6 @@ from samples import SOURCE
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 from tilec import _tensors  # noqa: E402
-from torch._subclasses import FakeTensorMode  # noqa: E402
 from torch.autograd import forward_ad  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
@@ -86,7 +85,6 @@ ODD_TENSORS = {
     r"nested": lambda x: torch.nested.nested_tensor([x, x[1:]]),
     r"nested tensor": lambda x: torch.nested.nested_tensor([x, x[1:]], layout=torch.jagged),
     r"meta device": lambda x: x.to("meta"),
-    r"FakeTensor.*torch_op": lambda x: FakeTensorMode().from_tensor(x)[1:],
     r"MaskedTensor.*plain tensor": lambda x: torch.masked.masked_tensor(x, x > 0),
     r"Wrapper.*plain tensor": Wrapper,
     r"torch.func": torch._to_functional_tensor,
@@ -163,9 +161,12 @@ TRACERS = {
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("tracer", TRACERS)
-def test_a_trace_is_refused_and_the_remedy_works(x, tracer):
-    with pytest.raises(tilec.ArgumentError, match="torch_op"):
-        TRACERS[tracer](Model(double), x)(x)
+def test_a_trace_keeps_the_kernel_or_is_refused(x, tracer):
+    if tracer in ("jit", "fx", "vmap", "functionalize"):
+        with pytest.raises(tilec.ArgumentError, match="torch_op"):
+            TRACERS[tracer](Model(double), x)(x)
+    else:
+        assert TRACERS[tracer](Model(double), x)(5 * x).tolist() == [15] * 4
     operator = double.torch_op(next(names))
     assert TRACERS[tracer](Model(lambda x: operator(x)), x)(5 * x).tolist() == [15] * 4
 
@@ -188,8 +189,7 @@ def test_a_trace_keeps_an_autograd_function(x):
 def test_what_does_not_lose_the_kernel_is_let_through(x):
     compiled = torch.compile(Model(double), backend="aot_eager")
     assert [compiled(n * x).tolist() for n in (1, 5)] == [[3] * 4, [15] * 4]
-    with pytest.raises(tilec.ArgumentError, match="negated"):
-        torch.compile(Model(double), backend="eager")(x._neg_view())
+    assert torch.compile(Model(double), backend="eager")(x._neg_view()).tolist() == [-3] * 4
     with FlopCounterMode(display=False):
         assert double(x).tolist() == [2] * 4
 

@@ -1,14 +1,14 @@
 """PyTorch tensors, on the CPU and on a GPU where there is one; operators; the examples."""
 
 import itertools
-import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import tilec
-from samples import LISTS, ROOT, SOURCE
+from samples import LISTS, ROOT, SOURCE, check_layouts
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -238,8 +238,10 @@ def run_python(*args):
 
 
 @pytest.mark.parametrize("flags", [[], ["--compile"]])
-def test_the_layer_norm_example(flags):
-    assert "the loss fell" in run_python("examples/python/layer_norm.py", *flags)
+def test_the_layer_norm_example(flags, quick_compile, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["layer_norm.py", *flags])
+    runpy.run_path(ROOT / "examples/python/layer_norm.py", run_name="__main__")
+    assert "the loss fell" in capsys.readouterr().out
 
 
 def test_the_distributed_example(monkeypatch):
@@ -259,10 +261,6 @@ def test_our_dlpack_declarations_match_the_real_header():
         ("PackExchange", "DLPackExchangeAPI", "describe", "dltensor_from_py_object_no_sync"),
         ("PackExchange", "DLPackExchangeAPI", "current_stream", "current_work_stream"),
     ]
-    facts = [f"offsetof({a}, {ours}) == offsetof({b}, {theirs})" for a, b, ours, theirs in fields]
-    facts += ["+PACK_E4M3 == kDLFloat8_e4m3fn", "+PACK_CUDA_MANAGED == kDLCUDAManaged"]
-    source = '#include "ATen/dlpack.h"\n#include "python/native/dlpack.h"\n'
-    source += "".join(f'_Static_assert({fact}, "");\n' for fact in facts)
-    includes = f"-I{ROOT}", f"-I{Path(torch.__file__).parent / 'include'}"
-    command = [os.environ.get("CC", "cc"), "-fsyntax-only", "-xc", "-", *includes]
-    subprocess.run(command, input=source, text=True, check=True)
+    facts = ["+PACK_E4M3 == kDLFloat8_e4m3fn", "+PACK_CUDA_MANAGED == kDLCUDAManaged"]
+    headers = "ATen/dlpack.h", "python/native/dlpack.h"
+    check_layouts(Path(torch.__file__).parent / "include", headers, fields, facts)

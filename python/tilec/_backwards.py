@@ -1,0 +1,28 @@
+"""The backward passes of those shipped kernels whose gradients the compiler does not derive."""
+
+from typing import Any
+
+from tilec import _frameworks, kernels
+from tilec._gradients import Backward
+from tilec._kernel import Kernel
+
+
+def _attention(
+    q: Any, k: Any, v: Any, o: Any, lse: Any, d_o: Any, causal: Any, scale: Any
+) -> tuple[Any, Any, Any]:
+    like = _frameworks.owner([q]).like
+    given = q, k, v, o, lse, d_o
+    d_q = kernels.attention_backward_q(*given, like(q), causal, scale)
+    d_k, d_v = kernels.attention_backward_kv(*given, like(k), like(v), causal, scale)
+    return d_q, d_k, d_v
+
+
+_BACKWARDS: dict[str, Backward] = {"attention": _attention}
+
+
+def shipped_backward(kernel: Kernel) -> Backward | None:
+    """None unless the kernel is one of these, from the very source that is shipped."""
+    if kernel.name not in _BACKWARDS:
+        return None
+    is_shipped = kernel._library.contents()[0] == kernels._files()[kernel.name][1].encode()
+    return _BACKWARDS[kernel.name] if is_shipped else None
