@@ -37,22 +37,27 @@ need_build_tools() {
         libjansson-dev "$@"
 }
 
-# Installs scripts/requirements-NAME.txt into .venv, unless that very list is there already.
+# need_python_packages NAME [FOLDER] installs scripts/requirements-NAME.txt into the environment
+# there, by default .venv, unless that very list is there already.
 need_python_packages() {
-    local list=scripts/requirements-$1.txt stamp=.venv/requirements-$1.txt
-    [ -x .venv/bin/pip ] || python3 -m venv .venv
+    local folder=${2:-.venv}
+    local list=scripts/requirements-$1.txt stamp=$folder/requirements-$1.txt
+    [ -x "$folder/bin/pip" ] || python3 -m venv "$folder"
     cmp -s "$list" "$stamp" && return 0
-    say "Installing into .venv: $(sed '/^#/d' "$list" | xargs)"
-    .venv/bin/pip install -q --disable-pip-version-check -r "$list" && cp "$list" "$stamp"
+    say "Installing into $folder: $(sed '/^#/d' "$list" | xargs)"
+    "$folder/bin/pip" install -q --disable-pip-version-check --no-compile -r "$list" &&
+        cp "$list" "$stamp"
 }
 
-# PyTorch and transformers, to check examples/llama against. conda-forge has a PyTorch for the CPU
-# alone, which is a quarter of the size of PyPI's.
-need_models() {
-    [ ! -x .models/bin/python3 ] && has_command micromamba || return 0
-    say "Installing into .models: pytorch transformers"
-    micromamba create -q -y -p "$PWD/.models" -c conda-forge \
-        python=3.11 'pytorch=*=cpu_generic*' 'transformers>=5' pytest > /dev/null
+# PyTorch, transformers and JAX, in .models. conda-forge has a PyTorch for the CPU alone, which is a
+# quarter of the size of PyPI's, so that comes first where there is micromamba.
+need_frameworks() {
+    if [ ! -x .models/bin/pip ] && has_command micromamba; then
+        say "Installing into .models: pytorch"
+        micromamba create -q -y --no-pyc -p "$PWD/.models" -c conda-forge \
+            python=3.11 pip 'pytorch=2.13=cpu_generic*' || return
+    fi
+    need_python_packages frameworks .models
 }
 
 need_test_tools() {

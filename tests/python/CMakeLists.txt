@@ -12,7 +12,7 @@ tilec_add_pytest(python_simulated test_simulated.py IN_PROCESS
   ARGS ${CMAKE_CURRENT_SOURCE_DIR}/test_sequences.py
   ENVIRONMENT ${package} TILE_CUDA_DRIVER=${PROJECT_BINARY_DIR}/libsimcuda.so)
 if(NOT TILEC_SANITIZE)
-  tilec_add_pytest(python_frameworks . ENVIRONMENT ${package}
+  tilec_add_pytest(python_frameworks . FRAMEWORKS ENVIRONMENT ${package}
     ARGS -k "not test_calls and not test_modules and not test_simulated and not test_wheel")
   tilec_add_pytest(python_wheel test_wheel.py)
 endif()
