@@ -24,6 +24,7 @@ typedef struct {
     /* Only name, kind, rank, optional, the extents' text and elem are set; elem is ELEM_COUNT
      * unless the type is named outright. */
     const Param *params;
+    const char **type_names; /* of each, as written */
     uint64_t open;      /* bit i: static parameter i is taken from the arguments, unless defined */
     uint64_t automatic; /* bit i: it is `auto` */
     uint64_t listed;    /* bit i: it has several values, as `in {...}` gives */

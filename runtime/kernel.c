@@ -186,6 +186,16 @@ static void set_params(Context *c, TileKernel *kernel, const Param *params, int 
     }
 }
 
+/* A parameter's type is known too if a define gives it one value. */
+static void define_types(TileKernel *kernel, const KernelOutline *outline)
+{
+    for (int i = 0; i < kernel->param_count; i++) {
+        const char *value = defined_values(kernel->defines, outline->type_names[i]);
+        if (value && kernel->params[i].type == TILE_NO_TYPE)
+            kernel->params[i].type = type_of_elem(elem_named(value));
+    }
+}
+
 static void find_autos(Context *c, TileKernel *kernel, const KernelOutline *outline)
 {
     const Ladder *ladders = NULL;
@@ -217,6 +227,7 @@ void init_kernel(Context *c, TileKernel *kernel, TileModule *module, int index, 
     }
     if (outline) {
         set_params(c, kernel, outline->params, outline->param_count);
+        define_types(kernel, outline);
         find_autos(c, kernel, outline);
     } else {
         set_params(c, kernel, first->params, first->param_count);

@@ -8,6 +8,7 @@ from bench.cases import (
     matmul,
     optimizers,
     ports,
+    quantizers,
     recurrent,
     remaining,
     reproducible,
@@ -25,7 +26,7 @@ from bench.model import Case
 def all_cases(tiny: bool) -> list[Case]:
     groups = [softmax, rows, matmul, attention, remaining]
     groups += [windows, lora, serving, decoding, recurrent, selection]
-    groups += [optimizers]
+    groups += [optimizers, quantizers]
     groups += [ports, spellings, reproducible, ampere]
     named = [case for group in groups for case in group.cases(tiny)]
     return named + [*softmax.random_cases(tiny), *sweep.cases(tiny)]

@@ -156,6 +156,7 @@ KernelOutline outline_kernel(Context *c, KernelSyntax *kernel)
     Header header = {.c = c, .kernel = kernel};
     Param *params = NEW_ARRAY(c, Param, outline.param_count);
     outline.params = params;
+    outline.type_names = NEW_ARRAY(c, const char *, outline.param_count);
     outline.static_names = NEW_ARRAY(c, const char *, outline.static_count);
 
     for (int i = 0; i < outline.static_count; i++)
@@ -164,6 +165,7 @@ KernelOutline outline_kernel(Context *c, KernelSyntax *kernel)
         declare_once(&header, kernel->params.items[i].name);
         params[i] = outline_param(c, &kernel->params.items[i]);
         params[i].elem = plain_type(&header, kernel->params.items[i].type);
+        outline.type_names[i] = kernel->params.items[i].type->name->text;
     }
     for (int i = 0; i < outline.param_count; i++)
         EACH_NODE(extent, kernel->params.items[i].extents)

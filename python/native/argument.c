@@ -12,7 +12,8 @@ static const struct {
     [TILE_I16] = {PACK_INT, 16},   [TILE_U16] = {PACK_UINT, 16},  [TILE_I32] = {PACK_INT, 32},
     [TILE_U32] = {PACK_UINT, 32},  [TILE_I64] = {PACK_INT, 64},   [TILE_U64] = {PACK_UINT, 64},
     [TILE_F32] = {PACK_FLOAT, 32}, [TILE_F16] = {PACK_FLOAT, 16}, [TILE_BF16] = {PACK_BFLOAT, 16},
-    [TILE_E4M3] = {PACK_E4M3, 8},  [TILE_E5M2] = {PACK_E5M2, 8},
+    [TILE_E4M3] = {PACK_E4M3, 8},  [TILE_E5M2] = {PACK_E5M2, 8},  [TILE_I4] = {PACK_INT, 4},
+    [TILE_U4] = {PACK_UINT, 4},    [TILE_E2M1] = {PACK_E2M1, 4},  [TILE_E8M0] = {PACK_E8M0, 8},
 };
 
 enum { TYPE_COUNT = sizeof packed_types / sizeof packed_types[0] };
@@ -75,10 +76,39 @@ static const ArrayClass *class_of(PyObject *array)
 
 static TileType type_of(const PackTensor *tensor)
 {
-    for (int type = TYPE_COUNT - 1; type > TILE_NO_TYPE && tensor->lanes == 1; type--)
+    bool is_known = tensor->lanes == 1 || (tensor->lanes == 2 && tensor->bits == 4);
+    for (int type = TILE_BOOL; type < TYPE_COUNT && is_known; type++)
         if (packed_types[type].code == tensor->code && packed_types[type].bits == tensor->bits)
             return (TileType)type;
     return TILE_NO_TYPE;
+}
+
+/* From extents and strides in bytes to those of the 4-bit elements, whose pairs lie along the last
+ * axis of stride 1. False if there is none. */
+static bool count_halves(TileArg *arg)
+{
+    int along = arg->rank <= TILE_MAX_RANK ? arg->rank - 1 : -1, last = along;
+    while (along >= 0 && (arg->strides[along] != 1 || (along < last && arg->extents[along] == 1)))
+        along--;
+    if (along < 0 && last >= 0 && (arg->extents[last] <= 1 || !arg->value.data))
+        along = last;
+    if (along < 0)
+        return false;
+    for (int axis = 0; axis <= last; axis++)
+        arg->strides[axis] = axis == along ? 1 : (int64_t)(2 * (uint64_t)arg->strides[axis]);
+    arg->extents[along] = (int64_t)(2 * (uint64_t)arg->extents[along]);
+    return true;
+}
+
+bool argument_from_bytes(const Kernel *kernel, Py_ssize_t index, TileArg *arg)
+{
+    const TileParam *param = kernel->params[index];
+    if (arg->type != TILE_U8 || (param->type != TILE_E8M0 && tile_type_bits(param->type) != 4))
+        return true;
+    arg->type = param->type;
+    return param->type == TILE_E8M0 || count_halves(arg) ||
+           refuse(kernel, "'%s' has pairs of %s in its bytes, so one of its axes needs stride 1",
+                  param->name, tile_type_name(param->type));
 }
 
 /* As tile_array(), but in place: clearing and copying a TileArg costs as much as all the rest. */
@@ -98,6 +128,8 @@ static void set_array(TileArg *arg, const PackTensor *tensor)
             dense *= (uint64_t)tensor->extents[axis];
         }
     }
+    if (tensor->lanes == 2 && !count_halves(arg))
+        arg->type = TILE_NO_TYPE;
 }
 
 static PyObject *tuple_of(const int64_t *numbers, int count)
@@ -151,6 +183,8 @@ PyObject *argument_unpack(PyObject *Py_UNUSED(self), PyObject *capsule)
         if (versioned->major == PACK_MAJOR_VERSION) {
             tensor = &versioned->tensor;
             writable = !(versioned->flags & (PACK_READ_ONLY | PACK_COPIED));
+            if (versioned->flags & PACK_PADDED && tensor->bits * tensor->lanes < 8)
+                return PyErr_Format(PyExc_BufferError, "its elements are padded to whole bytes");
         }
     }
     if (!tensor)
@@ -286,7 +320,8 @@ static bool read_array(Call *call, Place at, const ArrayClass *class)
     const PackExchange *exchange = class->exchange;
     if (class->is_tensor && !tensors_admit(call, at.index, at.value))
         return false;
-    return exchange ? read_exchanged(call, at, exchange) : read_view(call, at);
+    return (exchange ? read_exchanged(call, at, exchange) : read_view(call, at)) &&
+           argument_from_bytes(call->kernel, at.index, at.arg);
 }
 
 TileArg *argument_new_list(Call *call, Py_ssize_t index, Py_ssize_t count)

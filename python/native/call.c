@@ -177,6 +177,12 @@ static PyObject *result_of(const Call *call, Py_ssize_t index)
 
 PyObject *call_results(const Call *call)
 {
+    if (call->views && !call->on_gpu) {
+        PyObject *done = PyObject_CallMethod(arrays_module, "write_back", "(O)", call->views);
+        if (!done)
+            return NULL;
+        Py_DECREF(done);
+    }
     Py_ssize_t outputs[TILE_MAX_PARAMS], count = 0;
     for (Py_ssize_t i = 0; i < call->kernel->count; i++)
         if (call->kernel->params[i]->kind == TILE_PARAM_OUT && call->args[i].kind != TILE_ARG_NONE)

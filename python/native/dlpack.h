@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-enum { PACK_MAJOR_VERSION = 1, PACK_READ_ONLY = 1, PACK_COPIED = 2 };
+enum { PACK_MAJOR_VERSION = 1, PACK_READ_ONLY = 1, PACK_COPIED = 2, PACK_PADDED = 4 };
 enum { PACK_CPU = 1, PACK_CUDA = 2, PACK_CUDA_HOST = 3, PACK_CUDA_MANAGED = 13 };
 enum {
     PACK_INT = 0,
@@ -14,7 +14,9 @@ enum {
     PACK_BFLOAT = 4,
     PACK_BOOL = 6,
     PACK_E4M3 = 10,
-    PACK_E5M2 = 12
+    PACK_E5M2 = 12,
+    PACK_E8M0 = 14,
+    PACK_E2M1 = 17
 };
 
 /* An unversioned capsule, "dltensor", starts with one of these. */

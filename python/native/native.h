@@ -141,6 +141,8 @@ TileArg *argument_new_list(Call *call, Py_ssize_t index, Py_ssize_t count);
 /* An array from (type name, extents), with no data; and the reverse. */
 bool argument_from_shape(TileArg *arg, const char *type, PyObject *extents);
 PyObject *argument_shape(const TileArg *arg);
+/* Takes an array of u8 for its parameter's type, if that is one that frameworks keep in bytes. */
+bool argument_from_bytes(const Kernel *kernel, Py_ssize_t index, TileArg *arg);
 bool argument_from_number(const Kernel *kernel, Py_ssize_t index, PyObject *number, TileArg *arg);
 /* _native.unpack(capsule) */
 PyObject *argument_unpack(PyObject *self, PyObject *capsule);

@@ -9,6 +9,7 @@ import numbers
 import sys
 from typing import Any, NamedTuple
 
+from tilec import _packed
 from tilec._errors import ArgumentError
 
 # NumPy, ml_dtypes, CuPy and PyTorch agree on these names.
@@ -27,10 +28,15 @@ DTYPE_NAMES = {
     "bf16": "bfloat16",
     "e4m3": "float8_e4m3fn",
     "e5m2": "float8_e5m2",
+    "e8m0": "float8_e8m0fnu",
+    "i4": "int4",
+    "u4": "uint4",
+    "e2m1": "float4_e2m1fn",
 }
-_TYPES = {name: type_ for type_, name in DTYPE_NAMES.items()}
+_TYPES = {name: type_ for type_, name in DTYPE_NAMES.items()} | {"float4_e2m1fn_x2": "e2m1"}
 _KINDS = {"b": "bool", "i": "int", "u": "uint", "f": "float"}  # of __cuda_array_interface__
-_FROM_ML_DTYPES = ("bf16", "e4m3", "e5m2")
+_FROM_ML_DTYPES = ("bf16", "e4m3", "e5m2", "e8m0", *_packed.TYPES)
+_NOT_PACKED = "its 4-bit elements must lie two to a byte, along an axis of stride 1"
 
 # DLPack's numbers. Those of streams are CUDA's too.
 _GPU_DEVICES = (2, 13)
@@ -105,7 +111,11 @@ def _element_strides(extents: Any, byte_strides: Any, size: int) -> tuple[int, .
     return tuple(step // size for step in byte_strides)
 
 
-def _view_numpy(array: Any) -> tuple[View, bool]:
+def _dense_strides(extents: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(extents[axis + 1 :]) for axis in range(len(extents)))
+
+
+def _view_numpy(array: Any, written: bool) -> tuple[View, bool]:
     """NumPy's own DLPack export takes neither ml_dtypes nor, before 2.1, a read-only array."""
     if not array.dtype.isnative:
         raise BufferError("its bytes are swapped; use x.astype(x.dtype.newbyteorder('='))")
@@ -115,6 +125,10 @@ def _view_numpy(array: Any) -> tuple[View, bool]:
     if type_ is None:
         raise _unknown_type(array.dtype)
     address, read_only = array.__array_interface__["data"]
+    if type_ in _packed.TYPES:
+        copy = _packed.Copy(array, written)
+        address, strides = copy.bytes.ctypes.data, _dense_strides(array.shape)
+        return View(address, type_, array.shape, strides, False, None, copy), not read_only
     strides = _element_strides(array.shape, array.strides, array.itemsize)
     return View(address, type_, array.shape, strides, False, None, array), not read_only
 
@@ -134,7 +148,9 @@ def _view_interface(kernel: str, array: Any) -> tuple[View, bool]:
     type_ = type_of(getattr(array, "dtype", None)) or _TYPES.get(name)
     if type_ is None:
         raise _unknown_type(getattr(array, "dtype", code))
-    dense = [size * math.prod(extents[axis + 1 :]) for axis in range(len(extents))]
+    if type_ in _packed.TYPES:
+        raise BufferError(_NOT_PACKED)
+    dense = [size * stride for stride in _dense_strides(extents)]
     strides = _element_strides(extents, interface.get("strides") or dense, size)
     address, read_only = interface["data"]
     stream = interface.get("stream")
@@ -173,6 +189,8 @@ def _view_dlpack(array: Any, launch_stream: int) -> tuple[View, bool]:
     address, packed_type, extents, strides, writable = unpack(capsule)
     if _is(array, "cupy"):  # its export divides a negative stride as if it were unsigned
         strides = _element_strides(extents, array.strides, array.itemsize)
+    if named_type in _packed.TYPES and packed_type != named_type:
+        raise BufferError(_NOT_PACKED)
     type_ = named_type or packed_type
     if type_ is None:
         raise _unknown_type(getattr(array, "dtype", "unknown"))
@@ -183,7 +201,7 @@ def view(kernel: str, name: str, array: Any, written: bool, launch_stream: int) 
     """The memory of an array argument."""
     try:
         if _is(array, "numpy"):
-            result, writable = _view_numpy(array)
+            result, writable = _view_numpy(array, written)
         elif _is(array, "torch.fx", "Proxy"):
             raise BufferError(
                 "torch.fx is tracing; call the kernel through `kernel.torch_op(name)`"
@@ -205,6 +223,12 @@ def view(kernel: str, name: str, array: Any, written: bool, launch_stream: int) 
     return result
 
 
+def write_back(views: list[View]) -> None:
+    for each in views:
+        if isinstance(each.owner, _packed.Copy) and each.owner.is_written:
+            each.owner.write_back()
+
+
 def number(kernel: str, name: str, value: Any) -> int | float:
     """A plain number for a scalar argument, such as a NumPy scalar or a tensor of rank 0."""
     plain = value.item() if getattr(value, "ndim", None) == 0 else value
@@ -223,14 +247,25 @@ def _numpy_dtype(type_: str) -> Any:
     return getattr(ml_dtypes, DTYPE_NAMES[type_])
 
 
+def torch_storage(type_: str, extents: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    """The dtype and the shape of a tensor that holds such an array."""
+    torch = sys.modules["torch"]
+    if type_ not in _packed.TYPES:
+        return getattr(torch, DTYPE_NAMES[type_], torch.uint8), extents
+    pairs = getattr(torch, "float4_e2m1fn_x2", torch.uint8) if type_ == "e2m1" else torch.uint8
+    return pairs, _packed.extents_in_bytes(extents)
+
+
 def allocate(kernel: str, name: str, like: Any, shape: tuple[str, tuple[int, ...]]) -> Any:
     """An `out` array of the same kind as `like`, on its device. Only on the CPU is it zeroed."""
     type_, extents = shape
-    if _is(like, "torch", "Tensor"):
-        make = like.new_empty if like.is_cuda else like.new_zeros
-        return make(extents, dtype=getattr(sys.modules["torch"], DTYPE_NAMES[type_]))
     try:
+        if _is(like, "torch", "Tensor"):
+            dtype, extents = torch_storage(type_, extents)
+            return (like.new_empty if like.is_cuda else like.new_zeros)(extents, dtype=dtype)
         if _is(like, "cupy"):
+            if type_ in _packed.TYPES:
+                type_, extents = "u8", _packed.extents_in_bytes(extents)
             cupy = sys.modules["cupy"]
             dtype = cupy.dtype(_numpy_dtype(type_))
             with like.device:  # CuPy can view memory as fp8, but not allocate it so
@@ -242,4 +277,6 @@ def allocate(kernel: str, name: str, like: Any, shape: tuple[str, tuple[int, ...
         why = "only PyTorch, CuPy and JAX can do that on a GPU"
     except ImportError as error:
         why = f"that needs {error.name}, which is not installed"
+    except ValueError as error:
+        why = str(error)
     raise ArgumentError(f"{kernel}: cannot allocate '{name}': {why}; pass it as an argument")
