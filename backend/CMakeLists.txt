@@ -7,6 +7,7 @@ add_library(
   placing.c
   gpu/accumulators.c
   gpu/barriers.c
+  gpu/bulk.c
   gpu/edit.c gpu/links.c
   gpu/overlap.c
   gpu/pipelines.c
@@ -69,12 +70,14 @@ add_library(
   plan/access.c
   plan/allocate.c
   plan/assign.c
+  plan/chains.c
   plan/choose.c
   plan/classify.c
   plan/code_size.c
   plan/conversions.c
   plan/detach.c
   plan/early_loads.c
+  plan/hoist_products.c
   plan/lifetimes.c
   plan/matrices.c
   plan/occupancy.c

@@ -9,14 +9,20 @@
 
 enum { MAX_MAP_RANK = 5, MAX_AHEAD_ENTRIES = 6 };
 
-/* A tiled tensor map of a whole array, with zero fill, over unsigned elements of the array's size.
- */
+/* What TMA takes an array's elements for. */
+typedef enum {
+    MAP_BITS,   /* unsigned integers of their size */
+    MAP_TF32,   /* f32, which it rounds as it copies them */
+    MAP_FLOATS, /* f32, f16 or bf16, to which it adds */
+} MapType;
+
+/* A tiled tensor map of a whole array, with zero fill. */
 typedef struct {
     int rank;               /* the array's */
     int axes[MAX_MAP_RANK]; /* the array's axes, the one with stride 1 first */
     int box[MAX_MAP_RANK];  /* in elements, in that order */
     int swizzle;            /* bytes: 0, 32, 64 or 128 */
-    int rounds;             /* 1 if the elements are f32, and are copied as tf32 */
+    MapType type;
 } TensorMap;
 
 /* The last place in `box` past the first that holds more than 1, or 0. */

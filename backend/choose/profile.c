@@ -5,6 +5,7 @@
 #include "backend/gpu/gpu.h"
 #include "backend/ptx/arith.h"
 #include "backend/split/split.h"
+#include "ir/passes.h"
 
 #include <string.h>
 
@@ -188,7 +189,9 @@ static void add_access(Profiler *p, const Op *op)
     bool waits = op->code == OP_LOAD && !p->awaits_memory;
     p->awaits_memory |= waits;
     add_traffic(p, op, false);
-    add_instructions(p, 4L * ceil_div(slots_of(plan, tile), width));
+    bool crawls = op->code == OP_ATOMIC && plan->has_products && in_loop(op) && !bulk_map(plan, op);
+    add_instructions(p, (crawls ? tuning(plan)->atomic_instructions : 4L) *
+                            ceil_div(slots_of(plan, tile), width));
     add_work(p, WAIT_MEMORY, waits);
     if (plan->has_products)
         return;
@@ -380,6 +383,11 @@ Profile *profile_entry(Context *c, const Function *f, const Facts *facts,
     BackendOptions *unpacked = NEW(c, BackendOptions);
     *unpacked = *options;
     unpacked->disabled |= 1ULL << OPT_PACKING;
+    if (block_contains(f->body, OP_MMA)) { /* A sum may join a product, and so its registers. */
+        Function *rounded = ir_clone(c, f);
+        choose_roundings(rounded, options->strict_fp);
+        f = rounded;
+    }
     const Plan *plan = plan_entry(c, f, facts, unpacked);
     Profile *profile = NEW(c, Profile);
     *profile = (Profile){.warps = plan->warps,

@@ -56,10 +56,12 @@ static void full_barrier(State *s, Op *before)
     s->hazards = (Hazards){0};
 }
 
-/* Arrays that may overlap others all count as the last. An exchange has its own barriers. */
+/* Arrays that may overlap others all count as the last. An exchange has its own barriers, and bulk
+ * adds meet only other adds. */
 static uint64_t array_bit(const Plan *plan, const Op *op)
 {
-    if (!op_is(op, READS | WRITES) || access_is_stable(plan, op) || exchange_of(plan, op))
+    if (!op_is(op, READS | WRITES) || access_is_stable(plan, op) || exchange_of(plan, op) ||
+        bulk_map(plan, op))
         return 0;
     int param = op->access.param;
     return 1ULL << (plan->facts->arrays[param].noalias ? param : MAX_PARAMS - 1);
@@ -109,6 +111,24 @@ static void before_op(State *s, Op *op)
         await_copies(s, op);
 }
 
+/* A release of a stage that threads have read can go behind a fence and a barrier that closely
+ * follow it, and then needs none of its own. */
+static void share_fence(const State *s, const Op *share, Op *behind)
+{
+    Op *release = share->prev;
+    while (release && release->code != OP_RELEASE && !release->block_count &&
+           !is_product(release) && release->code != OP_AWAIT)
+        release = release->prev;
+    Op *meeting = release && release->code == OP_RELEASE ? release->prev : NULL;
+    if (!meeting || meeting->code != OP_BARRIER || meeting->index != BARRIER_WARP ||
+        !is_enabled(s->plan, OPT_ELIDED_BARRIERS))
+        return;
+    ir_remove(meeting->prev);
+    ir_remove(meeting);
+    Builder b = ir_builder_before(s->plan->f, behind);
+    ir_move(&b, release);
+}
+
 static void after_op(State *s, const Op *op)
 {
     Plan *plan = s->plan;
@@ -122,8 +142,10 @@ static void after_op(State *s, const Op *op)
             return;
         if (s->unfenced)
             insert_op(plan, next, OP_PROXY_FENCE, NULL, 0);
-        s->unfenced = false;
         role_barrier(s, next);
+        if (s->unfenced)
+            share_fence(s, op, next);
+        s->unfenced = false;
     } else if (is_ordered(op) || op_is(op, REPORTS)) {
         /* A later assert or print, perhaps in another warp, must not get there first. */
         full_barrier(s, next);

@@ -65,6 +65,7 @@ struct AsyncLoad {
 void select_async_loads(Plan *plan);
 void split_roles(Plan *plan);
 void round_in_copies(Plan *plan);
+void choose_bulk_adds(Plan *plan);
 void tie_accumulators(Plan *plan);
 void build_pipelines(Plan *plan);
 void choose_early_copies(Plan *plan);
@@ -90,8 +91,9 @@ void verify_links(const Plan *plan);
 /* print.c */
 const char *print_plan(const Plan *plan);
 
-/* tma.c: the first returns why not, or NULL. */
-const char *plan_tensor_map(const Plan *plan, const Op *load, Tiling tiling, TensorMap *map);
+/* tma.c: the first is for boxes that make up a tile of that shape, and returns why not, or NULL. */
+const char *plan_tensor_map(const Plan *plan, const Op *op, Shape shape, Tiling tiling,
+                            TensorMap *map);
 int count_boxes(const AsyncLoad *load);
 /* Cuts a copy into an even number of boxes, so that two blocks can each multicast half. */
 bool halve_boxes(AsyncLoad *load);

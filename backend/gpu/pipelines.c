@@ -4,7 +4,7 @@
  * stage and one pair of mbarriers. Groups that are never in use together, being in loops that run
  * one after the other or on two sides of a branch, take turns in one pipeline. The wait for a stage
  * sinks to its first reader, and its release follows the last. */
-#include "backend/gpu/gpu.h"
+#include "backend/gpu/overlap.h"
 #include "backend/ptx/arith.h"
 
 typedef struct {
@@ -41,16 +41,24 @@ static bool end_together(const Op *one, const Op *other)
     return one == other || (op == last && block_contains(last->parent, OP_MMA));
 }
 
+/* A stage of its own would cost such a tile more than holding it for longer does. */
+static bool is_slight(const Plan *plan, const AsyncLoad *load)
+{
+    return plan->has_products && !load->is_operand &&
+           place(plan, load->tile)->buffer->size < tuning(plan)->least_operand_bytes;
+}
+
 static bool can_join(const Plan *plan, const Group *group, const AsyncLoad *load)
 {
     if (!is_enabled(plan, OPT_JOINT_STAGES) || by_tma(group) != (load->map.rank > 0) ||
-        group->await->parent != load->tile->block ||
-        !end_together(group->last_reader, last_reader(plan, load->tile)))
+        group->await->parent != load->tile->block)
         return false;
+    bool are_slight = is_slight(plan, load) && is_slight(plan, group->loads.items[0]);
     for (const Op *between = group->await; between != load->tile->op; between = between->next)
-        if (between->block_count || between->code == OP_MMA)
+        if (are_slight ? between->block_count && is_scheduled(between)
+                       : between->block_count || between->code == OP_MMA)
             return false;
-    return true;
+    return are_slight || end_together(group->last_reader, last_reader(plan, load->tile));
 }
 
 /* The load gives up a stage of its own. One commit, after the last copy, serves them all. */
@@ -72,6 +80,9 @@ static void add_to_group(Groups *all, AsyncLoad *load)
     Group *group = all->groups;
     while (group < all->groups + all->count && !can_join(all->plan, group, load))
         group++;
+    for (Group *later = group; later < all->groups + all->count; later++)
+        if (is_slight(all->plan, later->loads.items[0]) && can_join(all->plan, later, load))
+            group = later;
     if (group < all->groups + all->count)
         join(group, load);
     else

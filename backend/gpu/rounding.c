@@ -36,7 +36,8 @@ void round_in_copies(Plan *plan)
             continue;
         for (int j = 0; j < windows.count; j++)
             windows.items[j]->type.elem = ELEM_TF32;
-        load->map.rounds = any = true;
+        load->map.type = MAP_TF32;
+        any = true;
     }
     if (!any)
         return;

@@ -78,12 +78,32 @@ static void choose_raster(Plan *plan, unsigned uneven)
     }
 }
 
+/* Likewise for a loop's length. One from `a` to `a + n`, or from `a * n` to `(a + 1) * n`, is as
+ * long wherever it starts. */
+static unsigned variation_of_length(const uint8_t *varies, const Op *loop)
+{
+    if (loop->code != OP_FOR)
+        return variation_of(varies, loop);
+    const Value *start = loop->args[0], *stop = loop->args[1];
+    unsigned by = varies[loop->args[2]->id];
+    if (defined_by(start, OP_MUL) && defined_by(stop, OP_MUL) &&
+        start->op->args[1] == stop->op->args[1]) {
+        by |= varies[start->op->args[1]->id];
+        start = start->op->args[0];
+        stop = stop->op->args[0];
+    }
+    for (int i = 0; defined_by(stop, OP_ADD) && i < 2; i++)
+        if (stop->op->args[i] == start)
+            return by | varies[stop->op->args[!i]->id];
+    return variation_of(varies, loop);
+}
+
 /* What the lengths of the loops differ by. */
 static unsigned find_unevenness(const Plan *plan, const uint8_t *varies)
 {
     unsigned uneven = 0;
     EACH_PLANNED(op, plan)
-        uneven |= is_loop(op) ? variation_of(varies, op) : 0;
+        uneven |= is_loop(op) ? variation_of_length(varies, op) : 0;
     return uneven;
 }
 

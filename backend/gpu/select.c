@@ -122,7 +122,7 @@ static const char *try_load(Slice *slice, const Op *op, bool is_operand)
     AsyncLoad load = {.tile = tile, .is_operand = is_operand};
     axis = axis < 0 ? last_long_axis(tile->type.shape) : axis;
     Buffer *buffer = tile_buffer(plan, tile, axis);
-    const char *why = plan_tensor_map(plan, op, buffer->tiling, &load.map);
+    const char *why = plan_tensor_map(plan, op, tile->type.shape, buffer->tiling, &load.map);
     if (why) {
         load.width = MAX(MIN(access_width(plan, op), op->access.mask_run), 1);
         if (load.width * size < LEAST_COPY_BYTES)

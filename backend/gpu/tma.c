@@ -1,4 +1,4 @@
-/* Which loads TMA can do, and the tensor map and boxes with which it does them. */
+/* Which accesses TMA can do, and the tensor map and boxes with which it does them. */
 #include "backend/gpu/gpu.h"
 
 enum {
@@ -11,7 +11,8 @@ static const char *why_not_mapped(const Plan *plan, const Op *op)
     const ArrayFacts *facts = &plan->facts->arrays[op->access.param];
     int unit = access_unit_axis(plan, op);
     int aligned = __builtin_ctz(VECTOR_BYTES / elem_size(access_elem(plan, op)));
-    if (op->args[ARG_MASK] || access_is_clipped(op) || op->access.rank > MAX_MAP_RANK)
+    if (op->args[ARG_MASK] || (op->code == OP_LOAD && access_is_clipped(op)) ||
+        op->access.rank > MAX_MAP_RANK)
         return "TMA takes no mask, no window of a window, and no rank over 5";
     if (plan->f->signature->params[op->access.param].list)
         return "TMA takes no member of a list";
@@ -32,7 +33,8 @@ static const char *why_not_mapped(const Plan *plan, const Op *op)
 }
 
 /* One box is one panel, or a part of one cut across the outermost axis. */
-static const char *map_tile(const Plan *plan, const Op *op, Tiling tiling, TensorMap *result)
+static const char *map_tile(const Plan *plan, const Op *op, Shape shape, Tiling tiling,
+                            TensorMap *result)
 {
     const Access *access = &op->access;
     TensorMap map = {
@@ -45,7 +47,7 @@ static const char *map_tile(const Plan *plan, const Op *op, Tiling tiling, Tenso
         for (int a = 0; a < access->rank; a++)
             if (access->tile_axis[a] == along && a != map.axes[0]) {
                 map.axes[map.rank] = a;
-                map.box[map.rank] = along < 0 ? 1 : access->shape.dims[along];
+                map.box[map.rank] = along < 0 ? 1 : shape.dims[along];
                 map.rank++;
             }
     int outermost = outermost_box(&map);
@@ -59,16 +61,17 @@ static const char *map_tile(const Plan *plan, const Op *op, Tiling tiling, Tenso
     return NULL;
 }
 
-const char *plan_tensor_map(const Plan *plan, const Op *load, Tiling tiling, TensorMap *map)
+const char *plan_tensor_map(const Plan *plan, const Op *op, Shape shape, Tiling tiling,
+                            TensorMap *map)
 {
     if (!target_has(plan, HAS_TMA))
         return "the target has no TMA";
     if (!is_enabled(plan, OPT_TMA))
         return "TMA is switched off";
-    if (access_contiguous_axis(plan, load) < 0)
+    if (access_contiguous_axis(plan, op) < 0)
         return "TMA needs a tile that lies along an axis of stride 1";
-    const char *why = why_not_mapped(plan, load);
-    return why ? why : map_tile(plan, load, tiling, map);
+    const char *why = why_not_mapped(plan, op);
+    return why ? why : map_tile(plan, op, shape, tiling, map);
 }
 
 int count_boxes(const AsyncLoad *load)

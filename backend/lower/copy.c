@@ -1,21 +1,21 @@
 /* The producer's copies into a stage: boxes by TMA, or vectors by cp.async. */
 #include "backend/lower/lower.h"
 
-static Operand map_address(Lowering *l, const AsyncLoad *load, RecipeKind kind)
+Operand map_address(Lowering *l, const Op *op, const TensorMap *map, RecipeKind kind)
 {
-    Recipe recipe = {.kind = kind, .index = load->copy->access.param, .map = load->map};
+    Recipe recipe = {.kind = kind, .index = op->access.param, .map = *map};
     Operand address = PURE_PTX(l->p, B64, "mov.b64", named(parameter_name(l, recipe)));
     return PURE_PTX(l->p, B64, "cvta.param.u64", address);
 }
 
 Operand tensor_map_address(Lowering *l, const AsyncLoad *load)
 {
-    return map_address(l, load, RECIPE_TENSOR_MAP);
+    return map_address(l, load->copy, &load->map, RECIPE_TENSOR_MAP);
 }
 
 /* TMA's coordinates have 32 bits. The array is small, so any start beyond that is as good as
  * another. */
-static Operand box_start(Lowering *l, const Value *start)
+Operand box_start(Lowering *l, const Value *start)
 {
     Range range = place(l->plan, start)->range;
     Operand x = scalar(l, start);
@@ -60,8 +60,8 @@ static Operand trim_box(Lowering *l, const AsyncLoad *load, Box *box)
         is_cut = ptx_and(p, is_cut, ptx_less_equal(p, imm(0), start));
         ptx_hoist(p, is_cut);
         rows = ptx_select(p, is_cut, room, rows);
-        box->operands[0] =
-            ptx_select(p, is_cut, map_address(l, load, RECIPE_EDGE_MAP), box->operands[0]);
+        box->operands[0] = ptx_select(p, is_cut, map_address(l, load->copy, map, RECIPE_EDGE_MAP),
+                                      box->operands[0]);
     }
     rows = ptx_select(p, box->is_copied, rows, imm(0));
     return ptx_mul(p, ptx_sub(p, imm(height), rows), imm(row_bytes));

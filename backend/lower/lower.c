@@ -118,4 +118,6 @@ void lower_function(Lowering *l)
         ptx_div(p, special(l, "%ctaid.x"), imm((int64_t)plan->config.cluster * plan->split.shares));
     start_halves(l);
     lower_block(l, plan->f->body);
+    if (!plan->loads.count)
+        await_bulk_adds(l);
 }

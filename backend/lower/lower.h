@@ -179,6 +179,8 @@ void lower_tile_loop(Lowering *l, const Op *op);
 
 /* sync.c */
 void role_barrier(Lowering *l);
+/* True in one lane, always the same, which ptxas then knows to be alone. */
+Operand elect_lane(Lowering *l);
 /* Any of the barriers, fences and waits that take no stage. */
 void lower_sync(Lowering *l, const Op *op);
 /* The same place in the shared memory of another block of the cluster. */
@@ -359,6 +361,8 @@ void lower_store(Lowering *l, const Op *op);
 void lower_atomic(Lowering *l, const Op *op);
 void load_turned(Lowering *l, const Op *op);
 void store_turned(Lowering *l, const Op *op);
+/* Before a warp's epilogue buffer is written again, or is given up. */
+void await_bulk_adds(Lowering *l);
 
 /* private.c */
 void read_private(Lowering *l, const Value *value, const Slot *slot, int reg);
@@ -409,6 +413,9 @@ FirstThread begin_first_thread(Lowering *l);
 void end_first_thread(Lowering *l, FirstThread *first);
 
 /* copy.c */
+Operand map_address(Lowering *l, const Op *op, const TensorMap *map, RecipeKind kind);
+/* A position in the array, as TMA takes it. */
+Operand box_start(Lowering *l, const Value *start);
 Operand tensor_map_address(Lowering *l, const AsyncLoad *load);
 /* Before each loop. */
 void start_fills(Lowering *l, const Op *loop);

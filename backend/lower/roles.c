@@ -9,6 +9,7 @@ static void lower_consumer(Lowering *l, const Block *block)
         PTX(l->p, "setmaxnreg.inc.sync.aligned.u32", imm(l->plan->registers));
     start_cursors(l);
     lower_block(l, block);
+    await_bulk_adds(l);
 }
 
 Operand is_copier(Lowering *l, bool early)

@@ -6,6 +6,13 @@ void role_barrier(Lowering *l)
     PTX(l->p, "bar.sync", imm(l->role.barrier), imm(l->role.warps * WARP_SIZE));
 }
 
+Operand elect_lane(Lowering *l)
+{
+    Operand elected = ptx_reg(l->p, PRED);
+    ptx_append(l->p, truth(true), "elect.sync", " _|", OPERANDS(elected, imm(ALL_LANES)));
+    return elected;
+}
+
 static void lower_barrier(Lowering *l, BarrierScope scope)
 {
     switch (scope) {

@@ -19,6 +19,7 @@ struct Group {
     int order; /* of first appearance */
     Constraints constraints;
     Op *product;
+    bool is_turned; /* its values are made from the transpose of a product's result */
     LIST(Relation) relations;
     const Layout *layout, *pinned;
 };
@@ -197,8 +198,10 @@ static void note_constraints(Assigner *a, Op *op)
         to->constraints.costly = true;
     if (op->code == OP_SORT)
         from->constraints.sort = op;
+    if (op->code == OP_PERMUTE && from && to)
+        to->is_turned |= from->product || from->is_turned;
     if (op->code == OP_MMA) {
-        a->plan->by_rows |= from && from->product;
+        a->plan->by_rows |= from && (from->product || from->is_turned);
         if (to && !to->product)
             to->product = op;
     }

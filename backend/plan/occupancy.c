@@ -27,8 +27,29 @@ static bool holds_accumulator(const Plan *plan, const Op *op, int i)
     return plan->has_products ? place(plan, param)->tied != NULL : is_distributed(plan, param);
 }
 
+/* Where the last is read of a product's result, and of the f32 tiles that are made from it. */
+static int end_of_result(const Plan *plan, const Op *mma)
+{
+    bool *is_made = NEW_ARRAY(plan->c, bool, plan->f->value_count);
+    int end = place(plan, mma->results[0])->last_use;
+    is_made[mma->results[0]->id] = true;
+    for (int at = mma->position + 1; at <= end; at++) {
+        const Op *op = plan->ops.items[at], *owner = op->code == OP_YIELD ? op->parent->owner : op;
+        bool takes = false;
+        for (int i = 0; i < op->arg_count; i++)
+            takes |= op->args[i] && is_made[op->args[i]->id];
+        for (int i = 0; takes && op->code != OP_MMA && i < owner->result_count; i++)
+            if (elem_size(owner->results[i]->type.elem) == 4) {
+                is_made[owner->results[i]->id] = true;
+                end = MAX(end, place(plan, owner->results[i])->last_use);
+            }
+        end = MIN(end, mma->parent->last->position);
+    }
+    return end + 1;
+}
+
 /* The most registers that a thread holds at once for the results of products or, with none, for
- * tiles that loops carry. In a loop, what is made from a result lasts to the end of its block. */
+ * tiles that loops carry. */
 static int count_accumulators(const Plan *plan)
 {
     int *change = NEW_ARRAY(plan->c, int, plan->ops.count + 1), live = 0, most = 0;
@@ -39,8 +60,7 @@ static int count_accumulators(const Plan *plan)
                 continue;
             int registers = layout_size(
                 result->product ? result->product->fragments : result->layout, LEVEL_REG);
-            int end =
-                result->product && in_loop(op) ? op->parent->last->position : result->last_use;
+            int end = result->product && in_loop(op) ? end_of_result(plan, op) : result->last_use;
             change[op->position] += registers;
             change[MAX(end, end_of(op) + 1)] -= registers;
         }
@@ -141,7 +161,9 @@ static void move_registers(Plan *plan)
     int spare = pool - groups * (plan->accumulators + knobs->work_registers);
     if (plan->producer.copies_vectors && plan->streams_operands)
         kept = MAX(kept, MIN(spare, knobs->gather_registers));
-    plan->registers = MIN(round_down((pool - kept) / groups, 8), MAX_MOVED_REGISTERS);
+    /* ptxas serialises every wgmma if it is one register short, so the producer goes without. */
+    int most = plan->works_between && spare < 0 ? MAX_REGISTERS : MAX_MOVED_REGISTERS;
+    plan->registers = MIN(round_down((pool - kept) / groups, 8), most);
     plan->producer.registers = round_down(pool - groups * plan->registers, 8);
 }
 

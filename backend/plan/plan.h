@@ -109,10 +109,11 @@ typedef struct {
     Conversion conversion;
     Neighbour neighbour;
     Matrices matrices;
-    AsyncLoad *load;    /* of a tile in a stage */
-    Pipeline *pipeline; /* of a stage */
-    const Op *guide;    /* a private load that it comes from: see walk.c */
-    bool in_step;       /* all threads must walk it together, so with no guide */
+    const TensorMap *bulk; /* of an atomic that TMA does: see gpu/bulk.c */
+    AsyncLoad *load;       /* of a tile in a stage */
+    Pipeline *pipeline;    /* of a stage */
+    const Op *guide;       /* a private load that it comes from: see walk.c */
+    bool in_step;          /* all threads must walk it together, so with no guide */
     bool is_early; /* a load that is kept only so as to precede the wait for earlier launches */
     bool guides_producer; /* the producer needs it for the position of a load */
     bool leaves_barrier;  /* of a to_shared: the barrier after the next one serves for it too */
@@ -243,7 +244,8 @@ typedef struct {
     bool rolls_for_size;        /* tiles are walked in loops, since the code would be too long */
     bool has_subroutines;       /* long functions are called, for the same reason */
     Buffer *epilogue;
-    bool has_halves; /* some buffer alternates */
+    bool has_bulk_adds; /* TMA may still be reading that buffer */
+    bool has_halves;    /* some buffer alternates */
     int shared_bytes, private_bytes;
     bool bad_peel, bad_cluster; /* the config does not suit the kernel */
 } Plan;
@@ -391,6 +393,11 @@ static inline Product *product_of(const Plan *plan, const Op *mma)
     return place(plan, mma->results[0])->product;
 }
 
+static inline const TensorMap *bulk_map(const Plan *plan, const Op *op)
+{
+    return op->code == OP_ATOMIC ? place(plan, op->results[0])->bulk : NULL;
+}
+
 static inline Buffer *cluster_buffer_of(const Plan *plan, const Op *op)
 {
     return op->result_count ? place(plan, op->results[0])->cluster_buffer : NULL;
@@ -463,11 +470,16 @@ void load_before_reducing(Plan *plan, Op *load, const Peel *peel);
 
 /* turns.c: sends the access through the epilogue buffer, if that pays. */
 void turn_fragments(Plan *plan, Op *op);
+/* The same whether it pays or not, with so many bytes for each warp at least. */
+void use_epilogue_buffer(Plan *plan, Op *op, int bytes);
+/* The elements along the fragments' rows that a warp turns at once. */
+int patch_length(const Plan *plan, const Op *op);
 
 /* The passes, in order: passes.c says where those of backend/gpu come between. */
 void pad_products(Plan *plan);
 void reload_sums(Plan *plan);
 void issue_loads_early(Plan *plan);
+void hoist_products(Plan *plan);
 void prefetch_loads(Plan *plan);
 void classify_values(Plan *plan);
 void find_stencils(Plan *plan);
@@ -519,6 +531,9 @@ bool convert_in_warps(Plan *plan, const Op *op, int operand);
 
 /* swap.c: rewrites `plan->f`, before any pass. */
 void swap_operands(const Plan *plan);
+
+/* chains.c: by the id of a product's result, whether to swap it, where products feed each other. */
+const bool *choose_chained_swaps(const Plan *plan);
 
 /* products.c */
 const Layout *product_layout(Plan *plan, Op *mma);

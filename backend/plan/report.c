@@ -108,7 +108,7 @@ static void report_copy(const Plan *plan, const Op *op, Text *out)
         text_printf(out, "cp.async of %d bytes", load->width * elem_size(access_elem(plan, op)));
     text_printf(out, " into pipeline %d, of %d stage%s", load->pipeline->index,
                 load->pipeline->stages, plural(load->pipeline->stages));
-    if (load->map.rounds)
+    if (load->map.type == MAP_TF32)
         text_put(out, ", rounded to tf32");
     text_put(out, load->trimmed ? ", each padded only once" : "");
     if (load->shares_rows)
@@ -137,7 +137,10 @@ static void report_access(const Plan *plan, const Op *op, Text *out)
     const Placement *tile = place(plan, access_tile(op));
     Vectors vectors = op->access.vectors;
     int bytes = vectors.width * elem_size(access_elem(plan, op));
-    text_printf(out, "%d-byte accesses", bytes);
+    if (bulk_map(plan, op))
+        text_put(out, "added by TMA");
+    else
+        text_printf(out, "%d-byte accesses", bytes);
     if (tile->layout->peel && access_is_like(plan, op, tile->layout->peel->dominant))
         text_put(out, ", with the row's ends peeled");
     if (!is_in_place(plan, op))
@@ -158,7 +161,7 @@ static void report_access(const Plan *plan, const Op *op, Text *out)
         text_put(out, ", by the producer");
     else if (!is_uniform(access_tile(op)))
         put_loss(out, why_not_wider(plan, op, bytes));
-    put_loss(out, op->code == OP_LOAD ? tile->note : NULL);
+    put_loss(out, op->result_count ? tile->note : NULL);
 }
 
 static void report_product(const Plan *plan, const Op *op, Text *out)

@@ -17,6 +17,7 @@ typedef struct {
     bool is_chained;   /* one is an operand of another product */
     bool is_combined;  /* one is reduced or rearranged, which is cheapest along a warp's own rows */
     bool is_scattered; /* one goes to gathered rows, whose indices a thread must hold */
+    const bool *swaps; /* by id, if they are chained */
 } Uses;
 
 static void find_uses(Uses *uses, const Block *block)
@@ -136,7 +137,8 @@ static void swap_in(const Plan *plan, const Uses *uses, const Block *block, int 
 {
     Function *f = plan->f;
     EACH_OP(op, block) {
-        if (op->code == OP_MMA && gains_by_swapping(plan, uses, op))
+        if (op->code == OP_MMA && (uses->is_chained ? uses->swaps[op->results[0]->id]
+                                                    : gains_by_swapping(plan, uses, op)))
             swap_product(f, op);
         if (!is_loop(op) && op->code != OP_IF)
             continue;
@@ -157,8 +159,8 @@ void swap_operands(const Plan *plan)
     int first_new = f->value_count;
     Uses uses = {.is_result = NEW_ARRAY(plan->c, bool, f->value_count)};
     find_uses(&uses, f->body);
-    if (!uses.is_chained)
-        swap_in(plan, &uses, f->body, first_new);
+    uses.swaps = uses.is_chained ? choose_chained_swaps(plan) : NULL;
+    swap_in(plan, &uses, f->body, first_new);
     if (f->value_count > first_new)
         optimize(f);
 }

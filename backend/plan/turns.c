@@ -1,6 +1,7 @@
 /* Chooses the accesses in an accumulator's layout that go through the epilogue buffer, in which a
  * warp turns its fragments round so that its lanes lie along the rows: see lower/epilogue.c. */
 #include "backend/plan/plan.h"
+#include "backend/ptx/arith.h"
 
 enum { MAX_BORROWED_DEPTH = 4 };
 
@@ -47,6 +48,22 @@ static bool suits_epilogue_buffer(const Plan *plan, const Op *op)
            gains_by_turning(plan, op, pieces) && can_borrow_operands(plan, op);
 }
 
+int patch_length(const Plan *plan, const Op *op)
+{
+    int pieces = fragment_pieces(place(plan, access_tile(op))->layout, op->access.shape.rank);
+    return power_dividing(8 * pieces, BANK_BYTES / elem_size(access_elem(plan, op)));
+}
+
+void use_epilogue_buffer(Plan *plan, Op *op, int bytes)
+{
+    int widest = VECTOR_BYTES / elem_size(access_elem(plan, op));
+    op->access.vectors = vectors_for(plan, op, widest, NULL);
+    op->access.from_fragments = true;
+    if (!plan->epilogue)
+        plan->epilogue = new_buffer(plan, NULL, 0, BANK_BYTES);
+    plan->epilogue->size = MAX(plan->epilogue->size, plan->warps * bytes);
+}
+
 /* A load is not worth the buffer by itself. */
 void turn_fragments(Plan *plan, Op *op)
 {
@@ -57,8 +74,5 @@ void turn_fragments(Plan *plan, Op *op)
     bool is_whole = vectors.width == widest && !vectors.run;
     if ((op->code != OP_STORE && !is_whole) || (op->code == OP_LOAD && !plan->epilogue))
         return;
-    op->access.vectors = vectors;
-    op->access.from_fragments = true;
-    if (!plan->epilogue)
-        plan->epilogue = new_buffer(plan, NULL, (int64_t)plan->warps * EPILOGUE_BYTES, BANK_BYTES);
+    use_epilogue_buffer(plan, op, EPILOGUE_BYTES);
 }

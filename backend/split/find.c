@@ -1,5 +1,6 @@
 /* Finds the loop to split. It must have a `merge`, or only add products to what it carries. All
- * that comes before it will run in every share, but for effects, which will run in the first. */
+ * that comes before it will run in every share, but for effects, which will run in the first. Its
+ * own only effects may be blind adds. */
 #include "backend/split/split.h"
 
 enum { MAX_MERGED_BYTES = 1 << 18 };
@@ -11,6 +12,32 @@ bool may_overlap(const Plan *plan, const Op *a, const Op *b)
     const ArrayFacts *arrays = plan->facts->arrays;
     return a->access.param == b->access.param ||
            !(arrays[a->access.param].noalias || arrays[b->access.param].noalias);
+}
+
+static bool is_plain_add(const Op *op, const int *uses)
+{
+    return op->code == OP_ATOMIC && op->access.atomic == ATOMIC_ADD && !op->access.ordered &&
+           !uses[op->results[0]->id];
+}
+
+static bool observes(const Plan *plan, const Block *block, const Op *add, const int *uses)
+{
+    EACH_OP(op, block) {
+        for (int i = 0; i < op->block_count; i++)
+            if (observes(plan, op->blocks[i], add, uses))
+                return true;
+        if (!op_is(op, READS | WRITES) || exchange_of(plan, op) ||
+            (is_plain_add(op, uses) && access_elem(plan, op) == access_elem(plan, add)))
+            continue;
+        if (may_overlap(plan, op, add) || (op->code == OP_ATOMIC && op->access.ordered))
+            return true;
+    }
+    return false;
+}
+
+bool is_blind_add(const Plan *plan, const Op *op, const int *uses)
+{
+    return is_plain_add(op, uses) && !observes(plan, plan->f->body, op, uses);
 }
 
 Op *merge_of(const Op *loop)
@@ -134,7 +161,8 @@ static const char *why_not_repeatable(const Plan *plan, const Op *loop, const Op
     list_effects(plan->c, plan->f->body, end, &ops);
     for (int i = 0; i < ops.count; i++) {
         const Op *op = ops.items[i];
-        if (is_inside(op, loop) && (op_is(op, WRITES) || op->code == OP_PRINT))
+        if (is_inside(op, loop) && (op_is(op, WRITES) || op->code == OP_PRINT) &&
+            !is_blind_add(plan, op, uses))
             return "the loop has effects, whose order would change";
         if (op->code == OP_ATOMIC && (op->access.ordered || uses[op->results[0]->id]))
             return "every share would need the outcome of an atomic before the loop";

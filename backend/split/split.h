@@ -34,6 +34,9 @@ typedef struct {
 /* Sets `plan->split.why_not` if no loop can be split. */
 Op *find_loop_to_split(Plan *plan, const Range *ranges);
 /* The `merge` that takes the loop's results, or NULL. */
+/* Whether the op is an atomic add whose order the block cannot tell: it does nothing with that
+ * memory but add to it, and publishes nothing by an ordered atomic. */
+bool is_blind_add(const Plan *plan, const Op *op, const int *uses);
 Op *merge_of(const Op *loop);
 /* Whether two accesses may touch the same bytes. */
 bool may_overlap(const Plan *plan, const Op *a, const Op *b);

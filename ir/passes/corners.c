@@ -10,7 +10,7 @@
  */
 #include "ir/passes/pass.h"
 
-enum { LEAST_ELEMENTS = 64 * 64 };
+enum { LEAST_ELEMENTS = 64 * 64, MAX_TESTED = 16 };
 
 /* Its value at the corner of the tile where it is least. */
 static Affine least_corner(const Affine *a, Shape shape)
@@ -30,25 +30,58 @@ static bool changes_in(const Block *body, const Affine *a)
     return false;
 }
 
-/* Whether a mask, or its negation, is true everywhere; NULL if that is not worth a test. */
-static Value *test_corners(Indices *x, Builder *b, Value *mask, bool negated)
+typedef struct {
+    Indices *x;
+    Builder *b;
+    bool changes; /* from one iteration to the next */
+    int budget;
+} Tester;
+
+static Value *test_corners(Tester *t, Value *mask, bool negated)
 {
     Conditions tests = {0};
     Affine corners[MAX_CONDITIONS];
-    bool changes = false;
-    if (!add_mask_conditions(x, &tests, mask, negated))
+    Builder *b = t->b;
+    if (!add_mask_conditions(t->x, &tests, mask, negated))
         return NULL;
     for (int i = 0; i < tests.count; i++) {
         corners[i] = least_corner(tests.items[i], mask->type.shape);
-        if (corners[i].unknown || !affine_fits(x, &corners[i], (Shape){0}, ELEM_I64))
+        if (corners[i].unknown || !affine_fits(t->x, &corners[i], (Shape){0}, ELEM_I64))
             return NULL;
-        changes |= changes_in(b->block, &corners[i]);
     }
-    Value *all = changes ? ir_const(b, ELEM_BOOL, true) : NULL;
-    for (int i = 0; all && i < tests.count; i++)
+    Value *all = ir_const(b, ELEM_BOOL, true);
+    for (int i = 0; i < tests.count; i++) {
+        t->changes |= changes_in(b->block, &corners[i]);
         all =
             ir_binary(b, OP_AND, all, ir_binary(b, OP_LE, ir_i64(b, 0), ir_affine(b, &corners[i])));
+    }
     return all;
+}
+
+/* A scalar that holds only if the mask, or its negation, is true everywhere; NULL if there is none.
+ * A mask may be switched on by a scalar, as in `not causal or i >= j`. */
+static Value *test_mask(Tester *t, Value *mask, bool negated)
+{
+    const Op *op = mask->op;
+    if (!mask->type.shape.rank)
+        return negated ? ir_unary(t->b, OP_NOT, mask) : mask;
+    Value *all = test_corners(t, mask, negated);
+    if (all || !op || --t->budget < 0)
+        return all;
+    if (op->code == OP_NOT || op->code == OP_BROADCAST || op->code == OP_RESHAPE ||
+        op->code == OP_PERMUTE)
+        return test_mask(t, op->args[0], negated != (op->code == OP_NOT));
+    if (op->code != OP_AND && op->code != OP_OR && op->code != OP_SELECT)
+        return NULL;
+    Value *one = test_mask(t, op->args[op->arg_count - 2], negated);
+    Value *other = one ? test_mask(t, op->args[op->arg_count - 1], negated) : NULL;
+    if (!other || op->code != OP_SELECT)
+        return other ? ir_binary(t->b, (op->code == OP_AND) != negated ? OP_AND : OP_OR, one, other)
+                     : NULL;
+    const Op *flag = defined_by(op->args[0], OP_BROADCAST);
+    return flag && !flag->args[0]->type.shape.rank
+               ? ir_ternary(t->b, OP_SELECT, flag->args[0], one, other)
+               : NULL;
 }
 
 /* The work on the mask goes into the branch too, unless something else needs it. */
@@ -81,8 +114,9 @@ static Value *branch_round_mask(Builder *b, Op *op, void *data)
     bool negated = ir_constant(op->args[1], &(Bits){0});
     if (negated == ir_constant(op->args[2], &(Bits){0}) || !block_contains(op->parent, OP_MMA))
         return NULL;
-    Value *all = test_corners(pass->x, b, op->args[0], negated);
-    if (!all)
+    Tester tester = {pass->x, b, .budget = MAX_TESTED};
+    Value *all = test_mask(&tester, op->args[0], negated);
+    if (!all || !tester.changes)
         return NULL;
     Op *branch = ir_op(b, OP_IF, &all, 1, &op->results[0]->type, 1);
     Builder inside = {.f = b->f, .block = ir_add_block(b->f, branch, NULL, 0), .loc = b->loc};

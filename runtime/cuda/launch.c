@@ -106,13 +106,22 @@ static bool recall_plan(TileKernel *kernel, const ContextState *state, Arguments
            !bind_scalars(plan->loaded->signature, plan->symbols, arguments).kind;
 }
 
-static TileStatus encode_map(CUtensorMap *out, const Recipe *recipe, const Argument *array,
-                             const char *name, TileError *error)
+static unsigned map_data_type(MapType type, Elem elem)
 {
     static const unsigned types[] = {[1] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
                                      [2] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
                                      [4] = CU_TENSOR_MAP_DATA_TYPE_UINT32,
                                      [8] = CU_TENSOR_MAP_DATA_TYPE_UINT64};
+    if (type != MAP_FLOATS)
+        return type == MAP_TF32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : types[elem_size(elem)];
+    return elem == ELEM_F32   ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32
+           : elem == ELEM_F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+                              : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+}
+
+static TileStatus encode_map(CUtensorMap *out, const Recipe *recipe, const Argument *array,
+                             const char *name, TileError *error)
+{
     static const unsigned swizzles[] = {[0] = CU_TENSOR_MAP_SWIZZLE_NONE,
                                         [32 / 32] = CU_TENSOR_MAP_SWIZZLE_32B,
                                         [64 / 32] = CU_TENSOR_MAP_SWIZZLE_64B,
@@ -133,7 +142,7 @@ static TileStatus encode_map(CUtensorMap *out, const Recipe *recipe, const Argum
     if (recipe->kind == RECIPE_EDGE_MAP && box[rows])
         box[rows] = (uint32_t)((extents[rows] - 1) % box[rows] + 1);
     return DRIVER(error, cuTensorMapEncodeTiled,
-                  (out, map->rounds ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : types[size], map->rank,
+                  (out, map_data_type(map->type, array->elem), map->rank,
                    (void *)(uintptr_t)array->bits, extents, strides + 1, box, steps,
                    CU_TENSOR_MAP_INTERLEAVE_NONE, swizzles[map->swizzle / 32],
                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),

@@ -376,10 +376,10 @@ static void read_map(Reader *r, Row *row, int rank, TensorMap *map)
 {
     unsigned seen = 0;
     map->rank = rank;
-    int mode = take_below(r, row, 130, "a swizzle");
-    map->rounds = mode % 2;
-    map->swizzle = mode - map->rounds;
-    expect(r, rank >= 1 && rank <= MAX_MAP_RANK && map->swizzle % 32 == 0 && map->swizzle != 96,
+    int mode = take_below(r, row, 128 + MAP_FLOATS + 1, "a swizzle");
+    map->type = mode % 32;
+    map->swizzle = mode - (int)map->type;
+    expect(r, rank >= 1 && rank <= MAX_MAP_RANK && map->type <= MAP_FLOATS && map->swizzle != 96,
            "a tensor map");
     for (int i = 0; i < rank; i++) {
         map->axes[i] = take_below(r, row, rank, "a tensor map's axis");
@@ -404,7 +404,11 @@ static void read_recipe(Reader *r, Row *row, RecipeKind kind, EntryReader *e)
     if (is_map(kind)) {
         expect(r, !signature->params[recipe.index].list, "a tensor map");
         read_map(r, row, signature->params[recipe.index].rank, &recipe.map);
-        expect(r, !recipe.map.rounds || signature->params[recipe.index].elem == ELEM_F32,
+        Elem elem = signature->params[recipe.index].elem;
+        bool is_half = elem == ELEM_F16 || elem == ELEM_BF16;
+        expect(r,
+               recipe.map.type == MAP_BITS || elem == ELEM_F32 ||
+                   (recipe.map.type == MAP_FLOATS && is_half),
                "a tensor map's type");
         e->map_count++;
     }

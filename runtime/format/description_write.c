@@ -263,7 +263,7 @@ static void put_recipe(Text *row, const Recipe *recipe)
     if (recipe_has_axis(recipe->kind))
         put(row, recipe->axis);
     if (is_map(recipe->kind)) {
-        put(row, recipe->map.swizzle + recipe->map.rounds);
+        put(row, recipe->map.swizzle + (int)recipe->map.type);
         for (int i = 0; i < recipe->map.rank; i++)
             PUT(row, recipe->map.axes[i], recipe->map.box[i]);
     }
@@ -345,7 +345,7 @@ void describe_entry(Describer *d, const Signature *signature, const Entry *entry
 
     for (int i = 0; i < entry->recipe_count; i++) {
         put_recipe(row, &entry->recipes[i]);
-        if (entry->recipes[i].map.rounds || entry->recipes[i].kind == RECIPE_EDGE_MAP)
+        if (entry->recipes[i].map.type != MAP_BITS || entry->recipes[i].kind == RECIPE_EDGE_MAP)
             d->version = MAX(d->version, 2);
     }
     for (int i = 0; i < entry->assert_count; i++) {

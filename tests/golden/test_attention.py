@@ -174,20 +174,49 @@ def test_window_and_soft_cap(device, s, window, cap):
     assert_close(kernel(q, k, v, window=window), *expected)
 
 
+def backward_problem(type, q, k, v, causal):
+    """o, lse and do, and the three gradients."""
+    (*_, sq, d), sk = q.shape, k.shape[2]
+    visible, do = reference.visibility(sq, sk, causal), normal(q.shape, type, seed=3)
+    (o, _), (lse, _) = reference.attention(wide(q), wide(k), wide(v), visible, d**-0.5, type)
+    o, lse = narrow(o, type), narrow(lse, "f32")
+    expected = reference.attention_backward(*map(wide, (q, k, v, o, do)), visible, d**-0.5, type)
+    return o, lse, do, expected
+
+
 @pytest.mark.parametrize(
     "type, h, sq, sk, d, causal",
     [("bf16", 2, 40, 70, 64, False), ("f16", 1, 70, 50, 96, True), ("bf16", 1, 20, 66, 128, True)],
 )
 def test_backward(device, type, h, sq, sk, d, causal):
     q, k, v = heads(type, h, 1, sq, sk, d)
-    visible, do = reference.visibility(sq, sk, causal), normal(q.shape, type, seed=3)
-    (o, _), (lse, _) = reference.attention(wide(q), wide(k), wide(v), visible, d**-0.5, type)
-    o, lse = narrow(o, type), narrow(lse, "f32")
+    o, lse, do, expected = backward_problem(type, q, k, v, causal)
 
     def run(name):
         kernel = device.kernel(KERNELS / "attention_backward.tile", name, T=type, D=d)
         return kernel(q, k, v, o, lse, do, causal=causal)
 
-    expected = reference.attention_backward(*map(wide, (q, k, v, o, do)), visible, d**-0.5, type)
     for actual, pair in zip([run("attention_backward_q"), *run("attention_backward_kv")], expected):
+        assert_close(actual, *pair)
+
+
+@pytest.mark.parametrize(
+    "type, h, hk, sq, sk, d, causal, statics",
+    [
+        ("bf16", 2, 1, 150, 170, 64, True, {"BM": 64, "BN": 128}),
+        ("bf16", 1, 1, 67, 130, 128, False, {}),
+        ("f16", 4, 2, 70, 50, 20, True, {}),
+        ("bf16", 1, 1, 5, 3, 192, False, {"BM": 32, "BN": 32}),
+    ],
+)
+def test_backward_in_one_pass(device, type, h, hk, sq, sk, d, causal, statics):
+    q, k, v = heads(type, h, hk, sq, sk, d)
+    o, lse, do, expected = backward_problem(type, q, k, v, causal)
+
+    def kernel(name, **statics):
+        return device.kernel(KERNELS / "attention_backward.tile", name, T=type, **statics)
+
+    rows, sums = kernel("attention_backward_begin")(o, lse, do)
+    sums, dk, dv = kernel("attention_backward", **statics)(q, k, v, do, rows, sums, causal=causal)
+    for actual, pair in zip([kernel("attention_backward_end")(sums), dk, dv], expected):
         assert_close(actual, *pair)

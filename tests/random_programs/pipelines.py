@@ -6,6 +6,7 @@ its own part of the outputs. So a GPU can be crowded while the interpreter runs 
 """
 
 import contextlib
+from functools import partial
 
 from .operands import BOUND, PAIRS, as_operand, cast, small
 from .products import perhaps_if
@@ -154,6 +155,31 @@ class Pipelines:
         with perhaps_if(self.p, 0.15, self.condition()):
             self.p.emit(f"{acc} = mma({as_operand(scores, self.types[0])}, {right}, {acc});")
 
+    def crossed_chain(self, acc):
+        """One result goes to several products, on either side and either way round, and some of
+        theirs are added to memory, as in attention's gradient."""
+        p, (rows, columns), depth = self.p, acc.shape, self.size()
+        first = Tile(p.name("t"), acc.type, (depth, rows))
+        p.emit(f"var {first} = mma({self.factors(first)});")
+        steps = [
+            lambda: p.emit(f"{first} -= mma({self.factors(first)});"),
+            lambda: p.emit(f"{acc} = mma(transpose({left}), {other((depth, columns))}, {acc});"),
+            lambda: self.add(f"mma({left}, {other((rows, columns))})", (depth, columns)),
+            lambda: self.add(f"mma({other((columns, depth))}, {left})", (columns, rows)),
+        ]
+        left, other = as_operand(first, self.types[0]), partial(self.operand, self.types[0])
+        for step in p.rng.sample(steps, p.rng.randint(2, 3)):
+            step()
+
+    def add(self, product, shape):
+        """All the blocks of a plane add to one array, some of them over its edges."""
+        p, turns = self.p, self.p.chance(0.2)
+        product, shape = (f"transpose({product})", shape[::-1]) if turns else (product, shape)
+        extents = [TILES_ACROSS * size - p.one_of(0, 0, 0, 4, 20) for size in shape]
+        array = p.array("inout", self.sum_type, extents, bound=BOUND, is_copied=True)
+        view = f"{array.name}[bid(2), {f'5:{2 * shape[0] - 3}' if p.chance(0.25) else ':'}]"
+        p.emit(f"atomic_add({view}[{', '.join(map(self.window, shape))}], {product});")
+
     def use_tile(self):
         """Threads read a loaded tile themselves, whole or to reduce it."""
         tile = cast(self.p.rng.choice(self.in_scope("v")[-2:]), self.sum_type)
@@ -235,6 +261,7 @@ class Pipelines:
             if self.products_left > 0:
                 options += [*[self.product] * 5, self.scaled_product]
                 options += [self.chain] * (7 if self.is_plain else 2)
+                options += [self.crossed_chain] * (4 if self.is_plain else 1)
             if self.products_left > 0 and len(p.scopes) <= MAX_DEPTH:
                 options += [self.loop, self.loop, self.branch]
             if options or not self.is_plain:

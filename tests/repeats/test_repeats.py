@@ -171,6 +171,13 @@ def backward_kv(size):
     return backward(size, 288, 32)
 
 
+def backward_at_once(size):
+    """A head has one tile of keys, so the order of the atomics cannot show."""
+    h, sq = size((288, 768), (1, 288))
+    q, k, v, do = (noise((1, h, s, 64), seed=i) for i, s in enumerate([sq, 128, 128, sq]))
+    return q, k, v, do, np.full((1, h, 2, sq), 7, np.float32), np.zeros(q.shape, np.float32)
+
+
 def decode(size, cache="bf16"):
     b, hk, length = size((72, 4, 1024), (1, 1, 640))
     k, v = (noise((251, 16, hk, 128), cache, seed) for seed in (1, 2))
@@ -305,6 +312,7 @@ CASES = [
     case("attention", attention_64, D=64, BM=32, BN=64),
     case("attention_window", window, D=64),
     case("attention_varlen", variable_length, D=64),
+    case("attention_backward", backward_at_once, D=64, BM=64, BN=128),
     case("attention_backward_q", backward_q, "attention_backward", D=64),
     case("attention_backward_kv", backward_kv, "attention_backward", D=64),
     case("attention_decode", decode, CACHE="bf16", D=128, PAGE=16),

@@ -88,10 +88,10 @@ class Driver:
             raise DriverError(code, log.value.decode())
         return module
 
-    def encode_map(self, at, address, extents, pitch, box, swizzle):
-        """Of 16-bit elements, in two dimensions."""
+    def encode_map(self, at, address, extents, pitch, box, swizzle, type=1):
+        """Of 16-bit integers, or of the driver's `type`, in two dimensions."""
         self.cuTensorMapEncodeTiled(
-            *(c_void_p(at), 1, 2, address, (c_uint64 * 2)(*extents), (c_uint64 * 1)(pitch)),
+            *(c_void_p(at), type, 2, address, (c_uint64 * 2)(*extents), (c_uint64 * 1)(pitch)),
             *((c_uint32 * 2)(*box), (c_uint32 * 2)(1, 1), 0, swizzle, 0, 0),
         )
 

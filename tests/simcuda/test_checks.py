@@ -45,6 +45,11 @@ def init(count):
 
 FILL = f"{init(1)} bar.sync 0; {ORIGIN} {EXPECT} 1024; {TENSOR_LOAD} {wait(BARRIER, 0)}"
 REFILL = f"{EXPECT} 1024; {TENSOR_LOAD} {wait(BARRIER, 1, 'again')}"
+BULK_ADD = (
+    "@%first cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group "
+    "[%map, {%r8, %r9}], [%sh]; cp.async.bulk.commit_group;"
+)
+BULK_WAIT, OF_FLOATS = "cp.async.bulk.wait_group.read 0;", ((32, 8), 128, (32, 8), 0, 7)
 UNFENCED_READ = "no fence.proxy.async between the read of line .* and this write"
 
 
@@ -140,6 +145,17 @@ CASES = [
     case("stage refilled too soon", FAILED, "race in shared",
          f"""{FILL} <<|bar.sync 0;>> ld.shared.b32 %r0, [%mine]; {PROXY_FENCE} <<bar.sync 0;|>>
          {REFILL}"""),
+    case("box added with no fence", FAILED, "between the write of line .* and this read",
+         f"{ORIGIN} {STORE} <<{PROXY_FENCE}|>> bar.sync 0; {BULK_ADD} {BULK_WAIT}",
+         tensor=OF_FLOATS),
+    case("box written while it is added", FAILED, "race in shared",
+         f"""{ORIGIN} {STORE} {PUBLISH} {BULK_ADD} <<{BULK_WAIT}|>> bar.sync 0;
+         st.shared.b32 [%mine], %sh; {BULK_WAIT}""", tensor=OF_FLOATS),
+    case("exit while a box is added", FAILED, "exit while a bulk reduction",
+         f"{ORIGIN} {STORE} {PUBLISH} {BULK_ADD} <<{BULK_WAIT}|>>", tensor=OF_FLOATS),
+    case("box added before the array", ILLEGAL, "starts below 0",
+         f"{ORIGIN} mov.b32 %r9, <<1|-1>>; {STORE} {PUBLISH} {BULK_ADD} {BULK_WAIT}",
+         tensor=OF_FLOATS),
     case("stage refilled under a load", FAILED, UNFENCED_READ,
          f"{FILL} ld.shared.b32 %r0, [%mine]; <<{PROXY_FENCE}|>> bar.sync 0; {REFILL}"),
     case("stage refilled under ldmatrix", FAILED, UNFENCED_READ,

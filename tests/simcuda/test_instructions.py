@@ -196,6 +196,22 @@ def test_tensor_boxes(driver, mode, x, y):
     np.testing.assert_array_equal(result, expected)
 
 
+@pytest.mark.parametrize("x, y", [(0, 0), (16, 11)])
+def test_a_box_is_added_up_to_the_edges(driver, x, y):
+    """The first KiB goes to shared memory, and is added to a 14 x 24 array of f32 there."""
+    data = np.arange(1024, dtype=np.float32).reshape(32, 32)
+    body = f"""
+        ld.global.v4.b32 {registers(0, 4)}, [%my]; st.shared.v4.b32 [%mine], {registers(0, 4)};
+        fence.proxy.async; bar.sync 0; mov.b32 %r8, {x}; mov.b32 %r9, {y};
+        @%first cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group
+            [%map, {{%r8, %r9}}], [%sh];
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"""
+    result = driver.run(body, data, tensor=((24, 14), 128, (32, 8), 3, 7))
+    box, expected = swizzle(data[:8].view(np.uint8), 128).view(np.float32), data.copy()
+    expected[y : min(y + 8, 14), x:24] += box.reshape(8, 32)[: 14 - y, : 24 - x]
+    np.testing.assert_array_equal(result, expected)
+
+
 def test_colliding_atomics_all_apply(driver):
     body = """
         red.global.add.u32 [%mem], %t;

@@ -278,7 +278,7 @@ EXPORT Result cuTensorMapEncodeTiled(void *result, unsigned type, uint32_t rank,
                                      unsigned interleave, unsigned swizzle, unsigned promotion,
                                      unsigned fill)
 {
-    enum { TFLOAT32 = 11 };
+    enum { FLOAT16 = 6, FLOAT32 = 7, BFLOAT16 = 9, TFLOAT32 = 11 };
     static const uint8_t type_bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, [TFLOAT32] = 4};
     ENTER(CONTEXT);
     if ((uintptr_t)result % 64 || type >= COUNT_OF(type_bytes) || !type_bytes[type] || rank < 1 ||
@@ -290,7 +290,11 @@ EXPORT Result cuTensorMapEncodeTiled(void *result, unsigned type, uint32_t rank,
                      .swizzle = swizzle ? (uint16_t)(16 << swizzle) : 0,
                      .flags = 1 << 21,
                      .address = (uintptr_t)address,
-                     .rounds = type == TFLOAT32};
+                     .rounds = type == TFLOAT32,
+                     .floats = type == FLOAT32    ? F32
+                               : type == FLOAT16  ? F16
+                               : type == BFLOAT16 ? BF16
+                                                  : TYPE_COUNT};
     uint32_t row_bytes = box[0] * map.element_bytes;
     if (row_bytes % 16 || (swizzle && row_bytes > map.swizzle))
         return INVALID_VALUE;

@@ -1,5 +1,5 @@
-/* Asynchronous copies: cp.async, st.async, and loads of tensor boxes. Each instruction only notes
- * its operands; the bytes move in its `finish` function. */
+/* Asynchronous copies: cp.async, st.async, and loads and reductions of tensor boxes. Each
+ * instruction only notes its operands; the bytes move in its `finish` function. */
 #include "tests/simcuda/gpu/machine.h"
 
 #define TENSOR "cp async bulk tensor 1d|2d|3d|4d|5d "
@@ -226,6 +226,65 @@ static bool tensor_load(Warp *w, const Instruction *in, Mask active)
     return true;
 }
 
+static void finish_tensor_add(Pending *op, Mask lanes)
+{
+    (void)lanes;
+    Machine *m = op->warp->machine;
+    const TensorMap *map = &op->tensor.map;
+    Access write = op->access;
+    write.kind = WRITES | ATOMIC;
+    for (uint32_t offset = 0; offset < box_bytes(map); offset += CELL_BYTES) {
+        Piece piece = piece_of(op, offset);
+        const uint8_t *source =
+            touch_shared(m, &op->access, piece.shared, CELL_BYTES, CELL_BYTES, NULL);
+        if (!piece.size)
+            continue;
+        uint8_t *target = touch_global(m, &write, piece.global, piece.size, CELL_BYTES, NULL);
+        for (uint32_t at = 0; at < piece.size; at += map->element_bytes) {
+            uint64_t old = 0, addend = 0;
+            memcpy(&old, target + at, map->element_bytes);
+            memcpy(&addend, source + at, map->element_bytes);
+            uint64_t sum = add_floats(map->floats, old, addend);
+            memcpy(target + at, &sum, map->element_bytes);
+        }
+    }
+}
+
+static bool tensor_add(Warp *w, const Instruction *in, Mask active)
+{
+    Access access = access_later(w, in, ASYNC_PROXY);
+    EACH_LANE(lane, active) {
+        Pending *op = new_pending(w, access, (Mask)1 << lane, finish_tensor_add);
+        describe_box(op, &in->operands[0], address_in(w, &in->operands[1], lane));
+        if (op->tensor.map.floats == TYPE_COUNT)
+            fault(w->machine, ILLEGAL_INSTRUCTION, "only sums of floats are simulated");
+        for (int axis = 0; axis < op->tensor.map.rank; axis++)
+            if (op->tensor.start[axis] < 0)
+                fault(w->machine, ILLEGAL_INSTRUCTION, "a box that is written starts below 0");
+        enqueue(&w->bulk_adds, op);
+    }
+    return true;
+}
+
+static bool commit_bulk(Warp *w, const Instruction *in, Mask active)
+{
+    (void)in;
+    for (Pending *op = w->bulk_adds.first; op; op = op->next)
+        op->tensor.is_committed |= (op->lanes & active) != 0;
+    return true;
+}
+
+/* The hardware promises only that shared memory has been read. Here the sums are made too. */
+static bool wait_bulk(Warp *w, const Instruction *in, Mask active)
+{
+    if (in->operands[0].value)
+        fault(w->machine, ILLEGAL_INSTRUCTION, "only a wait for all bulk groups is simulated");
+    for (const Pending *op;
+         (op = w->bulk_adds.first) && op->tensor.is_committed && op->lanes & active;)
+        finish_first(w->machine, &w->bulk_adds);
+    return true;
+}
+
 static bool prefetch_map(Warp *w, const Instruction *in, Mask active)
 {
     tensor_map_at(w, in->operands, first_lane(active));
@@ -241,6 +300,10 @@ const Row copy_rows[] = {
     {"st async weak? shared::cluster " COMPLETE " v2? b64|u64|s64", "mxm", remote_store, SIGNALS},
     {TENSOR "shared::cta|shared::cluster global " COMPLETE, "mmm", tensor_load, SIGNALS},
     {TENSOR "shared::cluster global " COMPLETE " multicast::cluster", "mmmn", tensor_load, SIGNALS},
+    {"cp reduce async bulk tensor 1d|2d|3d|4d|5d global shared::cta add tile? bulk_group", "mm",
+     tensor_add, 0},
+    {"cp async bulk commit_group", "", commit_bulk, 0},
+    {"cp async bulk wait_group read", "u", wait_bulk, 0},
     {"prefetch tensormap", "m", prefetch_map, 0},
     {0},
 };

@@ -34,7 +34,8 @@ typedef struct {
     uint64_t address;
     uint64_t extents[MAX_RANK], strides[MAX_RANK];
     uint16_t box[MAX_RANK];
-    bool rounds; /* f32 to tf32 */
+    bool rounds;    /* f32 to tf32 */
+    uint8_t floats; /* the Type in which it adds, or TYPE_COUNT */
 } TensorMap;
 
 typedef struct {

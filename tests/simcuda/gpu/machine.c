@@ -60,6 +60,8 @@ static void end_lanes(Warp *w, Mask lanes)
         return;
     if (w->products.first)
         fault(m, LAUNCH_FAILED, "exit with a wgmma in flight");
+    if (w->bulk_adds.first)
+        fault(m, LAUNCH_FAILED, "exit while a bulk reduction reads shared memory");
     finish_copies(w, ALL_LANES);
     if (--w->block->live_warps == 0)
         end_block(m, w->block);

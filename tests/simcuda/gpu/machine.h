@@ -100,6 +100,7 @@ struct Pending {
             TensorMap map;
             int32_t start[MAX_RANK];
             uint32_t shared;
+            bool is_committed;
         } tensor;
         struct {
             uint64_t values[4];
@@ -171,7 +172,7 @@ struct Warp {
     bool released;
     uint32_t cluster_arrivals, cluster_waits;
 
-    Queue copies, products;
+    Queue copies, products, bulk_adds;
     Hazard *hazards;
     uint32_t wgmma_fences, wgmma_commits;
 };
@@ -232,6 +233,8 @@ void check_block_waited(Machine *m, const Block *block);
 
 /* memory.c. The bytes at an address that no other thread can write, or a fault. */
 uint8_t *private_bytes(Warp *w, uint32_t lane, Space space, uint64_t address, uint32_t size);
+/* As an atomic adds them. */
+uint64_t add_floats(Type type, uint64_t a, uint64_t b);
 
 /* pending.c */
 Pending *new_pending(Warp *w, Access access, Mask lanes, void (*finish)(Pending *, Mask));

@@ -108,7 +108,7 @@ static bool store(Warp *w, const Instruction *in, Mask active)
     return true;
 }
 
-static uint64_t add_floats(Type type, uint64_t a, uint64_t b)
+uint64_t add_floats(Type type, uint64_t a, uint64_t b)
 {
     if (type == F32) /* atom.add.f32 always flushes */
         return flush(float_bits(as_float(flush((uint32_t)a)) + as_float(flush((uint32_t)b))));
