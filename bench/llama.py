@@ -2,6 +2,7 @@
 
     python -m bench.llama                     every case
     python -m bench.llama 1B/1 8B/prefill     some: a batch of any size, or one whole prompt
+    python -m bench.llama 8B/1/w4             with 4-bit weights in groups of 128, beside bf16
     python -m bench.llama 1B/generate         the Python host's time a token, and its memory
     python -m bench.llama 1B/start            the C host's time to its first token
     python -m bench.llama --no-peer           without torch.compile
@@ -41,7 +42,7 @@ MODELS = {  # Llama 3.2 1B and Llama 3 8B: those sizes, the vocabulary, and the 
     "tiny": (64, 96, 2, 4, 2, 100, 128),
 }
 CASES = [f"{size}/{rows}" for rows in ("generate", 1, 32, "prefill") for size in ("1B", "8B")]
-CASES += ["1B/start"]
+CASES += ["8B/1/w4", "1B/start"]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -51,11 +52,17 @@ def settings_of(name: str) -> dict[str, Any]:
 
 
 class RandomCheckpoint:
-    def __init__(self, name: str) -> None:
-        self.config = Config.parse(settings_of(name))
+    def __init__(self, name: str, group_size: int | None = None) -> None:
+        awq = group_size and {"quant_method": "awq", "bits": 4, "group_size": group_size}
+        self.config = Config.parse(settings_of(name) | {"quantization_config": awq})
 
     def read(self, name: str, *shape: int) -> torch.Tensor:
+        if name.endswith(("qweight", "qzeros")):
+            return torch.randint(-(2**31), 2**31, shape, dtype=torch.int32, device=DEVICE)
         tensor = torch.empty(shape, dtype=torch.bfloat16, device=DEVICE)
+        if name.endswith("scales"):
+            k = shape[0] * self.config.quantization.group_size
+            return tensor.uniform_(0.05 * k**-0.5, 0.1 * k**-0.5)
         return tensor.normal_(0, 0.5 * shape[1] ** -0.5) if shape[1:] else tensor.normal_(1, 0.1)
 
 
@@ -74,7 +81,7 @@ class Case:
     """Builds the pass, runs it, and checks it against the peer's."""
 
     def __init__(self, name: str, model: Any, with_peer: bool) -> None:
-        size, rows = name.split("/")
+        size, rows, *_ = name.split("/")
         self.name, context, is_prompt = name, MODELS[size][-1], rows == "prefill"
         batch, length = (1, context) if is_prompt else (int(rows), 1)
         cache = llama.Cache(model, batch * context // llama.PAGE, batch, context)
@@ -95,17 +102,17 @@ class Case:
             self.error = (ours.logits - expected).norm() / expected.norm()
             if not self.error < 0.05:
                 sys.exit(f"{name}: the logits differ from PyTorch's by {self.error:.1%}")
-            if DEVICE == "cuda":
-                self.runs["compile"] = graphed(lambda: peer().argmax(-1))
+            if DEVICE == "cuda" and not model.config.quantization:
+                self.runs["torch.compile"] = graphed(lambda: peer().argmax(-1))
 
     def report(self, copy_speed: float) -> str:
         times = medians(self.runs)
         line = f"{times['tilec'] * 1e6:8.0f} us"
         if "prefill" not in self.name:
             line += f", {self.bytes / copy_speed / times['tilec']:.1%} of the floor"
-        if "compile" in times:
-            line += f"; torch.compile {times['compile'] * 1e6:.0f} us"
-            line += f", {times['compile'] / times['tilec']:.2f} times as long"
+        for peer in times.keys() - {"tilec"}:
+            line += f"; {peer} {times[peer] * 1e6:.0f} us"
+            line += f", {times[peer] / times['tilec']:.2f} times as long"
         return line
 
 
@@ -169,7 +176,7 @@ def time_start(size: str) -> str:
 
 
 def measure(name: str, with_peer: bool) -> str:
-    size, rows = name.split("/")
+    size, rows, *four_bits = name.split("/")
     if rows == "start":
         return time_start(size)
     torch.cuda.empty_cache()
@@ -177,7 +184,11 @@ def measure(name: str, with_peer: bool) -> str:
     model = llama.Model(RandomCheckpoint(size), DEVICE)
     if rows == "generate":
         return time_generation(size, model, free_before)
-    return Case(name, model, with_peer).report(copy_speed())
+    if not four_bits:
+        return Case(name, model, with_peer).report(copy_speed())
+    case = Case(name, llama.Model(RandomCheckpoint(size, group_size=128), DEVICE), with_peer)
+    case.runs["bf16"] = Case(name, model, with_peer=False).runs["tilec"]
+    return case.report(copy_speed())
 
 
 def main() -> None:

@@ -30,6 +30,18 @@ def layer(h, pending, weights, keys, values, positions, cos, sin, eps: float):
     return h, F.linear(F.silu(gate) * up, down)
 
 
+def plain(weights: Any) -> torch.Tensor:
+    """4-bit weights are widened, so that the peer can check them."""
+    if isinstance(weights, torch.Tensor):
+        return weights
+    codes, zero_points = (
+        torch.stack([x & 15, x >> 4], -1).flatten(1).to(weights.scales.dtype)
+        for x in (weights.codes, weights.zero_points)
+    )
+    groups = codes.unflatten(1, (len(zero_points), -1)) - zero_points.T[..., None]
+    return (groups * weights.scales.T[..., None]).flatten(1)
+
+
 def compiled_pass(
     model: Any, tokens: torch.Tensor, caches: torch.Tensor
 ) -> Callable[[], torch.Tensor]:
@@ -39,10 +51,10 @@ def compiled_pass(
     angles = positions[:, None] * model.frequencies
     cos, sin = angles.cos(), angles.sin()
     compiled = torch.compile(layer, dynamic=False, disable=not tokens.is_cuda)
-    layers = [
-        (w.attention_gain, w.qkv, w.output, w.mlp_gain, torch.cat([w.gate, w.up]), w.down)
-        for w in model.layers
-    ]
+    layers = []
+    for w in model.layers:
+        qkv, output, gate, up, down = map(plain, (w.qkv, w.output, w.gate, w.up, w.down))
+        layers.append((w.attention_gain, qkv, output, w.mlp_gain, torch.cat([gate, up]), down))
     own_caches = [(keys.clone(), values.clone()) for keys, values in caches]
     nothing = torch.zeros_like(model.embeddings[tokens])
 

@@ -10,6 +10,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -44,7 +45,7 @@ void die(const char *format, ...)
     exit(1);
 }
 
-static void *zeroed(size_t size)
+void *zeroed(size_t size)
 {
     void *memory = calloc(1, size);
     if (!memory)
@@ -169,13 +170,33 @@ static void find_frequencies(const json_t *settings, Config *c)
     }
 }
 
+static Quantization parse_quantization(const json_t *settings)
+{
+    const char *method = text(settings, "quant_method", "");
+    bool is_gptq = strcmp(method, "gptq") == 0;
+    refuse_if(!is_gptq && strcmp(method, "awq") != 0,
+              "a `quantization_config` whose `quant_method` is neither gptq nor awq", "");
+    refuse_if(integer(settings, "bits", 0) != 4, "weights of other than 4 bits", "");
+    const char *usual = is_gptq ? "gptq" : "gemm";
+    const char *layout =
+        text(settings, is_gptq ? "checkpoint_format" : "version", text(settings, "format", usual));
+    refuse_if(strcasecmp(layout, usual) != 0 && strcasecmp(layout, "gptq_v2") != 0, "the packing ",
+              layout);
+    bool is_whole = json_integer_value(setting(settings, "group_size")) == -1;
+    return (Quantization){.method = is_gptq ? GPTQ : AWQ,
+                          .group_size = is_whole ? 0 : integer(settings, "group_size", 128),
+                          .has_act_order = is_gptq && flag(settings, "desc_act"),
+                          .zero_point_offset = strcasecmp(layout, "gptq") == 0};
+}
+
 static void parse_config(const json_t *settings, Config *c)
 {
     const char *family = text(settings, "model_type", NULL);
     const char *activation = text(settings, "hidden_act", "silu");
     bool is_qwen2 = strcmp(family, "qwen2") == 0, is_qwen3 = strcmp(family, "qwen3") == 0;
     refuse_if(!is_qwen2 && !is_qwen3 && strcmp(family, "llama") != 0, "the model type ", family);
-    refuse_if(setting(settings, "quantization_config"), "`quantization_config`", "");
+    const json_t *quantization = setting(settings, "quantization_config");
+    c->quantization = quantization ? parse_quantization(quantization) : (Quantization){0};
     refuse_if(flag(settings, "use_sliding_window"), "`use_sliding_window`", "");
     refuse_if(flag(settings, "mlp_bias"), "`mlp_bias`", "");
     refuse_if(strcmp(activation, "silu") != 0, "the activation ", activation);
@@ -199,7 +220,7 @@ static void parse_config(const json_t *settings, Config *c)
 /* ---- Tensors ---- */
 
 static const char *const type_names[] = {
-    [TILE_F32] = "F32", [TILE_F16] = "F16", [TILE_BF16] = "BF16"};
+    [TILE_I32] = "I32", [TILE_F32] = "F32", [TILE_F16] = "F16", [TILE_BF16] = "BF16"};
 
 static bool add_shard(Checkpoint *checkpoint, const char *folder, const char *name,
                       bool is_optional)
@@ -226,6 +247,11 @@ static const Shard *shard_with(const Checkpoint *checkpoint, const char *name)
     while (shard && !json_object_get(shard->header, name))
         shard = shard->next;
     return shard;
+}
+
+bool checkpoint_has(const Checkpoint *checkpoint, const char *name)
+{
+    return shard_with(checkpoint, name);
 }
 
 static void add_shards(Checkpoint *checkpoint, const char *folder)
@@ -282,10 +308,17 @@ const void *checkpoint_tensor(const Checkpoint *checkpoint, const char *name, Ti
             json_dumps(t.shape, JSON_ENCODE_ANY), json_dumps(shape, 0));
     json_decref(shape);
     if (strcmp(t.type, type_names[like.type]) != 0)
-        die("%s is %s, but all tensors must be BF16, all F16 or all F32", name, t.type);
+        die("%s is %s, but %s", name, t.type,
+            like.type == TILE_I32 ? "must be I32" : "all tensors must be BF16, all F16 or all F32");
     if (t.end - t.begin != size)
         die("%s is damaged, in the header of %s", t.shard->file.path, name);
     return t.shard->data + t.begin;
+}
+
+static TileType float_type(const Checkpoint *checkpoint, const char *name)
+{
+    const char *type = find_tensor(checkpoint, name).type;
+    return !strcmp(type, "F32") ? TILE_F32 : !strcmp(type, "F16") ? TILE_F16 : TILE_BF16;
 }
 
 Checkpoint *checkpoint_open(const char *folder, Config *config)
@@ -303,8 +336,10 @@ Checkpoint *checkpoint_open(const char *folder, Config *config)
              config->layers);
     if (shard_with(checkpoint, extra))
         die("%s has more layers than config.json says", folder);
-    const char *type = find_tensor(checkpoint, "model.embed_tokens.weight").type;
-    config->type = !strcmp(type, "F32") ? TILE_F32 : !strcmp(type, "F16") ? TILE_F16 : TILE_BF16;
+    config->type = float_type(checkpoint, "model.embed_tokens.weight");
+    if (config->quantization.method)
+        config->quantization.scale_type =
+            float_type(checkpoint, "model.layers.0.self_attn.q_proj.scales");
     return checkpoint;
 }
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+FLOATS, WORDS = ("BF16", "F16", "F32"), ("qweight", "qzeros", "g_idx")
+
 
 class CheckpointError(Exception):
     pass
@@ -56,6 +58,30 @@ def rotary_frequencies(settings: dict[str, Any], head_size: int) -> list[float]:
 
 
 @dataclass
+class Quantization:
+    method: str  # gptq or awq
+    group_size: int | None  # None if each row is one group
+    has_act_order: bool = False
+    zero_point_offset: int = 0  # by which the stored ones are too low
+
+    @staticmethod
+    def parse(settings: dict[str, Any]) -> "Quantization":
+        method = settings.get("quant_method")
+        if method not in ("gptq", "awq"):
+            raise refuse("a `quantization_config` whose `quant_method` is neither gptq nor awq")
+        if setting(settings, "bits", int) != 4:
+            raise refuse("weights of other than 4 bits")
+        is_whole = settings.get("group_size") == -1
+        size = None if is_whole else setting(settings, "group_size", int, 128)
+        older, usual = ("checkpoint_format", "gptq") if method == "gptq" else ("version", "gemm")
+        layout = setting(settings, older, str, setting(settings, "format", str, usual)).lower()
+        if layout not in (usual, "gptq_v2"):
+            raise refuse(f"the packing {layout}")
+        has_act_order = method == "gptq" and setting(settings, "desc_act", bool, False)
+        return Quantization(method, size, has_act_order, int(layout == "gptq"))
+
+
+@dataclass
 class Config:
     layers: int
     width: int
@@ -70,13 +96,14 @@ class Config:
     has_qkv_bias: bool
     has_output_bias: bool
     has_head_norms: bool
+    quantization: Quantization | None
 
     @staticmethod
     def parse(settings: dict[str, Any]) -> "Config":
         family = setting(settings, "model_type", str)
         if family not in ("llama", "qwen2", "qwen3"):
             raise refuse(f"the model type {family}")
-        for feature in "quantization_config", "use_sliding_window", "mlp_bias":
+        for feature in "use_sliding_window", "mlp_bias":
             if settings.get(feature) not in (None, False):
                 raise refuse(f"`{feature}`")
         if (activation := setting(settings, "hidden_act", str, "silu")) != "silu":
@@ -88,6 +115,9 @@ class Config:
         if heads % key_heads or head_size % 2:
             raise refuse(f"{heads} heads of size {head_size} over {key_heads} key heads")
         has_bias = family != "qwen2" and setting(settings, "attention_bias", bool, False)
+        quantization = None
+        if settings.get("quantization_config") is not None:
+            quantization = Quantization.parse(setting(settings, "quantization_config", dict))
         return Config(
             layers=setting(settings, "num_hidden_layers", int),
             width=width,
@@ -102,6 +132,7 @@ class Config:
             has_qkv_bias=has_bias or family == "qwen2",
             has_output_bias=has_bias,
             has_head_norms=family == "qwen3",
+            quantization=quantization,
         )
 
 
@@ -127,7 +158,7 @@ class Checkpoint:
             settings |= read_json(generation)
         stops = settings.get("eos_token_id")
         self.stop_tokens = stops if isinstance(stops, list) else [stops]
-        self.type: str | None = None  # that of the first tensor read
+        self.types: dict[bool, str] = {}  # of the first scales read, and the first other floats
         self.shards = {}  # by the name of each tensor in them
         for path in shard_paths(folder):
             try:
@@ -140,6 +171,9 @@ class Checkpoint:
         if f"model.layers.{self.config.layers}.input_layernorm.weight" in self.shards:
             raise CheckpointError(f"{folder} has more layers than config.json says")
 
+    def has(self, name: str) -> bool:
+        return name in self.shards
+
     def read(self, name: str, *shape: int) -> torch.Tensor:
         if name not in self.shards:
             raise CheckpointError(f"the checkpoint has no tensor {name}")
@@ -148,9 +182,12 @@ class Checkpoint:
             raise CheckpointError(
                 f"{name} has the shape {found.get_shape()}, but config.json implies {list(shape)}"
             )
-        self.type = self.type or found.get_dtype()
-        if found.get_dtype() != self.type or self.type not in ("BF16", "F16", "F32"):
+        type_, kind = found.get_dtype(), name.rpartition(".")[2]
+        if kind in WORDS:
+            if type_ != "I32":
+                raise CheckpointError(f"{name} is {type_}, but must be I32")
+        elif type_ not in FLOATS or type_ != self.types.setdefault(kind == "scales", type_):
             raise CheckpointError(
-                f"{name} is {found.get_dtype()}, but all tensors must be BF16, all F16 or all F32"
+                f"{name} is {type_}, but all tensors must be BF16, all F16 or all F32"
             )
         return found[:]

@@ -20,23 +20,25 @@ import tilec.kernels
 import torch
 import torch.distributed as distributed
 from checkpoint import Checkpoint, CheckpointError
+from quantized import Quantized, read_quantized
 from torch import Tensor
 
 PAGE = 64
 kernels = tilec.load(Path(__file__).with_name("llama.tile"), defines={"PAGE": PAGE})
+Weights = Tensor | Quantized
 
 
 @dataclass
 class Layer:
     attention_gain: Tensor
-    qkv: Tensor
+    qkv: Weights
     qkv_bias: Tensor | None
-    output: Tensor
+    output: Weights
     output_bias: Tensor | None
     mlp_gain: Tensor
-    gate: Tensor
-    up: Tensor
-    down: Tensor
+    gate: Weights
+    up: Weights
+    down: Weights
 
 
 class Model:
@@ -57,25 +59,28 @@ class Model:
         def share(name: str, *shape: int, axis: int = 0) -> Tensor:
             return checkpoint.read(name, *shape).chunk(ranks, axis)[rank].contiguous().to(device)
 
-        def stacked(at: str, kind: str, *columns: int) -> Tensor:
-            parts = zip("qkv", (c.heads, c.key_heads, c.key_heads))
-            return torch.cat(
-                [share(f"{at}.{x}_proj.{kind}", n * c.head_size, *columns) for x, n in parts]
-            )
+        def weights(at: str, n: int, k: int, axis: int = 0, like: str = "") -> Weights:
+            if not c.quantization:
+                return share(f"{at}.weight", n, k, axis=axis)
+            return read_quantized(checkpoint, at, n, k, device, like or at).share(rank, ranks, axis)
 
         def layer(at: str) -> Layer:
             attention, inner = f"{at}.self_attn", c.inner_width
             adds_bias = c.has_output_bias and rank == 0
+            counts = zip("qkv", (c.heads, c.key_heads, c.key_heads))
+            qkv = {f"{attention}.{x}_proj": count * c.head_size for x, count in counts}
+            parts = [weights(x, n, c.width, like=f"{attention}.q_proj") for x, n in qkv.items()]
+            biases = [share(f"{x}.bias", n) for x, n in qkv.items() if c.has_qkv_bias]
             return Layer(
                 whole(f"{at}.input_layernorm.weight", c.width),
-                stacked(attention, "weight", c.width),
-                stacked(attention, "bias") if c.has_qkv_bias else None,
-                share(f"{attention}.o_proj.weight", c.width, c.heads * c.head_size, axis=1),
+                Quantized.stack(parts) if c.quantization else torch.cat(parts),
+                torch.cat(biases) if biases else None,
+                weights(f"{attention}.o_proj", c.width, c.heads * c.head_size, axis=1),
                 whole(f"{attention}.o_proj.bias", c.width) if adds_bias else None,
                 whole(f"{at}.post_attention_layernorm.weight", c.width),
-                share(f"{at}.mlp.gate_proj.weight", inner, c.width),
-                share(f"{at}.mlp.up_proj.weight", inner, c.width),
-                share(f"{at}.mlp.down_proj.weight", c.width, inner, axis=1),
+                weights(f"{at}.mlp.gate_proj", inner, c.width),
+                weights(f"{at}.mlp.up_proj", inner, c.width, like=f"{at}.mlp.gate_proj"),
+                weights(f"{at}.mlp.down_proj", c.width, inner, axis=1),
             )
 
         names = [f"model.layers.{i}" for i in range(c.layers)]
@@ -147,6 +152,8 @@ class Pass:
         self.normalized = model.new(m, c.width)
         attended = model.new(m, model.heads, c.head_size)
         inner = model.new(m, c.inner_width // model.ranks)
+        if c.quantization and c.quantization.has_act_order:
+            self.reordered = model.new(m, max(c.width, c.inner_width, attended[0].numel()))
         counts = [model.heads, model.key_heads, model.key_heads]
         qkv = model.new(1 if is_prompt else c.layers, m, sum(counts), c.head_size)
         q, k, v = qkv.split(counts, dim=2)
@@ -181,16 +188,24 @@ class Pass:
     def add(self, kernel: tilec.Kernel, *args: Any, **kwargs: Any) -> Any:
         return self.sequence.add(kernel, *args, **kwargs)
 
-    def project(self, x: Tensor, weight: Tensor, gain: Tensor | None, **rest: Any) -> None:
-        eps = self.model.config.eps
-        if len(x) == 1:
+    def project(self, x: Tensor, weight: Weights, gain: Tensor | None, **rest: Any) -> None:
+        eps, is_quantized = self.model.config.eps, isinstance(weight, Quantized)
+        if len(x) == 1 and not is_quantized:
             self.add(kernels.project_row, x, weight, gain=gain, eps=eps, **rest)
             return
         if gain is not None:
             x = self.add(kernels.normalize, x, gain, self.normalized, eps)
-        self.add(kernels.project, x, weight, **rest)
+        if not is_quantized:
+            self.add(kernels.project, x, weight, **rest)
+            return
+        if weight.order is not None:
+            x = self.add(kernels.reorder, x, weight.order, self.reordered[:, : x.shape[1]])
+        if up := rest.pop("up", None):
+            rest |= {"up": up.codes, "up_scales": up.scales, "up_zero_points": up.zero_points}
+        rest |= {"scales": weight.scales, "zero_points": weight.zero_points}
+        self.add(kernels.project, x, weight.codes, W="u4", **rest)
 
-    def accumulate(self, x: Tensor, weight: Tensor, h: Tensor, bias: Tensor | None = None) -> None:
+    def accumulate(self, x: Tensor, weight: Weights, h: Tensor, bias: Tensor | None = None) -> None:
         """Rank 0 adds its part to h, the others put theirs in its place, and all are summed."""
         self.project(x, weight, None, bias=bias, **{"y" if self.model.rank else "h": h})
         if self.model.ranks > 1:

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from harness.checkpoints import awq_layer, gptq_layer
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 transformers = pytest.importorskip("transformers", reason="transformers is not installed")
@@ -21,6 +22,8 @@ EXAMPLE = ROOT / "examples/llama"
 sys.path[:0] = [str(EXAMPLE), str(ROOT)]
 import llama  # noqa: E402
 from checkpoint import Checkpoint, CheckpointError  # noqa: E402
+
+from bench.peers import llama as peer  # noqa: E402
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 VOCABULARY, COUNT = 211, 5
@@ -88,11 +91,17 @@ def run_c(folder, prompt):
     return list(map(int, result.stdout.split()))
 
 
-@pytest.mark.parametrize("family", MODELS)
-@pytest.mark.parametrize("prompts", [PROMPTS[:1], PROMPTS], ids=["alone", "batch"])
-def test_python_has_the_logits_of_transformers(folders, family, prompts, monkeypatch):
+@pytest.fixture
+def seen(monkeypatch):
+    """The logits of each of Python's passes."""
     seen, run = [], llama.Pass.__call__
     monkeypatch.setattr(llama.Pass, "__call__", lambda p: (run(p), seen.append(p.logits.cpu() + 0)))
+    return seen
+
+
+@pytest.mark.parametrize("family", MODELS)
+@pytest.mark.parametrize("prompts", [PROMPTS[:1], PROMPTS], ids=["alone", "batch"])
+def test_python_has_the_logits_of_transformers(folders, family, prompts, seen):
     answers = run_python(folders / family, prompts)
     logits = torch.stack([torch.cat(seen[: len(prompts)]), *seen[len(prompts) :]], dim=1)
     assert logits.argmax(-1).tolist() == answers
@@ -198,6 +207,96 @@ def test_a_wrong_checkpoint_is_named(folder, spoil, message):
         run_c(folder, PROMPTS[1])
 
 
+GPTQ, AWQ = ({"quant_method": method, "bits": 4, "group_size": 16} for method in ("gptq", "awq"))
+QUANTIZED = {  # a model, and its `quantization_config`
+    "gptq": ("qwen3", GPTQ),
+    "act-order": ("qwen2", GPTQ | {"desc_act": True, "checkpoint_format": "gptq_v2"}),
+    "whole rows": ("qwen3", GPTQ | {"group_size": -1}),
+    "awq": ("qwen3", AWQ | {"version": "GEMM", "zero_point": True}),
+}
+
+
+def quantize_layer(weight, settings):
+    """The checkpoint's tensors for the layer, and the weights that they stand for."""
+    k = weight.shape[1]
+    size = k if settings["group_size"] < 0 else settings["group_size"]
+    shuffled = torch.randperm(k, generator=torch.Generator().manual_seed(k))
+    g_idx = (shuffled if settings.get("desc_act") else torch.arange(k)) // size
+    groups = weight.float().T[g_idx.argsort()].unflatten(0, (-1, size))
+    scales = ((groups.amax(1) - groups.amin(1)) / 15).half()
+    zero_points = (-groups.amin(1) / scales).round().clamp(0, 15)
+    codes = ((weight.float().T / scales[g_idx]).round() + zero_points[g_idx]).clamp(0, 15)
+    arrays = codes.int().numpy(), zero_points.int().numpy()
+    if settings["quant_method"] == "awq":
+        words = awq_layer(*arrays)
+    else:
+        offset = int("checkpoint_format" not in settings)
+        words = gptq_layer(*arrays, offset) | {"g_idx": g_idx.int().numpy()}
+    tensors = {kind: torch.from_numpy(array) for kind, array in words.items()} | {"scales": scales}
+    return tensors, ((codes - zero_points[g_idx]) * scales[g_idx]).T.to(weight.dtype)
+
+
+def quantize(source, root, settings):
+    """Two copies of a model: one with 4-bit layers, and one with the same weights in full."""
+    from safetensors.torch import load_file, save_file
+
+    plain = load_file(source / "model.safetensors")
+    packed = dict(plain)
+    for name in [name for name in plain if name.endswith("_proj.weight")]:
+        tensors, plain[name] = quantize_layer(packed.pop(name), settings)
+        packed |= {name.removesuffix("weight") + kind: x for kind, x in tensors.items()}
+    for name, tensors in ("packed", packed), ("plain", plain):
+        shutil.copytree(source, root / name)
+        tensors = {name: x.contiguous() for name, x in tensors.items()}
+        save_file(tensors, root / name / "model.safetensors", {"format": "pt"})
+    edit(root / "packed", quantization_config=settings)
+    return root / "packed", root / "plain"
+
+
+@pytest.mark.parametrize("kind", QUANTIZED)
+def test_four_bit_weights(folders, tmp_path, kind, seen):
+    family, settings = QUANTIZED[kind]
+    packed, plain = quantize(folders / family, tmp_path, settings)
+    prompt, tolerance = PROMPTS[0][:9], MODELS[family][1]
+    [answer] = run_python(packed, [prompt])
+    expected = reference(plain, prompt, answer)
+    torch.testing.assert_close(torch.cat(seen), expected, rtol=0, atol=tolerance)
+    assert_likeliest(plain, prompt, run_c(packed, prompt), tolerance)
+
+
+def test_two_ranks_share_four_bit_weights(folders, tmp_path):
+    packed, _ = quantize(folders / "qwen3", tmp_path, AWQ)
+    whole = llama.read_quantized(
+        Checkpoint(packed), "model.layers.0.self_attn.o_proj", 96, 128, DEVICE, ""
+    )
+    for axis in 0, 1:
+        shares = [peer.plain(whole.share(rank, 2, axis)) for rank in range(2)]
+        assert torch.equal(torch.cat(shares, axis), peer.plain(whole))
+    with pytest.raises(CheckpointError, match="2 ranks cannot share .* a part of a group"):
+        llama.Model(Checkpoint(packed), DEVICE, 0, 2)
+
+
+@pytest.mark.parametrize(
+    "changes, message",
+    [
+        ({"bits": 8}, "other than 4 bits"),
+        ({"checkpoint_format": "marlin"}, "the packing marlin"),
+        ({"desc_act": False}, "q_proj.g_idx does not agree with `desc_act`"),
+        ({"group_size": 64}, "does not fit a `group_size` of 64"),
+        ({"quant_method": "awq"}, r"q_proj.qweight has the shape \[12, 96\]"),
+    ],
+    ids=str,
+)
+def test_a_wrong_quantization_is_named(folders, tmp_path, changes, message):
+    family, settings = QUANTIZED["act-order"]
+    packed, _ = quantize(folders / family, tmp_path, settings)
+    edit(packed, quantization_config=settings | changes)
+    with pytest.raises(CheckpointError, match=message):
+        run_python(packed, PROMPTS[1:2])
+    with pytest.raises(CheckpointError, match=message):
+        run_c(packed, PROMPTS[1])
+
+
 def test_a_token_outside_the_vocabulary(folder):
     with pytest.raises(llama.tilec.KernelAssertionError, match="not in the model's vocabulary"):
         run_python(folder, [[VOCABULARY]])
@@ -205,11 +304,11 @@ def test_a_token_outside_the_vocabulary(folder):
         run_c(folder, [VOCABULARY])
 
 
-@pytest.mark.parametrize("name", ["tiny/1", "tiny/3", "tiny/prefill"])
+@pytest.mark.parametrize("name", ["tiny/1", "tiny/3", "tiny/prefill", "tiny/1/w4"])
 def test_the_benchmark_agrees_with_its_peer(name):
     from bench import llama as bench
 
-    model = llama.Model(bench.RandomCheckpoint("tiny"), DEVICE)
+    model = llama.Model(bench.RandomCheckpoint("tiny", 32 if "w4" in name else None), DEVICE)
     assert bench.Case(name, model, with_peer=True).error < 0.02
 
 
