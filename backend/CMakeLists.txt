@@ -94,6 +94,7 @@ add_library(
   plan/relations.c
   plan/reloads.c
   plan/report.c
+  plan/scales.c
   plan/scratch.c
   plan/stencils.c
   plan/storage.c

@@ -36,6 +36,7 @@ add_library(
     passes/pairs.c
   passes/pipeline.c
   passes/quotients.c
+  passes/repeats.c
   passes/runs.c
   passes/sensitivity.c
   passes/simplify.c

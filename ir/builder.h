@@ -62,6 +62,8 @@ Value *ir_positions(Builder *b, Shape shape, int axis);
 Value *ir_reshape(Builder *b, Value *x, Shape shape);
 Value *ir_permute(Builder *b, Value *x, const int *order);
 Value *ir_slice(Builder *b, Value *x, Shape shape, const int *first, const int *step);
+/* Each element `count` times in a row along the axis. The rank must be below MAX_RANK. */
+Value *ir_repeat(Builder *b, Value *x, int axis, int count);
 Value *ir_cat(Builder *b, Value *x, Value *y, int axis);
 Value *ir_take(Builder *b, Value *x, Value *index, int axis);
 /* The same bits as elements of any width, along an axis that holds a whole number of them. */

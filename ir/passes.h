@@ -20,6 +20,11 @@ bool has_ragged_loop(Context *c, const Function *f, int axis);
 /* A function whose every block does the work of `count` of this one's. It is still to be optimised.
  * The first axis of each `assert`'s condition says which of them it is about. */
 Function *pack_blocks(Context *c, const Function *f, int axis, int count);
+/* The `mma` of that block whose result `value` is, as it comes or converted to f32, if it has no
+ * other use and adds to nothing; else NULL. */
+Op *bare_product(const Value *value, const Block *block, const int *uses);
+/* Whether the value is one that a loop carries, with any number of terms added to it. */
+bool is_carried_total(const Value *value);
 /* Removes ops, results and carried values that nothing observable depends on. */
 bool remove_dead_code(Function *f);
 

@@ -99,6 +99,16 @@ Value *ir_slice(Builder *b, Value *x, Shape shape, const int *first, const int *
     return op->results[0];
 }
 
+Value *ir_repeat(Builder *b, Value *x, int axis, int count)
+{
+    Shape from = x->type.shape, to = from;
+    to.dims[axis] *= count;
+    if (from.dims[axis] == 1 || count == 1)
+        return ir_broadcast(b, x, to);
+    Value *spaced = ir_reshape(b, x, shape_with_axis(from, axis + 1, 1));
+    return ir_reshape(b, ir_broadcast(b, spaced, shape_with_axis(from, axis + 1, count)), to);
+}
+
 Value *ir_cat(Builder *b, Value *x, Value *y, int axis)
 {
     Shape shape = x->type.shape;

@@ -221,7 +221,8 @@ static void check_mma(const Verifier *v, const Op *op, Type type)
     REQUIRE(shape_equal(b.shape, with_extent(type.shape, rank - 2, depth)));
     REQUIRE(a.elem == b.elem || (elem_size(a.elem) == 1 && elem_size(b.elem) == 1));
     REQUIRE(elem_is_float(a.elem) == elem_is_float(b.elem));
-    REQUIRE(type.elem == (elem_is_float(a.elem) ? ELEM_F32 : ELEM_I32));
+    REQUIRE(type.elem == (elem_is_float(a.elem) || op->arg_count > 3 ? ELEM_F32 : ELEM_I32));
+    REQUIRE(op->arg_count == 3 || (op->arg_count == 4 && type_equal(op->args[3]->type, type)));
 }
 
 static void check_subscripts(const Verifier *v, const Op *op)

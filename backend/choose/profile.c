@@ -3,6 +3,7 @@
 #include "backend/choose/cost.h"
 
 #include "backend/gpu/gpu.h"
+#include "backend/plan/scales.h"
 #include "backend/ptx/arith.h"
 #include "backend/split/split.h"
 #include "ir/passes.h"
@@ -133,8 +134,9 @@ static void add_product(Profiler *p, const Op *op)
     add_work(p, rereads ? WORK_WGMMA : WORK_MMA_SYNC,
              slots * plan->warps * WARP_SIZE * depth * size);
     add_work(p, WAIT_PRODUCT, rereads && product->overlap == OVERLAP_WITHIN);
-    if (product->promoted)
-        add_instructions(p, slots * ceil_div((int)depth, atom->promoted_depth));
+    if (is_added_by_threads(plan, op))
+        add_instructions(p,
+                         slots * (scale_of(op) ? 1 : ceil_div((int)depth, atom->promoted_depth)));
     p->profile->regions[p->region].overlaps |= product->overlap == OVERLAP_ROTATED;
 }
 
@@ -349,17 +351,12 @@ static int blocks_per_sm(const Plan *plan)
 
 static int count_spills(const Plan *plan)
 {
-    int scratch = 0;
-    EACH_PLANNED(op, plan)
-        if (is_product(op) && product_of(plan, op)->promoted)
-            scratch =
-                MIN(layout_size(product_of(plan, op)->fragments, LEVEL_REG), PROMOTED_COLUMNS / 2);
     /* An operand that is also reduced passes through registers beside the accumulators. */
     int spare = tuning(plan)->spare_registers;
     EACH_PLANNED(op, plan)
         if (op->code == OP_REDUCE && in_loop(op) && plan->streams_operands && !plan->works_between)
             spare = tuning(plan)->work_registers;
-    return MAX(plan->accumulators + scratch + spare - plan->registers, 0);
+    return MAX(plan->accumulators + scratch_registers(plan) + spare - plan->registers, 0);
 }
 
 static void *copy_of(Context *c, const void *items, int count, size_t size)

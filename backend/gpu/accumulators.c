@@ -7,6 +7,7 @@
  *
  * That is sound if each value of the web is read only to make the next. */
 #include "backend/gpu/gpu.h"
+#include "backend/plan/scales.h"
 
 typedef struct {
     Plan *plan;
@@ -19,8 +20,8 @@ typedef struct {
 static bool can_follow(const Plan *plan, const Op *first, const Op *second)
 {
     const Product *product = product_of(plan, second);
-    return product->kind == product_of(plan, first)->kind && !product->promoted &&
-           !product_of(plan, first)->promoted &&
+    return product->kind == product_of(plan, first)->kind && !is_added_by_threads(plan, first) &&
+           !is_added_by_threads(plan, second) &&
            elem_size(first->args[0]->type.elem) == elem_size(second->args[0]->type.elem) &&
            layout_equal(place(plan, second->results[0])->layout, product->fragments);
 }

@@ -39,6 +39,7 @@ typedef enum { WAITERS_ALL, WAITERS_LATE } Waiters;
 struct Pipeline {
     int index;      /* in Plan.pipelines */
     bool by_tma;    /* else by cp.async */
+    bool has_sides; /* the side warp copies some of its tiles, or all of them */
     bool in_loop;   /* else it has one stage, or two if the next tile may fill one */
     bool multicast; /* both blocks of a cluster write its stages, so they are released to both */
     int stages, stage_bytes, align;
@@ -56,6 +57,7 @@ struct AsyncLoad {
     bool is_operand;      /* of a product, as it is or after some work */
     bool multicast;
     bool is_early;    /* the producer's early warp copies it */
+    bool is_side;     /* its side warp does, by cp.async */
     unsigned trimmed; /* a bit for each axis of the map along which TMA pads a stage only once */
     Pipeline *pipeline;
     int offset; /* in a stage */
@@ -74,6 +76,9 @@ void trim_boxes(Plan *plan);
 void insert_barriers(Plan *plan);
 void overlap_products(Plan *plan);
 void link_launches(Plan *plan);
+
+/* select.c: whether the producer has a warp for the small tiles that TMA does not take. */
+bool has_side_warp(const Plan *plan);
 
 /* scheduler.c: whether blocks that stream nothing, or are uneven, will still be persistent. */
 bool persists_alone(const Plan *plan);

@@ -46,6 +46,11 @@ static Op *find_roles(const Plan *plan)
     return op;
 }
 
+static bool may_be_early(const Plan *plan, const AsyncLoad *load)
+{
+    return !load->is_side && access_is_constant(plan, load->copy);
+}
+
 /* The early warp works out every position, so none may come from an array that is not constant. */
 void choose_early_copies(Plan *plan)
 {
@@ -58,11 +63,11 @@ void choose_early_copies(Plan *plan)
             return;
     int constants = 0;
     for (int i = 0; i < plan->loads.count; i++)
-        constants += access_is_constant(plan, plan->loads.items[i]->copy);
+        constants += may_be_early(plan, plan->loads.items[i]);
     plan->producer.starts_early = 0 < constants && constants < plan->loads.count &&
                                   first_to_wait(plan, plan->f->body) == roles;
     for (int i = 0; plan->producer.starts_early && i < plan->loads.count; i++)
-        plan->loads.items[i]->is_early = access_is_constant(plan, plan->loads.items[i]->copy);
+        plan->loads.items[i]->is_early = may_be_early(plan, plan->loads.items[i]);
 }
 
 static void insert_waits(Plan *plan)

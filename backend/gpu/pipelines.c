@@ -26,9 +26,23 @@ static Op *last_reader(const Plan *plan, const Value *tile)
     return plan->ops.items[ancestor_in(tile->block, plan->ops.items[last])->position];
 }
 
+/* The group's last load by TMA, or its last by cp.async; NULL if it has none. */
+static const AsyncLoad *last_load(const Group *group, bool is_mapped)
+{
+    for (int i = group->loads.count - 1; i >= 0; i--)
+        if ((group->loads.items[i]->map.rank > 0) == is_mapped)
+            return group->loads.items[i];
+    return NULL;
+}
+
 static bool by_tma(const Group *group)
 {
-    return group->loads.items[0]->map.rank > 0;
+    return last_load(group, true) != NULL;
+}
+
+static bool has_sides(const Group *group)
+{
+    return last_load(group, false) && last_load(group, false)->is_side;
 }
 
 /* A stage is released when all its tiles are finished with. Those that are read on the way to a
@@ -50,15 +64,19 @@ static bool is_slight(const Plan *plan, const AsyncLoad *load)
 
 static bool can_join(const Plan *plan, const Group *group, const AsyncLoad *load)
 {
-    if (!is_enabled(plan, OPT_JOINT_STAGES) || by_tma(group) != (load->map.rank > 0) ||
-        group->await->parent != load->tile->block)
+    /* The side warp's tiles are too small to be worth a stage. */
+    bool goes_along = load->is_side || (has_sides(group) && !by_tma(group));
+    if (!is_enabled(plan, OPT_JOINT_STAGES) || group->await->parent != load->tile->block ||
+        (!goes_along && by_tma(group) != (load->map.rank > 0)))
         return false;
-    bool are_slight = is_slight(plan, load) && is_slight(plan, group->loads.items[0]);
+    bool are_slight = is_slight(plan, load) && is_slight(plan, group->loads.items[0]) &&
+                      by_tma(group) == (load->map.rank > 0);
     for (const Op *between = group->await; between != load->tile->op; between = between->next)
         if (are_slight ? between->block_count && is_scheduled(between)
                        : between->block_count || between->code == OP_MMA)
             return false;
-    return are_slight || end_together(group->last_reader, last_reader(plan, load->tile));
+    return are_slight || goes_along ||
+           end_together(group->last_reader, last_reader(plan, load->tile));
 }
 
 /* The load gives up a stage of its own. One commit, after the last copy, serves them all. */
@@ -69,9 +87,10 @@ static void join(Group *group, AsyncLoad *load)
     ir_remove(read->args[0]->op);
     written->args[0] = group->acquire->results[0];
     read->args[0] = group->await->results[0];
-    if (by_tma(group))
+    if (load->map.rank)
         return;
-    ir_remove(group->loads.items[group->loads.count - 1]->copy->next);
+    if (last_load(group, false))
+        ir_remove(last_load(group, false)->copy->next);
     load->copy->next->args[0] = written->args[0];
 }
 
@@ -108,7 +127,7 @@ static bool take_turns(const Op *first, const Op *second)
 static bool can_share(const Groups *all, const Pipeline *pipeline, const Group *group)
 {
     if (!is_enabled(all->plan, OPT_SHARED_PIPELINES) || pipeline->by_tma != by_tma(group) ||
-        !pipeline->in_loop || !in_loop(group->await))
+        !pipeline->in_loop || !in_loop(group->await) || pipeline->has_sides || has_sides(group))
         return false;
     for (const Group *other = all->groups; other < group; other++)
         if (other->pipeline == pipeline && !take_turns(other->await, group->await))
@@ -123,8 +142,10 @@ static Pipeline *pipeline_for(const Groups *all, const Group *group)
         if (can_share(all, plan->pipelines.items[i], group))
             return plan->pipelines.items[i];
     Pipeline *pipeline = NEW(plan->c, Pipeline);
-    *pipeline = (Pipeline){
-        .index = plan->pipelines.count, .by_tma = by_tma(group), .in_loop = in_loop(group->await)};
+    *pipeline = (Pipeline){.index = plan->pipelines.count,
+                           .by_tma = by_tma(group),
+                           .has_sides = has_sides(group),
+                           .in_loop = in_loop(group->await)};
     PUSH(plan->c, plan->pipelines, pipeline);
     return pipeline;
 }
@@ -141,7 +162,7 @@ static void lay_out_stage(Plan *plan, const Group *group)
         load->offset = round_up(end, buffer->align);
         end = load->offset + buffer->size;
         pipeline->align = MAX(pipeline->align, buffer->align);
-        if (pipeline->by_tma)
+        if (load->map.rank)
             group->acquire->index +=
                 shape_size(load->tile->type.shape) * elem_size(load->tile->type.elem);
     }
@@ -200,16 +221,16 @@ static Op *assign_before(Plan *plan, Op *yield)
     return assign;
 }
 
-/* Marks the stages that threads read, and not wgmma alone. */
+/* Marks the stages of which threads read a tile that is not the side warp's. */
 static bool *find_thread_reads(const Plan *plan)
 {
     bool *read = NEW_ARRAY(plan->c, bool, plan->f->value_count);
     EACH_PLANNED(op, plan)
         for (int i = 0; i < op->arg_count && !is_window(op); i++) {
             Value *arg = op->args[i];
-            const Value *stage = arg ? stage_of(operand_root(arg, &(int){COPY})) : NULL;
-            if (stage && !wgmma_operand(plan, op, i))
-                read[stage->id] = true;
+            const Value *tile = arg ? operand_root(arg, &(int){COPY}) : NULL;
+            if (stage_of(tile) && !wgmma_operand(plan, op, i) && !place(plan, tile)->load->is_side)
+                read[stage_of(tile)->id] = true;
         }
     return read;
 }
@@ -225,6 +246,8 @@ static void insert_release(Plan *plan, const Group *group, bool read_by_threads)
         insert_op(plan, after, OP_BARRIER, NULL, BARRIER_WARP);
     } else if (after->code == OP_PROXY_FENCE) {
         after = after->next->next;
+    } else if (has_sides(group) && by_tma(group)) {
+        insert_op(plan, after, OP_BARRIER, NULL, BARRIER_WARP);
     }
     insert_op(plan, after, OP_RELEASE, group->await->results[0], 0);
 }

@@ -3,17 +3,23 @@
  * branches round it, must hold only scalars, small formulas and other such loads.
  *
  * The operands of products go first. Other loads in their loops then go too, since a kernel with
- * products has too few warps to hide a load's latency. */
+ * products has too few warps to hide a load's latency. Beside operands that TMA streams, small
+ * scales go to a *side warp*. It copies them into the operands' stages by cp.async,
+ * from any strides, and costs the thread that drives TMA nothing. */
 #include "backend/gpu/gpu.h"
 #include "backend/ptx/arith.h"
 #include "backend/split/split.h"
 
-enum { MAX_CHAIN = 16, MAX_INDEX_COST = 64, LEAST_COPY_BYTES = 4 };
+enum { MAX_CHAIN = 16, MAX_SCALE_CHAIN = 32, MAX_INDEX_COST = 64, LEAST_COPY_BYTES = 4 };
+
+/* What a load is to some product. */
+typedef enum { IS_OPERAND = 1, SCALES_OPERAND = 2, SCALES_RESULT = 4 } Part;
 
 typedef struct {
     Plan *plan;
-    bool *needed; /* by id: the producer works it out */
-    Values added; /* by the load now being tried */
+    bool *needed;   /* by id: the producer works it out */
+    uint8_t *parts; /* of each load, by position */
+    Values added;   /* by the load now being tried */
 } Slice;
 
 static void need(Slice *slice, Value *value)
@@ -102,6 +108,48 @@ static bool gathers_rows(const Plan *plan, const Op *op, const Layout *layout, i
            is_enabled(plan, OPT_SHARED_ROWS);
 }
 
+static int64_t bytes_of(const Value *tile)
+{
+    return (int64_t)shape_size(tile->type.shape) * elem_size(tile->type.elem);
+}
+
+static bool suits_side_warp(const Slice *slice, const Value *tile)
+{
+    const Plan *plan = slice->plan;
+    return slice->parts[tile->op->position] && plan->streams_operands &&
+           !plan->producer.copies_vectors && bytes_of(tile) <= tuning(plan)->least_operand_bytes &&
+           is_enabled(plan, OPT_SIDE_WARP);
+}
+
+/* Neighbouring lanes take neighbouring vectors, whatever the strides. */
+static const Layout *side_layout(const Plan *plan, const Value *tile, int axis, int width)
+{
+    Shape shape = tile->type.shape;
+    Layout draft = {0};
+    int lanes = WARP_SIZE;
+    for (int i = shape.rank; i >= 0; i--) {
+        int a = i == shape.rank ? axis : i, run = a == axis ? width : 1, across = 1;
+        if (i == axis)
+            continue;
+        while (across < lanes && across * run < shape.dims[a])
+            across *= 2;
+        layout_add(&draft, LEVEL_REG, a, run, 1);
+        layout_add(&draft, LEVEL_LANE, a, across, run);
+        layout_add(&draft, LEVEL_REG, a, ceil_div(shape.dims[a], run * across), run * across);
+        lanes /= across;
+    }
+    layout_add(&draft, LEVEL_LANE, COPY, lanes, 0);
+    return layout_finish(plan->c, &draft);
+}
+
+bool has_side_warp(const Plan *plan)
+{
+    for (int i = 0; i < plan->loads.count; i++)
+        if (plan->loads.items[i]->is_side)
+            return true;
+    return false;
+}
+
 /* Returns why not, if the load stays as it is; else why not by TMA, or NULL. */
 static const char *try_load(Slice *slice, const Op *op, bool is_operand)
 {
@@ -123,13 +171,21 @@ static const char *try_load(Slice *slice, const Op *op, bool is_operand)
     axis = axis < 0 ? last_long_axis(tile->type.shape) : axis;
     Buffer *buffer = tile_buffer(plan, tile, axis);
     const char *why = plan_tensor_map(plan, op, tile->type.shape, buffer->tiling, &load.map);
-    if (why) {
-        load.width = MAX(MIN(access_width(plan, op), op->access.mask_run), 1);
+    load.width = MAX(MIN(access_width(plan, op), op->access.mask_run), 1);
+    /* Threads must fence after reading what TMA wrote, as they do anyway if they scale an operand.
+     */
+    if (!is_operand && suits_side_warp(slice, tile) && load.width * size >= LEAST_COPY_BYTES &&
+        (why || slice->parts[op->position] == SCALES_RESULT)) {
+        load.is_side = true;
+        load.map = (TensorMap){0};
+        load.layout = side_layout(plan, tile, axis, load.width);
+        why = NULL;
+    } else if (why) {
         if (load.width * size < LEAST_COPY_BYTES)
             return format_string(plan->c, "not pipelined: %s, and cp.async needs %d aligned bytes",
                                  why, LEAST_COPY_BYTES);
         if (plan->has_products && !is_operand && !plan->producer.copies_vectors &&
-            !plan->f->hints.stages)
+            (!plan->f->hints.stages || has_side_warp(plan)))
             return format_string(plan->c,
                                  "not pipelined: %s, and cp.async would slow a producer that "
                                  "otherwise only drives TMA; hint(stages =) asks for it",
@@ -150,21 +206,21 @@ static const char *try_load(Slice *slice, const Op *op, bool is_operand)
     return why;
 }
 
-static int64_t bytes_of(const Value *tile)
+/* Marks the loads that become `value`. Small ones that are broadcast into an operand are scales. */
+static void find_loads(const Slice *slice, const Value *value, Part part, int *budget)
 {
-    return (int64_t)shape_size(tile->type.shape) * elem_size(tile->type.elem);
-}
-
-/* Marks the loads that become `operand`, but for small ones that are broadcast, such as scales. */
-static void find_operand_loads(const Plan *plan, const Value *operand, bool *feeds, int *budget)
-{
-    const Op *op = operand->op;
-    if (!op || --*budget < 0 ||
-        (op->code == OP_BROADCAST && bytes_of(op->args[0]) < tuning(plan)->least_operand_bytes))
+    const Op *op = value->op;
+    if (!op || --*budget < 0)
         return;
-    feeds[op->position] |= op->code == OP_LOAD && !is_uniform(operand);
+    if (part == IS_OPERAND && op->code == OP_BROADCAST &&
+        bytes_of(op->args[0]) < tuning(slice->plan)->least_operand_bytes) {
+        find_loads(slice, value, SCALES_OPERAND, &(int){MAX_SCALE_CHAIN});
+        return;
+    }
+    if (op->code == OP_LOAD && !(part == IS_OPERAND && is_uniform(value)))
+        slice->parts[op->position] |= part;
     for (int i = 0; is_pointwise(op) && !op_is(op, ACCESSES) && i < op->arg_count; i++)
-        find_operand_loads(plan, op->args[i], feeds, budget);
+        find_loads(slice, op->args[i], part, budget);
 }
 
 static bool is_beside_operands(const Plan *plan, const Op *loop)
@@ -178,11 +234,14 @@ static bool is_beside_operands(const Plan *plan, const Op *loop)
 
 /* Where many blocks share an SM, one loads while another computes, and a pipeline only costs room.
  */
-static bool is_worth_pipelining(const Plan *plan, const Op *load)
+static bool is_worth_pipelining(const Slice *slice, const Op *load)
 {
+    const Plan *plan = slice->plan;
     const Value *tile = load->results[0];
     const Op *loop = innermost_loop(load);
-    if (!loop || is_uniform(tile) || 2 * bytes_of(tile) >= plan->target->shared_per_block)
+    bool is_scale = tile->type.elem == ELEM_F32 && suits_side_warp(slice, tile);
+    if (!loop || (is_uniform(tile) && !is_scale) ||
+        2 * bytes_of(tile) >= plan->target->shared_per_block)
         return false;
     if (plan->has_products)
         return is_enabled(plan, OPT_SIDE_LOADS) && !plan->config.operands_only &&
@@ -196,22 +255,26 @@ void select_async_loads(Plan *plan)
     if (plan->config.no_producer || plan->config.cluster > 1 || !is_enabled(plan, OPT_PIPELINES))
         return;
     Slice slice = {.plan = plan, .needed = NEW_ARRAY(plan->c, bool, plan->f->value_count)};
-    bool *feeds = NEW_ARRAY(plan->c, bool, plan->ops.count), repeats = false;
-    EACH_PLANNED(op, plan)
+    const uint8_t *parts = slice.parts = NEW_ARRAY(plan->c, uint8_t, plan->ops.count);
+    bool repeats = false;
+    EACH_PLANNED(op, plan) {
         for (int which = 0; op->code == OP_MMA && which < 2; which++)
-            find_operand_loads(plan, op->args[which], feeds, &(int){MAX_CHAIN});
+            find_loads(&slice, op->args[which], IS_OPERAND, &(int){MAX_CHAIN});
+        for (int i = 3; op->code == OP_MMA && i < op->arg_count; i++)
+            find_loads(&slice, op->args[i], SCALES_RESULT, &(int){MAX_SCALE_CHAIN});
+    }
     EACH_PLANNED(op, plan)
-        repeats |= feeds[op->position] && in_loop(op);
+        repeats |= parts[op->position] & IS_OPERAND && in_loop(op);
 
     plan->streams_operands = repeats;
     EACH_PLANNED(op, plan)
-        if (repeats && feeds[op->position]) {
+        if (repeats && parts[op->position] & IS_OPERAND) {
             place(plan, op->results[0])->note = try_load(&slice, op, true);
             plan->streams_operands &= in_loop(op);
         }
     EACH_PLANNED(op, plan)
-        if (op->code == OP_LOAD && !feeds[op->position] && is_worth_pipelining(plan, op) &&
-            !slice.needed[op->results[0]->id])
+        if (op->code == OP_LOAD && !(parts[op->position] & IS_OPERAND) &&
+            is_worth_pipelining(&slice, op) && !slice.needed[op->results[0]->id])
             place(plan, op->results[0])->note = try_load(&slice, op, false);
     for (int id = 0; id < plan->f->value_count; id++)
         plan->places.items[id]->guides_producer = slice.needed[id];

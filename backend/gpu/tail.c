@@ -8,6 +8,8 @@
  * The second is for a P whose left operand is in registers, being the outcome of that work. */
 #include "backend/gpu/overlap.h"
 
+#include "backend/plan/scales.h"
+
 #include <string.h>
 
 const Products *add_product(Context *c, Op *op, const Products *rest)
@@ -20,7 +22,7 @@ const Products *add_product(Context *c, Op *op, const Products *rest)
 bool can_overlap(const Plan *plan, const Op *op)
 {
     return is_product(op) && product_of(plan, op)->kind == PRODUCT_WARPGROUP &&
-           !product_of(plan, op)->promoted;
+           !is_added_by_threads(plan, op);
 }
 
 bool is_scheduled(const Op *op)

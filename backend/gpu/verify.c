@@ -92,7 +92,8 @@ static void check_reads(Verifier *v, const Op *op)
         const Value *stage = stage_of(read.items[i]);
         Fact *fact = stage ? held_stage(v, stage) : find(v, tied_root(v->plan, read.items[i]));
         if (stage) {
-            fact->unfenced = fact->unmet = place(v->plan, stage)->pipeline->by_tma;
+            fact->unfenced |= place(v->plan, read.items[i])->load->map.rank > 0;
+            fact->unmet = place(v->plan, stage)->pipeline->by_tma;
         } else if (fact && !fact->is_stage) {
             require(v, fact->age == LANDED, "an accumulator is read in flight");
             require(v, !fact->unmet, "shared memory is read with no barrier since its writing");

@@ -269,5 +269,6 @@ static void copy_vectors(Lowering *l, const AsyncLoad *load)
 void lower_async_copy(Lowering *l, const Op *op)
 {
     const AsyncLoad *load = place(l->plan, op->args[ARG_VALUE])->load;
-    (load->map.rank ? copy_by_tma : copy_vectors)(l, load);
+    if (load->is_side == l->role.is_side)
+        (load->map.rank ? copy_by_tma : copy_vectors)(l, load);
 }

@@ -18,7 +18,7 @@ typedef struct {
 
 /* The warps that run the code now being lowered. */
 typedef struct {
-    bool is_producer;
+    bool is_producer, is_side; /* the second: it is the producer's side warp */
     int warps, barrier;
     Operand thread, lane, warp; /* counted within the role */
     Cursor cursors[MAX_ASYNC_LOADS];

@@ -93,6 +93,24 @@ static void multiply_by_threads(Lowering *l, Multiply *x)
     ptx_while(p, &loop, ptx_less(p, next, imm(depth)));
 }
 
+static Operand element_in(Lowering *l, const Multiply *x, const Value *tile, int reg)
+{
+    int offsets[MAX_RANK];
+    layout_offsets(x->chunk.layout, reg, offsets);
+    Slot slot = slot_in(l, x->op->results[0], offsets);
+    return emit(l, tile, &slot);
+}
+
+void add_partial(Lowering *l, Multiply *x, int reg, Operand partial)
+{
+    const Value *scale = scale_of(x->op);
+    if (!elem_is_float(x->op->args[0]->type.elem))
+        partial = lower_convert(l->p, ELEM_I32, ELEM_F32, partial);
+    x->acc[reg] = scale ? lower_math(l->p, OP_FMA,
+                                     OPERANDS(partial, element_in(l, x, scale, reg), x->acc[reg]))
+                        : lower_math(l->p, OP_ADD, OPERANDS(x->acc[reg], partial));
+}
+
 /* The instructions update the accumulator where it is, so it starts in variables: new ones, or
  * those to which it is tied. Fragments can have more registers than the result, on an axis of
  * extent 1. */
@@ -100,29 +118,34 @@ static void start_accumulator(Lowering *l, Multiply *x, bool is_whole)
 {
     Value *start = x->op->args[2], *result = x->op->results[0];
     Bits bits = 0;
-    x->from_zero = x->product->kind == PRODUCT_WARPGROUP && ir_constant(start, &bits) && bits == 0;
+    x->from_zero = x->product->kind == PRODUCT_WARPGROUP && !scale_of(x->op) &&
+                   ir_constant(start, &bits) && bits == 0;
     const Operand *own = is_whole ? variables_of(l, result, B32) : NULL;
     Operand *starts = NEW_ARRAY(l->c, Operand, x->chunk.count);
     x->acc = NEW_ARRAY(l->c, Operand, x->chunk.count);
     for (int reg = 0; reg < x->chunk.count; reg++) {
-        int offsets[MAX_RANK];
-        layout_offsets(x->chunk.layout, reg, offsets);
-        Slot slot = slot_in(l, result, offsets);
         x->acc[reg] = own ? own[reg] : ptx_reg(l->p, B32);
         x->acc[reg].version = result->id;
-        starts[reg] = x->from_zero ? x->acc[reg] : emit(l, start, &slot);
+        starts[reg] = x->from_zero ? x->acc[reg] : element_in(l, x, start, reg);
     }
     for (int reg = 0; reg < x->chunk.count; reg++)
         ptx_move(l->p, x->acc[reg], starts[reg]);
 }
 
+/* mma.sync makes all of a product that has a scale, and ptxas mixes the adding in with that. */
+static void multiply_then_scale(Lowering *l, Multiply *x)
+{
+    Multiply bare = *x;
+    bare.acc = NEW_ARRAY(l->c, Operand, x->chunk.count);
+    for (int reg = 0; reg < x->chunk.count; reg++)
+        bare.acc[reg] = ptx_variable(l->p, imm(0));
+    multiply_by_warps(l, &bare);
+    for (int reg = 0; reg < x->chunk.count; reg++)
+        add_partial(l, x, reg, bare.acc[reg]);
+}
+
 void lower_mma(Lowering *l, const Op *op)
 {
-    static void (*const multipliers[])(Lowering *, Multiply *) = {
-        [PRODUCT_FMA] = multiply_by_threads,
-        [PRODUCT_WARP] = multiply_by_warps,
-        [PRODUCT_WARPGROUP] = multiply_by_warpgroups,
-    };
     const Value *result = op->results[0];
     const Layout *layout = layout_of(l, result);
     const Product *product = product_of(l->plan, op);
@@ -133,7 +156,12 @@ void lower_mma(Lowering *l, const Op *op)
                   .n = shape.rank - 1,
                   .chunk = chunk_of(l, product->fragments, shape)};
     start_accumulator(l, &x, layout_equal(layout, product->fragments));
-    multipliers[product->kind](l, &x);
+    if (product->kind == PRODUCT_FMA)
+        multiply_by_threads(l, &x);
+    else if (product->kind == PRODUCT_WARP)
+        (scale_of(op) ? multiply_then_scale : multiply_by_warps)(l, &x);
+    else
+        multiply_by_warpgroups(l, &x);
     for (int reg = 0; reg < layout_size(layout, LEVEL_REG); reg++) {
         int offsets[MAX_RANK];
         layout_offsets(layout, reg, offsets);

@@ -3,6 +3,7 @@
 #define BACKEND_MULTIPLY_H
 
 #include "backend/lower/lower.h"
+#include "backend/plan/scales.h"
 
 typedef struct {
     const Op *op;
@@ -21,6 +22,9 @@ Operand operand_address(Lowering *l, const Value *operand, Slot slot, bool swizz
 const Tiling *operand_tiling(const Lowering *l, const Multiply *x, int which, bool *along_k);
 const char *operand_type(Elem elem);
 const char *load_mnemonic(bool transposed);
+
+/* Adds a sum that the tensor cores made from zero, times the product's scale, to a register. */
+void add_partial(Lowering *l, Multiply *x, int reg, Operand partial);
 
 void multiply_by_warps(Lowering *l, Multiply *x);
 void multiply_by_warpgroups(Lowering *l, Multiply *x);

@@ -33,6 +33,13 @@ static int arriving_lanes(const Pipeline *pipeline)
     return !pipeline->by_tma ? WARP_SIZE : pipeline->multicast ? 2 : 1;
 }
 
+/* One thread of each warp that drives TMA arrives to fill a stage, and all that copy vectors. */
+static int filling_threads(const Plan *plan, const Pipeline *pipeline)
+{
+    int warps = pipeline->has_sides ? 1 : pipeline->by_tma ? 0 : plan->producer.warps;
+    return warps * WARP_SIZE + (pipeline->by_tma ? 1 + plan->producer.starts_early : 0);
+}
+
 void lower_pipeline_init(Lowering *l, const Op *op)
 {
     (void)op;
@@ -47,8 +54,7 @@ void lower_pipeline_init(Lowering *l, const Op *op)
         const Pipeline *pipeline = plan->pipelines.items[i];
         for (int stage = 0; stage < pipeline->stages; stage++) {
             PTX(p, "mbarrier.init.shared::cta.b64", mbarrier_at(l, pipeline, FULL, imm(stage)),
-                imm(pipeline->by_tma ? 1 + plan->producer.starts_early
-                                     : plan->producer.warps * WARP_SIZE));
+                imm(filling_threads(plan, pipeline)));
             PTX(p, "mbarrier.init.shared::cta.b64", mbarrier_at(l, pipeline, EMPTY, imm(stage)),
                 imm((int64_t)plan->warps * arriving_lanes(pipeline)));
         }
@@ -123,7 +129,9 @@ void lower_acquire(Lowering *l, const Op *op)
     const Value *stage = op->results[0];
     const Pipeline *pipeline = pipeline_of(l, stage);
     Operand phase = take_stage(l, op), empty = mbarrier_at(l, pipeline, EMPTY, scalar(l, stage));
-    if (!pipeline->by_tma) {
+    if (l->role.is_side ? !pipeline->has_sides : pipeline->has_sides && !pipeline->by_tma)
+        return;
+    if (l->role.is_side || !pipeline->by_tma) {
         await_mbarrier(l, empty, phase);
         return;
     }
@@ -136,7 +144,8 @@ void lower_acquire(Lowering *l, const Op *op)
 
 void lower_commit(Lowering *l, const Op *op)
 {
-    PTX(l->p, "cp.async.mbarrier.arrive.noinc.shared::cta.b64", full_mbarrier(l, op->args[0]));
+    if (pipeline_of(l, op->args[0])->has_sides == l->role.is_side)
+        PTX(l->p, "cp.async.mbarrier.arrive.noinc.shared::cta.b64", full_mbarrier(l, op->args[0]));
 }
 
 void lower_await(Lowering *l, const Op *op)

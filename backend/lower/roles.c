@@ -14,7 +14,27 @@ static void lower_consumer(Lowering *l, const Block *block)
 
 Operand is_copier(Lowering *l, bool early)
 {
+    if (l->role.is_side)
+        return truth(!early);
     return l->plan->producer.starts_early ? ptx_equal(l->p, l->role.warp, imm(early)) : truth(true);
+}
+
+/* It runs the producer's loops too, and leaves out the copies that are not its own. */
+static void lower_side_warp(Lowering *l, const Block *block)
+{
+    Role producer = l->role;
+    Branch side =
+        ptx_if(l->p, ptx_equal(l->p, producer.warp, imm(1 + l->plan->producer.starts_early)));
+    l->role = (Role){.is_producer = true,
+                     .is_side = true,
+                     .warps = 1,
+                     .thread = producer.lane,
+                     .lane = producer.lane,
+                     .warp = imm(0)};
+    start_cursors(l);
+    lower_block(l, block);
+    ptx_end_if(l->p, &side);
+    l->role = producer;
 }
 
 static void lower_producer(Lowering *l, const Block *block)
@@ -33,6 +53,8 @@ static void lower_producer(Lowering *l, const Block *block)
         lower_block(l, block);
         return;
     }
+    if (has_side_warp(l->plan))
+        lower_side_warp(l, block);
     /* One thread of a warp drives TMA. It is elected so that ptxas knows that it is alone. */
     Branch drives = ptx_if(p, producer->starts_early ? ptx_less(p, role->warp, imm(2))
                                                      : ptx_equal(p, role->warp, imm(0)));

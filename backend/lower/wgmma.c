@@ -123,26 +123,31 @@ static void issue(Lowering *l, const Multiply *x, Patch patch, Operand acc, bool
 }
 
 /* The hardware adds fp8 products in fewer bits than f32. Unless the user allows that, a few at a
- * time go to scratch registers, as wide as can be spared, and are added in f32. */
+ * time go to scratch registers, as wide as can be spared, and are added in f32. So are products
+ * that have a scale. */
 static void promote(Lowering *l, Multiply *x, Patch patch)
 {
     Operand scratch = ptx_regs(l->p, B32, patch.columns / 2);
+    /* This signals nothing, but ptxas moves no instruction across it. Otherwise it starts a part
+     * before it has added the last, and spills to make room for both. */
+    if ((patch.row || patch.column || patch.k) && scale_of(x->op))
+        PTX(l->p, "pmevent.mask", imm(0));
     ptx_do(l->p, "wgmma.fence.sync.aligned");
     issue(l, x, patch, scratch, true);
     ptx_do(l->p, "wgmma.commit_group.sync.aligned");
     PTX(l->p, "wgmma.wait_group.sync.aligned", imm(0));
     const int *regs = patch_registers(l, x, patch);
     for (int i = 0; i < scratch.count; i++)
-        x->acc[regs[i]] =
-            x->from_zero && patch.k == 0
-                ? scratch.items[i]
-                : lower_math(l->p, OP_ADD, OPERANDS(x->acc[regs[i]], scratch.items[i]));
+        if (x->from_zero && patch.k == 0)
+            x->acc[regs[i]] = scratch.items[i];
+        else
+            add_partial(l, x, regs[i], scratch.items[i]);
 }
 
 static void promote_rows(Lowering *l, Multiply *x, Patch all)
 {
-    int widest = MIN(PROMOTED_COLUMNS, x->product->max_columns);
-    int deepest = mma_atoms[PRODUCT_WARPGROUP].promoted_depth;
+    int widest = MIN(part_columns(l->plan, x->op), x->product->max_columns);
+    int deepest = scale_of(x->op) ? all.depth : mma_atoms[PRODUCT_WARPGROUP].promoted_depth;
     for (int k = 0; k < all.depth; k += deepest)
         for (int column = 0; column < all.columns; column += widest)
             promote(l, x,
@@ -163,12 +168,14 @@ static void issue_group(Lowering *l, const Multiply *x)
     ptx_do(l->p, "wgmma.commit_group.sync.aligned");
 }
 
-/* A promoted product waits for each of its parts. Any other is one group, left in flight. */
+/* A promoted or scaled product waits for each of its parts. Any other is one group, left in flight.
+ */
 void multiply_by_warpgroups(Lowering *l, Multiply *x)
 {
     x->left = left_fragments(l, x);
-    if (!x->product->promoted)
+    bool in_parts = is_added_by_threads(l->plan, x->op);
+    if (!in_parts)
         issue_group(l, x);
-    for (int row = 0; x->product->promoted && row < x->chunk.shape.dims[x->m]; row += row_step(x))
+    for (int row = 0; in_parts && row < x->chunk.shape.dims[x->m]; row += row_step(x))
         promote_rows(l, x, whole_rows(x, row));
 }

@@ -3,7 +3,7 @@
  * Values that must agree (through elementwise ops, or round a loop) form a group. Groups with a
  * matrix product choose first, then the largest. A choice spreads through reductions, broadcasts,
  * slices and other rearrangements to the groups that have none, so `x - max(x)` moves nothing. */
-#include "backend/plan/plan.h"
+#include "backend/plan/scales.h"
 
 #include <stdlib.h>
 
@@ -82,8 +82,10 @@ static void join_values(Assigner *a, const Op *op)
         return;
     }
     Group *results = join(a, NULL, op->results, op->result_count);
-    if (op->code == OP_MMA || op->code == OP_TAKE)
-        join(a, results, op->args + op->arg_count - 1, 1);
+    if (op->code == OP_MMA)
+        join(a, results, op->args + 2, 1 + (scale_of(op) != NULL));
+    else if (op->code == OP_TAKE)
+        join(a, results, op->args + 1, 1);
     else if (op->code == OP_REDUCE || op->code == OP_SORT)
         join(a, NULL, op->args, op->arg_count);
     else if (op_is(op, ELEMENTWISE | ACCESSES | REPORTS) || op->code == OP_SCAN)

@@ -73,7 +73,8 @@ static void find_anchors(Detacher *d)
             const Op *op = d->plan->ops.items[at];
             if (op->code == OP_MMA) {
                 changed |= anchor(d, op->results[0]);
-                changed |= anchor(d, op->args[2]);
+                for (int i = 2; i < op->arg_count; i++)
+                    changed |= anchor(d, op->args[i]);
             } else if (op_is(op, ELEMENTWISE) && d->anchored[op->results[0]->id]) {
                 for (int i = 0; i < op->arg_count; i++)
                     changed |= anchor(d, op->args[i]);
@@ -100,7 +101,7 @@ static const Value *partner_of(const Plan *plan, const Op *op, int i)
         int result = i - (op->arg_count - owner->result_count);
         return result >= 0 && op->code != OP_IF ? owner->results[result] : NULL;
     }
-    if (op_is(op, ELEMENTWISE) || op->code == OP_SCAN || (op->code == OP_MMA && i == 2) ||
+    if (op_is(op, ELEMENTWISE) || op->code == OP_SCAN || (op->code == OP_MMA && i >= 2) ||
         (op->code == OP_TAKE && i == 1) || (op_is(op, ACCESSES) && op->result_count))
         return op->results[0];
     if (op->code != OP_REDUCE && !op_is(op, ACCESSES | REPORTS))

@@ -1,6 +1,7 @@
 /* Shares out an SM: how many pipelined blocks run on it, how many stages each has in the shared
  * memory that is left, and how many registers its threads get. */
 #include "backend/gpu/gpu.h"
+#include "backend/plan/scales.h"
 #include "backend/ptx/arith.h"
 
 enum {
@@ -70,10 +71,14 @@ static int count_accumulators(const Plan *plan)
     return most;
 }
 
-/* The largest tile that a loop carries and that threads add products to, as after scaling them. */
+/* The largest tile that a loop carries and that threads add products to, as after scaling them;
+ * or the part that they scale, where that is no tile. */
 static int totals_beside(const Plan *plan)
 {
     int most = 0;
+    EACH_PLANNED(op, plan)
+        if (is_product(op) && scale_of(op))
+            most = MAX(most, part_registers(plan, op));
     EACH_PLANNED(op, plan)
         for (int i = 0; plan->has_products && is_loop(op) && i < op->result_count; i++) {
             const Value *tile = op->blocks[0]->last->args[i + (op->code == OP_WHILE)];
@@ -151,9 +156,11 @@ static void move_registers(Plan *plan)
 {
     const Tuning *knobs = tuning(plan);
     int groups = plan->warps / WARPGROUP;
+    bool is_short =
+        plan->accumulators > knobs->work_registers ||
+        plan->accumulators + scratch_registers(plan) + knobs->spare_registers > plan->registers;
     if (!plan->has_wgmma || !target_has(plan, HAS_SETMAXNREG) || plan->warps % WARPGROUP ||
-        groups < 2 || groups > 4 || plan->accumulators <= knobs->work_registers ||
-        !is_enabled(plan, OPT_MOVED_REGISTERS))
+        groups < 2 || groups > 4 || !is_short || !is_enabled(plan, OPT_MOVED_REGISTERS))
         return;
     plan->producer.warps = WARPGROUP;
     int pool = launch_registers(plan, plan->blocks_per_sm) * (groups + 1);
@@ -189,8 +196,9 @@ void choose_occupancy(Plan *plan)
         limit_products(plan, false);
         return;
     }
-    plan->producer.warps =
-        plan->producer.copies_vectors ? WARPGROUP : 1 + plan->producer.starts_early;
+    plan->producer.warps = plan->producer.copies_vectors
+                               ? WARPGROUP
+                               : 1 + plan->producer.starts_early + has_side_warp(plan);
     choose_stages(plan);
     plan->registers = launch_registers(plan, plan->blocks_per_sm);
     move_registers(plan);

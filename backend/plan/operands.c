@@ -1,6 +1,6 @@
 /* Decides where the operands of matrix products lie. They are in shared memory, unless they are in
  * the registers that the instruction wants, as one product's result is for the next. */
-#include "backend/plan/plan.h"
+#include "backend/plan/scales.h"
 
 enum {
     MAX_SEARCH = 16,     /* ops, for the tile that an operand comes from */
@@ -71,7 +71,7 @@ static bool has_room(const Plan *plan, const Op *mma, const Layout *held)
     const Product *product = product_of(plan, mma);
     int words = layout_words(held, mma->args[0]->type.elem);
     int results = layout_size(product->fragments, LEVEL_REG);
-    int scratch = product->promoted ? MIN(results, PROMOTED_COLUMNS / 2) : 0;
+    int scratch = is_added_by_threads(plan, mma) ? part_registers(plan, mma) : 0;
     return words <= LEFT_REGISTERS &&
            (product->kind != PRODUCT_WARPGROUP ||
             words + results + scratch + tuning(plan)->spare_registers / 2 <=

@@ -1,5 +1,6 @@
 /* Runs the passes, and tries again with another Config when the result does not suit the kernel or
  * does not fit the target. An attempt takes some tens of microseconds. */
+#include "backend/plan/scales.h"
 #include "backend/ptx/arith.h"
 #include "backend/split/split.h"
 #include "ir/passes.h"
@@ -226,6 +227,7 @@ static Plan *plan_shares(Plan base, const Function *f, int shares)
     pair_elements(base.f, base.facts);
     tabulate_bytes(&base);
     split_loop(&base, shares);
+    fold_scales(&base);
     swap_operands(&base);
     /* A clone of a clone has the same numbering, so one analysis serves every attempt. */
     base.f = ir_clone(base.c, base.f);

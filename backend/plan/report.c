@@ -1,6 +1,7 @@
 /* An entry's plan in plain words: what the block is made of, and then, by source line, what became
  * of each load, store and product, with what was lost there and why. */
 #include "backend/gpu/gpu.h"
+#include "backend/plan/scales.h"
 #include "backend/ptx/arith.h"
 
 #include <stdlib.h>
@@ -106,6 +107,7 @@ static void report_copy(const Plan *plan, const Op *op, Text *out)
         text_put(out, load->multicast ? "TMA with multicast" : "TMA");
     else
         text_printf(out, "cp.async of %d bytes", load->width * elem_size(access_elem(plan, op)));
+    text_put(out, load->is_side ? " by the side warp" : "");
     text_printf(out, " into pipeline %d, of %d stage%s", load->pipeline->index,
                 load->pipeline->stages, plural(load->pipeline->stages));
     if (load->map.type == MAP_TF32)
@@ -175,8 +177,8 @@ static void report_product(const Plan *plan, const Op *op, Text *out)
         text_put(out, ", A in registers");
     if (product->overlap != OVERLAP_ROTATED && is_distributed(plan, op->args[1]))
         text_put(out, ", B in registers");
-    if (product->promoted)
-        text_put(out, ", promoted to f32");
+    if (is_added_by_threads(plan, op))
+        text_put(out, scale_of(op) ? ", scaled as it is added" : ", promoted to f32");
     text_put(out, overlaps[product->overlap]);
     put_loss(out, place(plan, op->results[0])->note);
     if (product->why_awaited)

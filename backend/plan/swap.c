@@ -6,7 +6,7 @@
  * Transposing moves nothing. The transposes of an accumulator leave the loops and branches that
  * carry it, so that it is still updated in place. The choice depends on the function and the target
  * alone, as --reproducible needs. */
-#include "backend/plan/plan.h"
+#include "backend/plan/scales.h"
 #include "ir/passes.h"
 
 static const MmaAtom *const wgmma = &mma_atoms[PRODUCT_WARPGROUP];
@@ -59,7 +59,8 @@ static bool is_read_as_loaded(const Plan *plan, const Op *mma, int which)
 
 /* An operand that threads must handle can stay in their registers on the left, and on the right
  * goes back to shared memory at each step. Otherwise, of two tiles that both suit wgmma the wider
- * is better, as long as it still has two warpgroups. */
+ * is better, as long as it still has two warpgroups. A scaled one is cut up anyway, and would
+ * only have a scale for each of a thread's many columns in place of its few rows. */
 static bool gains_by_swapping(const Plan *plan, const Uses *uses, const Op *mma)
 {
     Shape shape = mma->results[0]->type.shape;
@@ -73,8 +74,8 @@ static bool gains_by_swapping(const Plan *plan, const Uses *uses, const Op *mma)
     if (!is_read_as_loaded(plan, mma, 1))
         return in_loop(mma) && operand_root(mma->args[1], &(int){COPY})->block == mma->parent &&
                !uses->is_combined && !is_small;
-    return m % wgmma->rows ||
-           (n < m && n > wgmma->rows && !uses->is_combined && !uses->is_scattered);
+    return m % wgmma->rows || (n < m && n > wgmma->rows && !uses->is_combined &&
+                               !uses->is_scattered && !scale_of(mma));
 }
 
 static Value *transpose(Function *f, Op *before, Value *tile)
@@ -100,7 +101,8 @@ static void swap_product(Function *f, Op *mma)
     Value *left = mma->args[0];
     mma->args[0] = transpose(f, mma, mma->args[1]);
     mma->args[1] = transpose(f, mma, left);
-    mma->args[2] = transpose(f, mma, mma->args[2]);
+    for (int i = 2; i < mma->arg_count; i++)
+        mma->args[i] = transpose(f, mma, mma->args[i]);
     turn_definition(f, &mma->results[0], mma->next);
 }
 

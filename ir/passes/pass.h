@@ -20,6 +20,7 @@ bool fold_ranges(Function *f, Indices *x);
 bool simplify_takes(Function *f, Indices *x);
 bool mask_clamps(Function *f, Indices *x);
 bool find_windows(Function *f, Indices *x);
+bool find_repeats(Function *f, Indices *x);
 bool find_padding(Function *f, Indices *x);
 bool split_clamps(Function *f, Indices *x);
 bool reduce_remainders(Function *f, Indices *x);

@@ -84,8 +84,9 @@ void specialize(Function *f, const Facts *facts)
     run_analyzed(f, &x, "masking clamps", mask_clamps);
     bool found = run_analyzed(f, &x, "finding windows", find_windows);
 
-    /* These three work on what did not become a window, and may leave something that does. */
+    /* These four work on what did not become a window, and may leave something that does. */
     bool again = run_analyzed(f, &x, "finding padding", find_padding);
+    again |= run_analyzed(f, &x, "finding repeats", find_repeats);
     again |= run_analyzed(f, &x, "splitting clamps", split_clamps);
     again |= run_analyzed(f, &x, "reducing remainders", reduce_remainders);
     if (again)

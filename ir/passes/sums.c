@@ -8,11 +8,13 @@
 #include "ir/passes/pass.h"
 #include "ir/passes/sensitivity.h"
 
+enum { MAX_SCALES = 4, MAX_ADDED = 64 };
+
 typedef struct {
     int *uses; /* by id */
     const unsigned *sensitivity;
     int count;
-    bool changed;
+    bool changed, regrouped;
 } Uses;
 
 /* A product outside the sum's block stays: it would be redone on every trip of a loop. */
@@ -29,7 +31,7 @@ static Value *fuse_mma(Builder *b, const Uses *uses, const Op *sum, int side)
     Value *addend = sum->args[!side];
     Bits start;
     /* A fast mma would keep the addend at its own low precision. */
-    if (!product || product->fast || defined_by(addend, OP_BROADCAST) ||
+    if (!product || product->fast || product->arg_count > 3 || defined_by(addend, OP_BROADCAST) ||
         !ir_constant(product->args[2], &start) || elem_to_double(addend->type.elem, start) != 0)
         return NULL;
     Value *args[] = {product->args[0], product->args[1], addend};
@@ -69,6 +71,14 @@ static bool is_harmless(const Uses *uses, const Op *sum, const Op *product, cons
 }
 
 /* The sum changes in place, so that its result keeps what is known of it. */
+static void make_fma(Builder *b, Op *sum, Value *x, Value *y, Value *addend)
+{
+    sum->code = OP_FMA;
+    sum->args[0] = x;
+    sum->args[1] = y;
+    ir_add_arg(b->f, sum, addend);
+}
+
 static bool fuse_multiply(Builder *b, const Uses *uses, Op *sum, int side)
 {
     Op *product = sole_product(uses, sum, side, OP_MUL);
@@ -80,10 +90,65 @@ static bool fuse_multiply(Builder *b, const Uses *uses, Op *sum, int side)
         int negated = side == 0 ? 2 : !defined_by(args[0], OP_BROADCAST);
         args[negated] = negate(b, args[negated]);
     }
-    sum->code = OP_FMA;
-    sum->args[0] = args[0];
-    sum->args[1] = args[1];
-    ir_add_arg(b->f, sum, args[2]);
+    make_fma(b, sum, args[0], args[1], args[2]);
+    return true;
+}
+
+Op *bare_product(const Value *value, const Block *block, const int *uses)
+{
+    const Op *widening = defined_by(value, OP_CONVERT);
+    const Value *result = widening ? widening->args[0] : value;
+    Op *mma = defined_by(result, OP_MMA);
+    Bits start;
+    bool is_bare = mma && mma->arg_count == 3 && ir_constant(mma->args[2], &start) && start == 0;
+    return is_bare && mma->parent == block && uses[value->id] == 1 && uses[result->id] == 1 ? mma
+                                                                                            : NULL;
+}
+
+bool is_carried_total(const Value *value)
+{
+    const Op *op = value->op;
+    for (int terms = 0; op && terms < MAX_ADDED; terms++, op = value->op) {
+        if (op->code != OP_ADD && op->code != OP_FMA && op->code != OP_MMA)
+            return false;
+        value = op->args[op->code == OP_ADD ? !op->args[1]->op : 2];
+    }
+    return !op && value->block->owner->code != OP_MERGE;
+}
+
+/* Finds the product of bytes among the factors of `term`, and lists the others in `scales`. */
+static Value *find_factors(const Uses *uses, const Block *block, Value *term, Value **scales,
+                           int room)
+{
+    if (term->id >= uses->count || term->block != block || uses->uses[term->id] != 1)
+        return NULL;
+    const Op *mma = bare_product(term, block, uses->uses);
+    if (mma)
+        return elem_size(mma->args[0]->type.elem) == 1 ? term : NULL;
+    for (int side = 0; room && defined_by(term, OP_MUL) && side < 2; side++) {
+        Value *product = find_factors(uses, block, term->op->args[side], scales + 1, room - 1);
+        if (product) {
+            *scales = term->op->args[!side];
+            return product;
+        }
+    }
+    return NULL;
+}
+
+/* total + mma(a, b) * s * t becomes fma(mma(a, b), s * t, total). Scales are few, and products of
+ * bytes are so far from the ends of f32's range that their order hardly matters. */
+static bool fuse_scales(Builder *b, Uses *uses, Op *sum, int side)
+{
+    Value *scales[MAX_SCALES + 1] = {0};
+    if (sum->code != OP_ADD || sum->results[0]->type.elem != ELEM_F32)
+        return false;
+    Value *product = find_factors(uses, sum->parent, sum->args[side], scales, MAX_SCALES);
+    if (!product || !scales[0] || !is_carried_total(sum->args[!side]))
+        return false;
+    for (int i = 1; scales[i]; i++)
+        scales[0] = ir_binary(b, OP_MUL, scales[i], scales[0]);
+    uses->regrouped |= scales[1] != NULL;
+    make_fma(b, sum, product, scales[0], sum->args[!side]);
     return true;
 }
 
@@ -96,12 +161,16 @@ static Value *fuse(Builder *b, Op *op, void *data)
     for (int side = 1; side >= 0 && !fused; side--)
         fused = fuse_mma(b, uses, op, side);
     if (!fused)
-        uses->changed |= fuse_multiply(b, uses, op, 1) || fuse_multiply(b, uses, op, 0);
+        uses->changed |= fuse_scales(b, uses, op, 1) || fuse_scales(b, uses, op, 0) ||
+                         fuse_multiply(b, uses, op, 1) || fuse_multiply(b, uses, op, 0);
     return fused;
 }
 
 bool fuse_sums(Function *f, const unsigned *sensitivity)
 {
-    Uses uses = {ir_count_uses(f), sensitivity, f->value_count, false};
-    return ir_rewrite(f, fuse, &uses) || uses.changed;
+    Uses uses = {ir_count_uses(f), sensitivity, .count = f->value_count};
+    bool replaced = ir_rewrite(f, fuse, &uses);
+    if (uses.regrouped)
+        sink_broadcasts(f);
+    return replaced || uses.changed;
 }

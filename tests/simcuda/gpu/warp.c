@@ -85,6 +85,13 @@ static bool set_register_count(Warp *w, const Instruction *in, Mask active)
     return true;
 }
 
+/* Only a profiler would notice. */
+static bool count_events(Warp *w, const Instruction *in, Mask active)
+{
+    (void)w, (void)in, (void)active;
+    return true;
+}
+
 static bool trap(Warp *w, const Instruction *in, Mask active)
 {
     (void)in;
@@ -95,6 +102,7 @@ const Row warp_rows[] = {
     {"bra uni?", "l", NULL, BRANCH},
     {"ret|exit", "", NULL, EXIT},
     {"trap", "", trap, 0},
+    {"pmevent mask", "u", count_events, 0},
     {"shfl sync up|bfly|idx b32", "Aauuu", shuffle, CONVERGED},
     {"vote sync ballot b32", "Apu", ballot, CONVERGED},
     {"elect sync", "UPu", elect, CONVERGED},
