@@ -1,4 +1,5 @@
-/* `tilec FILE.tile`: compiles every variant, and writes it in the form that OUT's name asks for. */
+/* `tilec FILE.tile`: compiles every variant for each target, and writes it in the form that OUT's
+ * name asks for. */
 #include "cli/header.h"
 #include "cli/ptxas.h"
 
@@ -50,47 +51,47 @@ static void report(Context *c, const Build *build, const Assembly *assembly)
         fputs("note: with ptxas on the PATH, -v reports registers and spills too\n", stderr);
 }
 
-static void advise(const Command *command)
+static void advise(const Command *command, const char *arch)
 {
     const Build *build = &command->build;
     if (build->warnings)
         fputs(build->warnings, stderr);
-    if (build->uses_tensor_cores && !command->options.arch && !command->options.emit_ir)
+    if (!build->uses_tensor_cores || command->options.emit_ir)
+        return;
+    if (build->caveat)
+        fprintf(stderr, "tilec: note: on %s, %s\n", build->arch, build->caveat);
+    if (!arch)
         fprintf(stderr,
                 "tilec: note: this is for %s, which later GPUs run too; on an H100 or H200, --arch "
-                "sm_90a makes "
-                "`mma` faster by using wgmma\n",
+                "sm_90a makes `mma` faster by using wgmma\n",
                 build->arch);
 }
 
 /* The launchers' types are read back from the module itself, in which every variant is known. */
-static Bytes as_header(Command *command, const char *path)
+static Text as_header(Command *command, const char *path, Text module)
 {
-    const Build *build = &command->build;
     tile_module_close(command->module);
     command->module =
-        tile_module_open_memory(build->text, build->size, path, NULL, &command->error);
+        tile_module_open_memory(module.data, module.length, path, NULL, &command->error);
     require(command, command->module);
     Text header = {.c = command->c};
-    put_header(&header, command, path);
-    return (Bytes){header.data, header.length};
+    put_header(&header, command, path, module);
+    return header;
 }
 
-void compile_file(Command *command)
+static void add_part(Command *command, const char *arch, Form form, Text *module)
 {
     Context *c = command->c;
     const Options *options = &command->options;
-    const char *path = output_path(command);
-    Form form = form_of(command, path);
-    open_module(command);
-    if (!module_is_source(command->module))
-        FAIL(c, "%s is compiled already; `tilec run` and `tilec info` take it", options->file);
-    if (is_same_file(path, options->file))
-        fail_usage(command, "the output would replace the source %s; use -o", options->file);
-
     Build *build = &command->build;
-    BuildOptions wanted = {options->kernel,      options->emit_ir,        options->verbose,
-                           options->print_after, options->disabled.items, options->disabled.count};
+    BuildOptions wanted = {options->kernel,
+                           options->emit_ir,
+                           options->verbose,
+                           options->print_after,
+                           options->disabled.items,
+                           options->disabled.count,
+                           arch};
+    build_release(build);
     CALL(command, module_build, command->module, &wanted, build);
 
     bool reporting = options->verbose && !options->emit_ir;
@@ -103,10 +104,31 @@ void compile_file(Command *command)
         FAIL(c, "%s", assembly.problem);
     if (assembly.problem)
         fprintf(stderr, "tilec: warning: %s\n", assembly.problem);
+    Bytes part = form == FORM_CUBIN ? assembly.cubin : (Bytes){build->text, build->size};
+    text_put_bytes(module, part.data, part.size);
+    advise(command, arch);
+}
 
-    Bytes contents = form == FORM_CUBIN    ? assembly.cubin
-                     : form == FORM_HEADER ? as_header(command, path)
-                                           : (Bytes){build->text, build->size};
-    write_file(c, path, &contents, 1);
-    advise(command);
+void compile_file(Command *command)
+{
+    Context *c = command->c;
+    Options *options = &command->options;
+    const char *path = output_path(command);
+    Form form = form_of(command, path);
+    Arches arches = {.count = 1};
+    if (options->arch && read_arches(options->arch, &arches, &command->error))
+        fail_usage(command, "%s", command->error.message);
+    options->arch = arches.names[0];
+    open_module(command);
+    if (!module_is_source(command->module))
+        FAIL(c, "%s is compiled already; `tilec run` and `tilec info` take it", options->file);
+    if (is_same_file(path, options->file))
+        fail_usage(command, "the output would replace the source %s; use -o", options->file);
+
+    Text contents = {.c = c};
+    for (int i = 0; i < arches.count; i++)
+        add_part(command, arches.names[i], form, &contents);
+    if (form == FORM_HEADER)
+        contents = as_header(command, path, contents);
+    write_file(c, path, &(Bytes){contents.data, contents.length}, 1);
 }

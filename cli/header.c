@@ -37,15 +37,15 @@ static const char *prefix_for(Context *c, const char *path)
 }
 
 /* As numbers, since a compiler may limit a string literal to 4095 characters. */
-static void put_module(Text *out, const char *prefix, const Build *build)
+static void put_module(Text *out, const char *prefix, Text ptx)
 {
     enum { BYTES_A_LINE = 24 };
-    text_printf(out, "/* The module: PTX for %s, and a NUL. */\n", build->arch);
+    text_put(out, "/* The module: its PTX, and a NUL. */\n");
     text_printf(out, "static const char %s_ptx[] = {", prefix);
-    for (size_t i = 0; i <= build->size; i++) {
+    for (size_t i = 0; i <= ptx.length; i++) {
         if (i % BYTES_A_LINE == 0)
             text_put(out, "\n    ");
-        text_put_int(out, build->text[i]);
+        text_put_int(out, ptx.data[i]);
         text_put(out, ",");
     }
     text_printf(out,
@@ -96,14 +96,14 @@ static void put_launcher(Text *out, const char *prefix, const TileKernel *kernel
                 name);
 }
 
-void put_header(Text *out, Command *command, const char *path)
+void put_header(Text *out, Command *command, const char *path, Text ptx)
 {
     const char *prefix = prefix_for(out->c, path), *name;
     text_printf(out,
                 "/* Written by tilec %s. Do not edit. Link with libtilec. */\n"
                 "#ifndef TILEC_MODULE_%s\n#define TILEC_MODULE_%s\n\n#include <tilec.h>\n\n",
                 tile_version(), prefix, prefix);
-    put_module(out, prefix, &command->build);
+    put_module(out, prefix, ptx);
     for (size_t i = 0; (name = tile_module_kernel_name(command->module, i)); i++) {
         const TileKernel *kernel = tile_module_kernel(command->module, name, &command->error);
         require(command, kernel);

@@ -4,7 +4,7 @@
 
 #include "cli/command.h"
 
-/* `command->module` must be `command->build`, opened. Names start with the stem of `path`. */
-void put_header(Text *out, Command *command, const char *path);
+/* `command->module` must be `ptx`, opened. Names start with the stem of `path`. */
+void put_header(Text *out, Command *command, const char *path, Text ptx);
 
 #endif

@@ -119,7 +119,7 @@ static const Option options[] = {
     {"--tuning", "FILE", COMPILE | RUN | BENCH, set_text, AT(tuning),
      "take the choices that tune -o saved"},
     {"--arch", "ARCH", COMPILE | LAUNCHES, set_text, AT(arch),
-     "sm_90 (default), sm_90a or sm_120; run picks the GPU's best"},
+     "such as sm_80,sm_90a; compiling defaults to sm_90, and run to the GPU's best"},
     {"-D", "NAME=V[,V...]", COMPILE | LAUNCHES | INFO, add_define, AT(defines),
      "set the values of a static parameter or const"},
     {"-I", "DIR", COMPILE | LAUNCHES | INFO, add_word, AT(import_dirs),

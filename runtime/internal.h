@@ -27,12 +27,21 @@ const char *kernel_formula(const TileKernel *kernel, const char *name, size_t *l
 /* ---- Compiling ahead of time ---- */
 
 typedef struct {
+    int count;
+    const char *names[16];
+} Arches;
+
+/* Reads a list such as "sm_90a,sm_80", and puts it in the order that a module's parts have. */
+TileStatus read_arches(const char *list, Arches *arches, TileError *error);
+
+typedef struct {
     const char *kernel; /* NULL for all of them */
     bool emit_ir;       /* the text is the optimised IR of each variant, not PTX */
     bool report;
     const char *print_after; /* with `emit_ir`: each entry's IR after this pass of the back end */
     const char *const *disabled; /* the names of optimisations */
     int disabled_count;
+    const char *arch; /* a target's name, in place of the module's */
 } BuildOptions;
 
 typedef struct {
@@ -47,8 +56,8 @@ typedef struct {
 } BuiltEntry;
 
 typedef struct {
-    const char *arch;
-    char *text; /* ends in NUL */
+    const char *arch, *caveat; /* the second is about that target's speed, or NULL */
+    char *text;                /* ends in NUL */
     size_t size;
     const char *warnings; /* whole lines, about calls that have no entry; or NULL */
     bool uses_tensor_cores;

@@ -210,12 +210,14 @@ static void find_autos(Context *c, TileKernel *kernel, const KernelOutline *outl
     }
 }
 
-void init_kernel(Context *c, TileKernel *kernel, TileModule *module, int index, Defines defines)
+static void init_for_part(Context *c, TileKernel *kernel, TileModule *module, const Image *part,
+                          int index, Defines defines)
 {
     const KernelOutline *outline = module->program ? &module->program->kernels[index] : NULL;
-    const DescribedKernel *described = outline ? NULL : &module->image.description.kernels[index];
+    const DescribedKernel *described = outline ? NULL : &part->description.kernels[index];
     const Signature *first = outline ? NULL : described->variants[0].signature;
     kernel->module = module;
+    kernel->part = part;
     kernel->index = index;
     kernel->defines = defines;
     kernel->name = outline ? outline->name : first->kernel;
@@ -235,12 +237,28 @@ void init_kernel(Context *c, TileKernel *kernel, TileModule *module, int index, 
     }
 }
 
+/* Until the GPU is known, a call may fit a variant of any part. */
+void init_kernel(Context *c, TileKernel *kernel, TileModule *module, int index, Defines defines)
+{
+    init_for_part(c, kernel, module, &module->image, index, defines);
+    TileKernel **end = &kernel->for_part;
+    for (const Image *part = &module->image; module->image.next && part; part = part->next) {
+        *end = NEW(c, TileKernel);
+        init_for_part(c, *end, module, part, index, defines);
+        if ((*end)->compiled)
+            use_variant_list(kernel, (*end)->compiled);
+        end = &(*end)->for_part;
+    }
+}
+
 TileStatus check_selection(const TileKernel *kernel, TileError *error)
 {
     const TileModule *module = kernel->module;
+    while (kernel->compiled && kernel->for_part)
+        kernel = kernel->for_part;
     if (module->program || kernel->compiled)
         return TILE_OK;
-    const DescribedKernel *described = &module->image.description.kernels[kernel->index];
+    const DescribedKernel *described = &kernel->part->description.kernels[kernel->index];
     error_set(error, TILE_ERROR_NOT_FOUND, "%s has no such variant", module->name);
     for (int i = 0; i < kernel->static_count; i++) {
         TextBuffer values = {0};

@@ -45,13 +45,8 @@ static TileStatus read_options(const TileOptions *given, TileOptions *options, T
                          "TileOptions sets something that tilec %s does not know: zero the struct "
                          "first, or update the library",
                          TILEC_VERSION);
-    if (options->arch && !target_named(options->arch)) {
-        TextBuffer names = {0};
-        for (const Target *target = targets; target->name; target++)
-            buffer_add_once(&names, target->name);
-        return error_set(error, TILE_ERROR_USAGE, "there is no architecture `%s`; there are %s",
-                         options->arch, names.text);
-    }
+    if (options->arch)
+        TRY(check_arch(options->arch, error));
     for (size_t i = 0; i < options->import_dir_count; i++)
         if (!options->import_dirs || !options->import_dirs[i] || !*options->import_dirs[i])
             return error_set(
@@ -66,6 +61,24 @@ typedef struct {
     const TileOptions *options;
     const Imports *imports;
 } Opening;
+
+static void gather_parts(Context *c, TileModule *module)
+{
+    TextBuffer names = {0};
+    const Record *records = NULL;
+    for (const Image *part = &module->image; part; part = part->next) {
+        buffer_add_once(&names, part->arch.name);
+        Record *last = (Record *)part->description.records;
+        while (last && last->next)
+            last = (Record *)last->next;
+        if (last) {
+            last->next = records;
+            records = part->description.records;
+        }
+    }
+    module->records = records;
+    module->arches = format_string(c, "%s", names.text);
+}
 
 static void parse(Context *c, void *data)
 {
@@ -84,7 +97,7 @@ static void parse(Context *c, void *data)
         module->kernel_count = module->program->kernel_count;
     } else {
         read_image(c, image);
-        module->records = image->description.records;
+        gather_parts(c, module);
         module->kernel_count = image->description.kernel_count;
     }
     module->kernels = NEW_ARRAY(c, TileKernel, module->kernel_count);
@@ -144,6 +157,7 @@ static TileModule *open_bytes(char *file, size_t size, const char *name, const T
     }
     lock_init(&module->lock, &module->store);
     module->file = file;
+    module->file_size = size;
     module->image = (Image){.kind = image_kind(name, file, size), .bytes = file, .size = size};
     module->target = options->arch ? target_named(options->arch) : NULL;
     module->flags = options->flags;
@@ -245,7 +259,7 @@ void tile_module_close(TileModule *module)
 
 const char *module_contents(const TileModule *module, size_t *size, Imports *imports)
 {
-    *size = module->image.size;
+    *size = module->file_size;
     *imports = module->program ? module->program->imports : (Imports){0};
     return module->file;
 }

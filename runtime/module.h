@@ -91,6 +91,8 @@ struct TileKernel {
     Defines defines;
     int auto_count;
     Auto *autos;
+    const Image *part;           /* of a compiled module, from which what follows is taken */
+    TileKernel *for_part;        /* if it has several: a chain of handles, one for each */
     const VariantList *compiled; /* of a compiled module, unless the defines select no variant */
     /* If they set `auto` values of one: the variants that they select but for those, and of each
      * whether it has those values too. */
@@ -107,11 +109,13 @@ struct TileKernel {
 struct TileModule {
     Lock lock;
     Context store;
-    char *file; /* the bytes of `image` */
+    char *file; /* the bytes of `image`, and of its further parts */
+    size_t file_size;
     const char *name;
     Image image;
     const Program *program; /* NULL unless it is source */
     const Target *target;   /* NULL for the best */
+    const char *arches;     /* the names of a compiled module's */
     uint64_t flags;
     Defines defines;
     int kernel_count;
@@ -146,6 +150,16 @@ TileStatus fix_kernel(TileKernel *kernel, const char *const *defines, size_t cou
                       TileKernel **fixed, TileError *error);
 /* -1 if there is none. */
 int find_static(const TileKernel *kernel, const char *name);
+
+/* ---- targets.c ---- */
+
+/* An error that lists the targets, unless one has this name. */
+TileStatus check_arch(const char *arch, TileError *error);
+/* The part of a compiled module that a GPU gets; with `limits` NULL, an H100. If none runs there,
+ * it is the first, and loading it says what is wrong. */
+const Image *best_part(const TileModule *module, const Limits *limits);
+/* The handle whose variants are those of that part. From source, it is `kernel`. */
+TileKernel *kernel_for_gpu(TileKernel *kernel, const Limits *limits);
 
 /* ---- bind/choose.c ---- */
 
@@ -205,8 +219,9 @@ TileStatus choose_any_values(TileKernel *kernel, Arguments *arguments, int num_s
 TileStatus explain_mismatch(KernelVariant *const *variants, int count, Arguments *arguments,
                             int num_sms, TileError *error);
 /* Says why a compiled variant has no entry whose facts hold. */
-TileStatus explain_missing_entry(const TileModule *module, const Choice *choice,
-                                 const Arguments *arguments, TileError *error);
+TileStatus explain_missing_entry(const TileModule *module, const Limits *limits,
+                                 const Choice *choice, const Arguments *arguments,
+                                 TileError *error);
 TileStatus report_assert(const char *kernel, const AssertSite *site, const int64_t block[3],
                          TileError *error);
 

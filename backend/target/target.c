@@ -17,8 +17,8 @@ enum {
 /* An SM has a kilobyte of shared memory more than a block can. */
 #define SM(kilobytes, threads) ((kilobytes)-1) << 10, (kilobytes) << 10, threads
 
-static const char no_tcgen05[] = "`mma` uses mma.sync, and not the tcgen05 instructions that this "
-                                 "card needs for its peak, so expect a fraction of cuBLAS's speed";
+static const char no_tcgen05[] = "`mma` uses mma.sync, and not the tcgen05 instructions that a "
+                                 "B200 needs for its peak, so expect a fraction of cuBLAS's speed";
 
 /* sm_120 assembles the shared::cluster form of a bulk load, multicast included, into a system call,
  * and the other form needs a PTX version that sm_90 can do without. */

@@ -232,8 +232,8 @@ TileStatus explain_mismatch(KernelVariant *const *variants, int count, Arguments
     return TILE_ERROR_ARGUMENT;
 }
 
-TileStatus explain_missing_entry(const TileModule *module, const Choice *choice,
-                                 const Arguments *arguments, TileError *error)
+TileStatus explain_missing_entry(const TileModule *module, const Limits *limits,
+                                 const Choice *choice, const Arguments *arguments, TileError *error)
 {
     const KernelVariant *variant = choice->variant;
     if (variant->has_newer_entries || variant->entry_count == 0)
@@ -248,7 +248,7 @@ TileStatus explain_missing_entry(const TileModule *module, const Choice *choice,
                      "%s has no entry for these arguments, as %s\n"
                      "code for such calls did not fit %s; the most general entry, %s, assumes %s\n"
                      "pass such arrays, or use smaller tiles",
-                     module->name, why.text, module->image.arch.name, widest->name,
+                     module->name, why.text, best_part(module, limits)->arch.name, widest->name,
                      format_facts(&(TextBuffer){0}, variant->signature, &widest->facts));
 }
 

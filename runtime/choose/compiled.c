@@ -43,8 +43,8 @@ static void price_entries(Picker *p, const Choice *choice)
 static void pick_cheapest(TileKernel *kernel, Arguments *arguments, const Limits *limits,
                           Choice *choice)
 {
-    const Target *target = target_named(kernel->module->image.arch.name);
-    Picker p = {arguments, limits, typical_card, (target ? target : targets)->tuning,
+    const Target *target = target_named(best_part(kernel->module, limits)->arch.name);
+    Picker p = {arguments, limits, typical_card, (target ? target : default_target())->tuning,
                 .best = choice};
     if (limits)
         p.card = (Card){limits->sm_count, limits->memory_speed};
@@ -105,14 +105,15 @@ static TileStatus note_other_values(TileKernel *kernel, const KernelVariant *var
 TileStatus choose_compiled(TileKernel *kernel, Arguments *arguments, int num_sms,
                            const Limits *limits, Choice *choice, TileError *error)
 {
-    TRY(choose_variant(kernel, arguments, num_sms, choice, error));
+    TileKernel *own = kernel_for_gpu(kernel, limits);
+    TRY(choose_variant(own, arguments, num_sms, choice, error));
     if (!choice->variant->automatic)
         return TILE_OK;
-    if (kernel->fallbacks && !(kernel->module->flags & TILE_REPRODUCIBLE) &&
+    if (own->fallbacks && !(own->module->flags & TILE_REPRODUCIBLE) &&
         !has_entry(choice, arguments, limits))
-        fall_back(kernel->fallbacks, arguments, limits, choice);
+        fall_back(own->fallbacks, arguments, limits, choice);
     if (choice->variant->profile)
         pick_cheapest(kernel, arguments, limits, choice);
     bind_scalars(choice->variant->signature, choice->call.symbols, arguments);
-    return kernel->fallbacks ? note_other_values(kernel, choice->variant, error) : TILE_OK;
+    return own->fallbacks ? note_other_values(own, choice->variant, error) : TILE_OK;
 }

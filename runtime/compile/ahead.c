@@ -240,10 +240,11 @@ static TileStatus set_debugging(BackendOptions *backend, const BuildOptions *opt
 TileStatus module_build(TileModule *module, const BuildOptions *options, Build *build,
                         TileError *error)
 {
-    const Target *target = module->target ? module->target : default_target();
+    const Target *target = options->arch ? target_named(options->arch) : module->target;
+    target = target ? target : default_target();
     TileError spare;
     error = error ? error : &spare;
-    *build = (Build){.arch = target->name};
+    *build = (Build){.arch = target->name, .caveat = target->caveat};
     if (!module->program)
         return error_set(error, TILE_ERROR_USAGE, "%s is compiled already", module->name);
     if ((options->kernel || !module->kernel_count) &&
@@ -258,6 +259,7 @@ TileStatus module_build(TileModule *module, const BuildOptions *options, Build *
                        .work = &work,
                        .text.c = &result,
                        .warnings.c = &result};
+    builder.backend.target = *target;
     TRY(set_debugging(&builder.backend, options, error));
     TileStatus status = attempt(&result, build_module, &builder, error);
     arena_release(&work.arena);

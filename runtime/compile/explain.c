@@ -105,7 +105,7 @@ static TileStatus choose_without_gpu(Explainer *e, TileError *error)
             e->entry = &variant->entries[i];
     if (e->entry || variant->source)
         return TILE_OK;
-    return explain_missing_entry(e->kernel->module, &e->choice, &e->arguments, error);
+    return explain_missing_entry(e->kernel->module, NULL, &e->choice, &e->arguments, error);
 }
 
 static void put_indented(Text *out, const char *lines)
@@ -161,7 +161,7 @@ static void explain_source(Context *c, void *data)
 static void explain_compiled(Context *c, void *data)
 {
     Explainer *e = data;
-    const Image *image = &e->kernel->module->image;
+    const Image *image = best_part(e->kernel->module, e->state ? &e->state->limits : NULL);
     put_heading(e, image->arch.name);
     for (const Entry *faster = e->choice.variant->entries; faster < e->entry; faster++) {
         TextBuffer unmet = {0};

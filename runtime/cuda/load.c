@@ -26,6 +26,11 @@ typedef struct {
     const Loaded *kept; /* and its copy in the store */
 } Loading;
 
+static const Image *image_of(const Loading *l)
+{
+    return best_part(l->kernel->module, &l->state->limits);
+}
+
 static bool is_for_this_gpu(const Loading *l)
 {
     return arch_runs_on(&l->arch, l->state->limits.capability);
@@ -116,7 +121,8 @@ static TileStatus explain_load(const Loading *l, CUresult result, const char *lo
     driver_fail(error, code, result, call, "%s", step.text);
     append_log(log, &l->code, error);
     if (code == TILE_ERROR_ARCH)
-        error_append(error, "\nthe module is for %s, and GPU %d is sm_%d", l->arch.name,
+        error_append(error, "\nthe module is for %s, and GPU %d is sm_%d",
+                     l->variant->source ? l->arch.name : l->kernel->module->arches,
                      l->state->device, l->state->limits.capability);
     else if (code == TILE_ERROR_OLD_DRIVER)
         error_append(error, "\nthe PTX version is too new for the driver: update the driver, or "
@@ -130,7 +136,7 @@ static TileStatus explain_load(const Loading *l, CUresult result, const char *lo
 
 static TileStatus load_code(Loading *l, SharedCode **code, TileError *error)
 {
-    const Image *image = &l->kernel->module->image;
+    const Image *image = image_of(l);
     size_t size = image->kind == IMAGE_CUBIN ? image->size : strlen(l->code.text);
     *code = code_find(l->state->id, l->code.text, size);
     if (*code)
@@ -440,7 +446,7 @@ static bool can_take_call(const Loading *l, const Entry *entry)
 static void cut(Context *c, void *data)
 {
     Loading *l = data;
-    const Image *image = &l->kernel->module->image;
+    const Image *image = image_of(l);
     l->code = image->kind == IMAGE_PTX ? cut_entry(c, image, l->loaded.entry->name)
                                        : (Excerpt){.text = image->bytes};
 }
@@ -454,7 +460,7 @@ static bool is_over_limit(TileStatus status)
 static TileStatus load_compiled(Loading *l, TileError *error)
 {
     TileStatus status = TILE_OK;
-    l->arch = l->kernel->module->image.arch;
+    l->arch = image_of(l)->arch;
     for (int i = 0; i < l->variant->entry_count; i++) {
         const Entry *entry = &l->variant->entries[i];
         if (!can_take_call(l, entry))
@@ -472,7 +478,8 @@ static TileStatus load_compiled(Loading *l, TileError *error)
             TRY(module_attempt(l->kernel->module, keep_misfit, l, error));
     }
     return status ? status
-                  : explain_missing_entry(l->kernel->module, l->choice, l->arguments, error);
+                  : explain_missing_entry(l->kernel->module, &l->state->limits, l->choice,
+                                          l->arguments, error);
 }
 
 /* Takes no lock. NULL if the entry that the call should get is not loaded yet. */

@@ -122,12 +122,30 @@ static noreturn void refuse_undescribed(Context *c)
     refuse_module(c, "it has no description: it is cut short, or tilec did not write it");
 }
 
+static const char *copy_bytes(Context *c, const char *bytes, size_t size)
+{
+    return memcpy(NEW_ARRAY(c, uint64_t, size / sizeof(uint64_t) + 1), bytes, size);
+}
+
+/* The bytes from `size` on are the next part. */
+static void end_part(Context *c, Image *image, size_t size)
+{
+    image->next = NEW(c, Image);
+    *image->next = (Image){image->kind, image->bytes + size, .size = image->size - size};
+    image->bytes = copy_bytes(c, image->bytes, size);
+    image->size = size;
+}
+
 static void read_ptx(Context *c, Image *image)
 {
     const char *text = skip_byte_order_mark(image->bytes);
     image->size -= (size_t)(text - image->bytes);
     image->bytes = text;
     image->arch = read_target(c, text);
+    const char *next_part = strstr(skip_blank(text), "\n.version");
+    if (next_part)
+        end_part(c, image, (size_t)(next_part + 1 - text));
+    text = image->bytes;
 
     /* The last match is the real one: a file's name in an earlier line could spell anything. */
     const char *at = NULL;
@@ -149,15 +167,17 @@ static void read_ptx(Context *c, Image *image)
     image->description = read_description(c, bytes, count, image->size);
 }
 
-static void check_inside(Context *c, const Image *image, uint64_t offset, uint64_t size)
+/* Returns where those bytes end. */
+static size_t check_inside(Context *c, const Image *image, uint64_t offset, uint64_t size)
 {
     if (offset > image->size || size > image->size - offset)
         refuse_module(c, "it is cut short or damaged: part of it lies beyond its %zu bytes",
                       image->size);
+    return offset + size;
 }
 
 /* The driver is given no size, so it would read past the end of a cubin that is cut short. */
-static Elf64_Ehdr check_elf(Context *c, const Image *image)
+static Elf64_Ehdr check_elf(Context *c, const Image *image, size_t *end)
 {
     Elf64_Ehdr header;
     if (!starts_with(image->bytes, ELFMAG))
@@ -167,13 +187,17 @@ static Elf64_Ehdr check_elf(Context *c, const Image *image)
     if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_CUDA ||
         header.e_shentsize != sizeof(Elf64_Shdr))
         refuse_module(c, "it is an ELF file, but not a cubin");
-    check_inside(c, image, header.e_phoff, (uint64_t)header.e_phnum * header.e_phentsize);
-    check_inside(c, image, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+    size_t segments =
+        check_inside(c, image, header.e_phoff, (uint64_t)header.e_phnum * header.e_phentsize);
+    size_t sections = check_inside(c, image, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+    *end = MAX(MAX(segments, sections), sizeof header);
     for (size_t i = 0; i < header.e_shnum; i++) {
         Elf64_Shdr section;
         memcpy(&section, image->bytes + header.e_shoff + i * sizeof section, sizeof section);
-        if (section.sh_type != SHT_NOBITS && section.sh_type < SHT_LOPROC)
-            check_inside(c, image, section.sh_offset, section.sh_size);
+        if (section.sh_type != SHT_NOBITS && section.sh_type < SHT_LOPROC) {
+            size_t own = check_inside(c, image, section.sh_offset, section.sh_size);
+            *end = MAX(*end, own);
+        }
     }
     return header;
 }
@@ -181,7 +205,12 @@ static Elf64_Ehdr check_elf(Context *c, const Image *image)
 static void read_cubin(Context *c, Image *image)
 {
     enum { ABI_OF_CUDA_13 = 8 }; /* which moved the capability to the flags' second byte */
-    Elf64_Ehdr header = check_elf(c, image);
+    size_t size;
+    Elf64_Ehdr header = check_elf(c, image, &size);
+    if (starts_with(image->bytes + size, ELFMAG))
+        end_part(c, image, size);
+    else if ((uintptr_t)image->bytes % sizeof(uint64_t))
+        image->bytes = copy_bytes(c, image->bytes, image->size);
     int shift = header.e_ident[EI_ABIVERSION] >= ABI_OF_CUDA_13 ? 8 : 0;
     image->arch =
         (Arch){.capability = (int)(header.e_flags >> shift & 0xff), .reach = REACH_FAMILY};
@@ -196,12 +225,40 @@ static void read_cubin(Context *c, Image *image)
     image->description = read_description(c, (const uint8_t *)at, (size_t)(end - at), image->size);
 }
 
+static bool have_same_outline(const Signature *a, const Signature *b)
+{
+    bool same = strcmp(a->kernel, b->kernel) == 0 && a->static_count == b->static_count &&
+                a->param_count == b->param_count;
+    for (int i = 0; same && i < a->static_count; i++)
+        same = strcmp(a->statics[i].name, b->statics[i].name) == 0;
+    for (int i = 0; same && i < a->param_count; i++) {
+        const Param *x = &a->params[i], *y = &b->params[i];
+        same = strcmp(x->name, y->name) == 0 && x->kind == y->kind && x->rank == y->rank &&
+               x->optional == y->optional && x->batched == y->batched && x->list == y->list;
+    }
+    return same;
+}
+
+static bool parts_agree(const Description *a, const Description *b)
+{
+    bool same = a->kernel_count == b->kernel_count && a->reproducible == b->reproducible;
+    for (int i = 0; same && i < a->kernel_count; i++)
+        same =
+            have_same_outline(a->kernels[i].variants->signature, b->kernels[i].variants->signature);
+    return same;
+}
+
 void read_image(Context *c, Image *image)
 {
-    if (image->kind == IMAGE_CUBIN)
-        read_cubin(c, image);
-    else
-        read_ptx(c, image);
+    int count = 0;
+    for (Image *part = image; part; part = part->next) {
+        if (++count > MAX_PARTS)
+            refuse_module(c, "it has code for more than %d targets", MAX_PARTS);
+        (part->kind == IMAGE_CUBIN ? read_cubin : read_ptx)(c, part);
+        if (!parts_agree(&image->description, &part->description))
+            refuse_module(c, "its parts for %s and %s differ in their kernels or options",
+                          image->arch.name, part->arch.name);
+    }
 }
 
 int count_lines(const char *text, size_t size)

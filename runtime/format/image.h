@@ -3,7 +3,9 @@
  *
  *     .version 8.4 ...                        the preamble
  *     // tilec entry softmax_0: ...           then each entry
- *     // tilec description: ...               and last the byte array */
+ *     // tilec description: ...               and last the byte array
+ *
+ * A file for several targets is one such file after another, each a *part*. */
 #ifndef RUNTIME_FORMAT_IMAGE_H
 #define RUNTIME_FORMAT_IMAGE_H
 
@@ -20,17 +22,22 @@ typedef struct {
 
 bool arch_runs_on(const Arch *arch, int capability);
 
-typedef struct {
+enum { MAX_PARTS = 15 };
+
+typedef struct Image Image;
+struct Image {
     ImageKind kind;
     const char *bytes; /* followed by a NUL */
     size_t size;
     Arch arch;
     Description description;
-} Image;
+    Image *next; /* part of the same file */
+};
 
 /* By the first bytes; the name counts only if it ends in .ptx or .cubin. */
 ImageKind image_kind(const char *name, const char *bytes, size_t size);
-/* Fills in the rest of a compiled image from its kind and bytes, or fails with FAILURE_SOURCE. */
+/* Fills in the rest of a compiled image from its kind and bytes, or fails with FAILURE_SOURCE.
+ * It becomes the file's first part. All parts have the same kernels and parameters. */
 void read_image(Context *c, Image *image);
 
 /* The preamble and one entry. Its lines after the `preamble_lines` are `skipped_lines` earlier than

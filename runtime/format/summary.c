@@ -29,14 +29,17 @@ static void put_variant(Summary *s, const Signature *signature)
 
 static void put_title(Summary *s, int count)
 {
-    text_printf(&s->text, "kernel %s: %d variant%s\n", s->kernel->name, count,
-                count == 1 ? "" : "s");
+    text_printf(&s->text, "kernel %s", s->kernel->name);
+    if (s->module->image.next)
+        text_printf(&s->text, " for %s", s->kernel->part->arch.name);
+    text_printf(&s->text, ": %d variant%s\n", count, count == 1 ? "" : "s");
 }
 
 static void put_compiled_kernel(Summary *s)
 {
     const VariantList *list = s->kernel->compiled;
     put_title(s, list ? list->count : 0);
+    s->heading.text[0] = '\0';
     for (int i = 0; list && i < list->count; i++) {
         const KernelVariant *variant = list->items[i];
         put_variant(s, variant->signature);
@@ -99,12 +102,19 @@ static void summarise(Context *c, void *data)
         text_printf(&s->text, "%s: source\n", module->name);
     else
         text_printf(&s->text, "%s: %s for %s%s\n", module->name,
-                    module->image.kind == IMAGE_PTX ? "PTX" : "cubin", module->image.arch.name,
+                    module->image.kind == IMAGE_PTX ? "PTX" : "cubin", module->arches,
                     module->flags & TILE_REPRODUCIBLE ? ", reproducible" : "");
+    for (const Image *part = &module->image; part; part = part->next) {
+        const Target *target = target_named(part->arch.name);
+        if (target && target->caveat)
+            text_printf(&s->text, "%s: %s\n", target->name, target->caveat);
+    }
     for (int i = 0; i < module->kernel_count; i++) {
         s->kernel = &module->kernels[i];
         if (!module->program) {
-            put_compiled_kernel(s);
+            for (s->kernel = s->kernel->for_part ? s->kernel->for_part : s->kernel; s->kernel;
+                 s->kernel = s->kernel->for_part)
+                put_compiled_kernel(s);
             continue;
         }
         Failure failure = protect(c, put_source_kernel, s);

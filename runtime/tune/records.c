@@ -41,7 +41,7 @@ static bool sets_constant(const TileModule *module, int index)
 static const char *source_field(Context *c, const TileModule *module)
 {
     Arena mark = c->arena;
-    uint32_t sum = digest(c, module->image.bytes, module->image.size);
+    uint32_t sum = digest(c, module->file, module->file_size);
     Imports imports = module->program ? module->program->imports : (Imports){0};
     for (int i = 0; i < imports.count; i++)
         sum += digest(c, imports.items[i].text, imports.items[i].size);
@@ -54,7 +54,7 @@ static const char *source_field(Context *c, const TileModule *module)
     return format_string(c, "source %08x", sum);
 }
 
-/* A compiled module has but one target, so that goes unsaid. */
+/* A compiled module has but one target for a card, so that goes unsaid. */
 static const char *card_field(Context *c, const TileModule *module, const Limits *limits)
 {
     const Target *target = module->target ? module->target : limits->target;
@@ -180,7 +180,8 @@ static bool bind_record(Context *c, Lookup *s, const Record *record, Choice *cho
     if (!rungs_of_record(s->kernel, record, &rungs) ||
         !succeeds(c, s, fix_rungs(s->kernel, &rungs, &fixed, &s->error)) ||
         !succeeds(c, s,
-                  choose_variant(fixed, s->arguments, s->limits->sm_count, choice, &s->error)))
+                  choose_variant(kernel_for_gpu(fixed, s->limits), s->arguments,
+                                 s->limits->sm_count, choice, &s->error)))
         return false;
     choice->split = split_of_record(record);
     choice->record = record;

@@ -122,8 +122,8 @@ static void add_variants(Context *c, Lineup *lineup, TileKernel *kernel)
 {
     Race *race = lineup->race;
     Choice choice;
-    lineup->status =
-        choose_variant(kernel, &race->arguments, race->limits->sm_count, &choice, lineup->error);
+    lineup->status = choose_variant(kernel_for_gpu(kernel, race->limits), &race->arguments,
+                                    race->limits->sm_count, &choice, lineup->error);
     for (int i = 0; !lineup->status && i < choice.list->count; i++) {
         KernelVariant *variant = choice.variant = choice.list->items[i];
         Contender contender = {kernel, choice.list, variant, .split = 1};
