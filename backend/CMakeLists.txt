@@ -33,12 +33,15 @@ add_library(
   lower/copy.c
   lower/covers.c
   lower/debug.c
+  lower/double_angles.c
+  lower/doubles.c
   lower/elementwise.c
   lower/emit.c
   lower/epilogue.c
   lower/grid.c
   lower/half_bytes.c
     lower/histogram.c
+  lower/inline_ptx.c
   lower/lower.c
   lower/functions.c
   lower/math.c
@@ -46,6 +49,7 @@ add_library(
   lower/members.c
   lower/memory.c
   lower/mma.c
+  lower/mma_doubles.c
   lower/mma_sync.c
   lower/narrow.c
   lower/partial.c
@@ -78,6 +82,7 @@ add_library(
   plan/detach.c
   plan/early_loads.c
   plan/hoist_products.c
+  plan/inline_ptx.c
   plan/lifetimes.c
   plan/matrices.c
   plan/occupancy.c

@@ -32,7 +32,7 @@ void raise_version(Text *module, const Entry *entry)
 
 static int version_needed(const Lowering *l)
 {
-    int version = l->options->target.ptx_version;
+    int version = MAX(l->options->target.ptx_version, l->ptx_version);
     for (const Instruction *at = l->p->first; at; at = at->next) {
         int own = at->pure || !at->mnemonic ? 0 : instruction_version(at->mnemonic, at->suffix);
         version = MAX(version, own);

@@ -17,7 +17,7 @@ import torch
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("TILEC_BUILD", ROOT / "build")).resolve()
 
-BF16, E4M3, F32 = torch.bfloat16, torch.float8_e4m3fn, torch.float32
+BF16, E4M3, F32, F64 = torch.bfloat16, torch.float8_e4m3fn, torch.float32, torch.float64
 TYPE_NAMES = {BF16: "bf16", E4M3: "e4m3", F32: "f32"}
 
 # A candidate takes a case's inputs, then its outputs. It fills those, or returns its own.

@@ -38,7 +38,7 @@ static TileArg *describe_tensors(Context *c, Arguments *arguments, size_t index)
     }
     for (int i = 0; i < tensors->count; i++) {
         const Tensor *tensor = &tensors->items[i];
-        arrays[i] = tile_array(tensor->data, type_named(type_name(tensor->elem)),
+        arrays[i] = tile_array(tensor->data, type_named(elem_info[tensor->elem].name),
                                tensor->shape.rank, tensor->shape.extents, NULL);
     }
     return arrays;
@@ -51,7 +51,7 @@ static bool is_given(const Arguments *arguments, size_t index)
 
 static TileArg scalar_in(const Tensor *tensor)
 {
-    if (tensor->elem == ELEM_F64 || elem_is_float(tensor->elem))
+    if (elem_is_float(tensor->elem))
         return tile_float(tensor_number(tensor, 0));
     Bits bits = elem_load(tensor->elem, tensor->data);
     return elem_is_signed(tensor->elem) ? tile_int((int64_t)bits) : tile_uint(bits);
@@ -69,10 +69,6 @@ static void bind_stored(Command *command, Arguments *arguments, size_t index,
         tensor = tensor_from_bytes(tensor, elem_named(tile_type_name(param->type)));
     if (param->kind == TILE_PARAM_SCALAR && tensor.count == 1)
         arguments->args[index] = scalar_in(&tensor);
-    else if (tensor.elem == ELEM_F64)
-        FAIL(c,
-             "%s: the array for `%s` is float64 (f64), which no kernel takes; save it as float32",
-             file->path, param->name);
     else
         PUSH(c, arguments->tensors[index], tensor);
 }

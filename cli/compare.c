@@ -9,7 +9,7 @@
 static const Tolerance default_tolerances[ELEM_COUNT] = {
     [ELEM_F32] = {1e-4, 1e-5},     [ELEM_F16] = {2e-3, 1e-5},     [ELEM_BF16] = {1.6e-2, 1e-5},
     [ELEM_E4M3] = {0.125, 0x1p-9}, [ELEM_E5M2] = {0.25, 0x1p-16}, [ELEM_E2M1] = {0.25, 0.5},
-    [ELEM_E8M0] = {0, 0},
+    [ELEM_E8M0] = {0, 0},          [ELEM_F64] = {1e-12, 1e-12},
 };
 
 /* A long double holds every 64-bit integer, which a double does not. */

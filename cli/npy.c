@@ -195,7 +195,7 @@ void npy_put_header(Text *out, const Tensor *tensor)
     enum { PREFIX = MAGIC_SIZE + 4, ALIGNMENT = 64 };
     Text header = {.c = out->c};
     text_printf(&header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                type_size(tensor->elem) == 1 ? '|' : '<', type_code(tensor->elem));
+                elem_size(tensor->elem) == 1 ? '|' : '<', type_code(tensor->elem));
     for (int axis = 0; axis < tensor->shape.rank; axis++)
         text_printf(&header, "%" PRId64 ", ", tensor->shape.extents[axis]);
     text_put(&header, "), }");

@@ -2,6 +2,7 @@
  * only the first and last three positions of each axis. */
 #include "cli/results.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -22,11 +23,12 @@ const char *element_text(char text[NUMBER_SIZE], const Tensor *tensor, size_t in
     double value = tensor_number(tensor, index);
     if (isnan(value)) {
         snprintf(text, NUMBER_SIZE, "nan");
-    } else if (elem == ELEM_F64 || elem_is_float(elem)) {
-        int digits = elem == ELEM_F64 ? 10 : 6;
+    } else if (elem_is_float(elem)) {
+        int digits = 6;
         do
             snprintf(text, NUMBER_SIZE, "%.*g", digits++, value);
-        while (elem == ELEM_F32 && digits < 10 && strtof(text, NULL) != (float)value);
+        while (elem_is_wide_float(elem) && digits <= DBL_DECIMAL_DIG &&
+               (elem == ELEM_F32 ? strtof(text, NULL) : strtod(text, NULL)) != value);
     } else if (elem == ELEM_BOOL) {
         snprintf(text, NUMBER_SIZE, "%s", value != 0 ? "true" : "false");
     } else {

@@ -35,13 +35,13 @@ static void check_npy_can_hold(Context *c, const char *path, const Tensors *resu
              path, results->count);
     if (!npy_can_hold(results->items[0].elem))
         FAIL(c, "%s cannot hold `%s`, as NumPy has no %s; write a .safetensors file", path,
-             results->items[0].name, type_name(results->items[0].elem));
+             results->items[0].name, elem_info[results->items[0].elem].name);
 }
 
 static int wider_first(const void *a, const void *b)
 {
     const Tensor *first = a, *second = b;
-    int difference = (int)type_size(second->elem) - (int)type_size(first->elem);
+    int difference = elem_size(second->elem) - elem_size(first->elem);
     return difference ? difference : strcmp(first->name, second->name);
 }
 

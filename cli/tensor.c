@@ -8,24 +8,9 @@
 #include <string.h>
 #include <unistd.h>
 
-const char *type_name(Elem elem)
-{
-    return elem == ELEM_F64 ? "f64" : elem_info[elem].name;
-}
-
-size_t type_size(Elem elem)
-{
-    return elem == ELEM_F64 ? sizeof(double) : (size_t)elem_size(elem);
-}
-
-static bool is_packed(Elem elem)
-{
-    return elem != ELEM_F64 && elem_is_packed(elem);
-}
-
 static size_t bytes_for(Elem elem, size_t count)
 {
-    return is_packed(elem) ? count - count / 2 : count * type_size(elem);
+    return elem_is_packed(elem) ? count - count / 2 : count * elem_size(elem);
 }
 
 static size_t shape_count(const Shape *shape)
@@ -39,7 +24,7 @@ static size_t shape_count(const Shape *shape)
 const char *type_text(Context *c, Elem elem, const Shape *shape)
 {
     Text text = {.c = c};
-    text_printf(&text, "%s[", type_name(elem));
+    text_printf(&text, "%s[", elem_info[elem].name);
     for (int axis = 0; axis < shape->rank; axis++)
         text_printf(&text, "%s%" PRId64, axis ? ", " : "", shape->extents[axis]);
     text_put(&text, "]");
@@ -48,7 +33,7 @@ const char *type_text(Context *c, Elem elem, const Shape *shape)
 
 bool shape_bytes(const Shape *shape, Elem elem, size_t *bytes)
 {
-    int64_t product = (int64_t)type_size(elem);
+    int64_t product = elem_size(elem);
     for (int axis = 0; axis < shape->rank; axis++)
         if (__builtin_mul_overflow(product, MAX(shape->extents[axis], 1), &product))
             return false;
@@ -113,21 +98,16 @@ Tensor tensor_copy(Context *c, const Tensor *tensor)
 
 double tensor_number(const Tensor *tensor, size_t index)
 {
-    Elem elem = tensor->elem;
-    if (elem != ELEM_F64)
-        return elem_to_double(elem, elem_load_at(elem, tensor->data, (int64_t)index));
-    double value;
-    memcpy(&value, tensor->data + index * sizeof value, sizeof value);
-    return value;
+    return elem_to_double(tensor->elem, elem_load_at(tensor->elem, tensor->data, (int64_t)index));
 }
 
 Tensor tensor_from_bytes(Tensor tensor, Elem elem)
 {
     Shape *shape = &tensor.shape;
-    if (tensor.elem != ELEM_U8 || (elem != ELEM_E8M0 && !(is_packed(elem) && shape->rank)))
+    if (tensor.elem != ELEM_U8 || (elem != ELEM_E8M0 && !(elem_is_packed(elem) && shape->rank)))
         return tensor;
     tensor.elem = elem;
-    if (is_packed(elem)) {
+    if (elem_is_packed(elem)) {
         shape->extents[shape->rank - 1] = 2 * MIN(shape->extents[shape->rank - 1], INT64_MAX / 2);
         tensor.count *= 2;
     }
@@ -137,14 +117,14 @@ Tensor tensor_from_bytes(Tensor tensor, Elem elem)
 Tensor tensor_as_bytes(Context *c, Tensor tensor)
 {
     Shape *shape = &tensor.shape;
-    if (is_packed(tensor.elem)) {
+    if (elem_is_packed(tensor.elem)) {
         if (!shape->rank || shape->extents[shape->rank - 1] % 2)
             FAIL(c, "`%s` is %s, and a file can hold it only if its rows are whole bytes",
                  tensor.name, type_text(c, tensor.elem, shape));
         shape->extents[shape->rank - 1] /= 2;
         tensor.count /= 2;
     }
-    tensor.elem = is_packed(tensor.elem) || tensor.elem == ELEM_E8M0 ? ELEM_U8 : tensor.elem;
+    tensor.elem = elem_is_packed(tensor.elem) || tensor.elem == ELEM_E8M0 ? ELEM_U8 : tensor.elem;
     return tensor;
 }
 
@@ -161,7 +141,7 @@ static Bits random_element(Elem elem, uint64_t *state)
 {
     uint64_t bits = next_random(state);
     if (!elem_is_float(elem))
-        return bits % (elem == ELEM_BOOL ? 2 : is_packed(elem) ? 16 : 100);
+        return bits % (elem == ELEM_BOOL ? 2 : elem_is_packed(elem) ? 16 : 100);
     double radius = sqrt(-2 * log(((double)(bits >> 32) + 1) * 0x1p-32));
     double angle = (uint32_t)bits * 0x1p-32 * 6.283185307179586;
     double normal = radius * cos(angle);
@@ -173,11 +153,11 @@ Tensor tensor_random(Context *c, const char *name, Elem elem, const Shape *shape
 {
     enum { POOL = 1 << 18, RUN = 61 };
     Tensor tensor = tensor_new(c, name, elem, shape);
-    size_t size = type_size(elem), cells = tensor_bytes(&tensor) / size;
+    size_t size = elem_size(elem), cells = tensor_bytes(&tensor) / size;
     uint64_t state = 0;
     for (const char *letter = name; *letter; letter++)
         state = next_random(&state) + (unsigned char)*letter;
-    for (size_t i = 0; i < MIN(tensor.count, (size_t)POOL << is_packed(elem)); i++)
+    for (size_t i = 0; i < MIN(tensor.count, (size_t)POOL << elem_is_packed(elem)); i++)
         elem_store_at(elem, tensor.data, (int64_t)i, random_element(elem, &state));
     for (size_t i = POOL; i < cells; i += RUN)
         memcpy(tensor.data + i * size, tensor.data + next_random(&state) % (POOL - RUN) * size,
@@ -242,7 +222,7 @@ const char *tensor_file_names(Context *c, const TensorFile *file)
 static void copy_from_fortran_order(const Tensor *tensor, const char *bytes)
 {
     const Shape *shape = &tensor->shape;
-    size_t size = type_size(tensor->elem);
+    size_t size = elem_size(tensor->elem);
     for (size_t to = 0; to < tensor->count; to++) {
         size_t rest = to, from = 0;
         for (int axis = shape->rank - 1; axis >= 0; axis--) {
@@ -256,7 +236,7 @@ static void copy_from_fortran_order(const Tensor *tensor, const char *bytes)
 
 static void swap_bytes(const Tensor *tensor)
 {
-    size_t size = type_size(tensor->elem);
+    size_t size = elem_size(tensor->elem);
     for (size_t i = 0; i < tensor->count; i++)
         for (char *low = tensor->data + i * size, *high = low + size - 1; low < high;) {
             char byte = *low;

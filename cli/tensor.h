@@ -28,9 +28,6 @@ typedef struct {
     char *data;
 } Tensor;
 
-/* No kernel takes float64, but expected results come in it. */
-#define ELEM_F64 ((Elem)(ELEM_COUNT + 1))
-
 typedef struct {
     const char *name;     /* NULL in a .npy file */
     const char *unusable; /* why it cannot be loaded, or NULL */
@@ -47,9 +44,6 @@ typedef struct {
     LIST(StoredTensor) tensors;
 } TensorFile;
 
-const char *type_name(Elem elem);
-/* In bytes, rounded up. */
-size_t type_size(Elem elem);
 /* As in a signature: bf16[4, 1000]. */
 const char *type_text(Context *c, Elem elem, const Shape *shape);
 /* False if the product of the extents that are not 0 overflows. */

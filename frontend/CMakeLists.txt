@@ -24,4 +24,5 @@ add_library(tilec_frontend OBJECT
   elaborate/kernel.c elaborate/operand.c elaborate/operator.c elaborate/region.c elaborate/report.c
   elaborate/scope.c elaborate/statement.c elaborate/view.c
   builtins/math.c builtins/memory.c builtins/merge.c builtins/meta.c builtins/mma.c builtins/reduce.c
-  builtins/parts.c builtins/shape.c builtins/sort.c builtins/table.c)
+  builtins/parts.c builtins/ptx.c builtins/ptx_text.c
+  builtins/shape.c builtins/sort.c builtins/table.c)

@@ -103,7 +103,7 @@ static Value *fold_select(Builder *b, Value *condition, Value *then, Value *othe
 static bool widens(Elem from, Elem to)
 {
     if (elem_is_float(from) || elem_is_float(to))
-        return elem_is_float(from) && to == ELEM_F32;
+        return elem_is_float(from) && elem_is_wide_float(to) && from != ELEM_F64;
     return elem_max(from) <= elem_max(to) && (int64_t)elem_min(from) >= (int64_t)elem_min(to);
 }
 

@@ -6,16 +6,16 @@
 #define _DEFAULT_SOURCE /* NOLINT: for lgamma_r, as lgamma writes a global */
 #include "ir/ir.h"
 
-#include <math.h>
+#include <tgmath.h>
 
-static float float_max(float x, float y)
+static double float_max(double x, double y)
 {
     if (x == y)
         return signbit(x) ? y : x;
     return x > y || isnan(x) ? x : y;
 }
 
-static float float_min(float x, float y)
+static double float_min(double x, double y)
 {
     if (x == y)
         return signbit(x) ? x : y;
@@ -29,11 +29,13 @@ double floored_remainder(double x, double y)
 }
 
 /* Newton's method, from a guess that is short of the answer, and so closes in from one side. */
-static double inverse_erf(double x)
+static long double inverse_erf(long double x)
 {
-    double y = sqrt(-log1p(-x * x) * M_PI_4);
-    for (int step = 0; step < 10 && isfinite(y); step++)
-        y += (fabs(x) - erf(y)) * exp(y * y) / M_2_SQRTPI;
+    long double size = fabs(x), y = sqrt(-log1p(-x * x) * M_PI_4), step = y;
+    while (isfinite(y) && fabs(step) > y * 0x1p-40) {
+        step = (size < 0.5 ? size - erf(y) : erfc(y) - (1 - size)) * exp(y * y) / M_2_SQRTPI;
+        y += step;
+    }
     return copysign(y, x);
 }
 
@@ -100,13 +102,23 @@ static Bits shift_right(Elem elem, Bits x, Bits count)
     static void eval_##name(Elem elem, Elem result_elem, const Bits *const *args, Bits *result, \
                             size_t count)
 
-#define EACH_FLOAT(arity, bits)                    \
-    for (size_t i = 0; i < count; i++) {           \
-        float x = bits_to_f32(args[0][i]);         \
-        float y = bits_to_f32(args[(arity)-1][i]); \
-        (void)x, (void)y;                          \
-        result[i] = (bits);                        \
+/* `Longer` has digits to spare, and the functions of <tgmath.h> follow their operands' types. */
+#define EACH_REAL(type, longer, decode, arity, bits)                 \
+    for (size_t i = 0; i < count; i++) {                             \
+        typedef type Real;                                           \
+        typedef longer Longer;                                       \
+        Real x = decode(args[0][i]), y = decode(args[(arity)-1][i]); \
+        (void)x, (void)y, (void)sizeof(Longer);                      \
+        result[i] = (bits);                                          \
     }
+
+#define EACH_FLOAT(arity, bits)                                  \
+    if (elem == ELEM_F64)                                        \
+        EACH_REAL(double, long double, bits_to_f64, arity, bits) \
+    else                                                         \
+        EACH_REAL(float, double, bits_to_f32, arity, bits)
+
+#define BITS_OF(value) _Generic(x, float : f32_to_bits, double : f64_to_bits)((Real)(value))
 
 #define EACH_INTEGER(arity, bits)        \
     for (size_t i = 0; i < count; i++) { \
@@ -116,11 +128,11 @@ static Bits shift_right(Elem elem, Bits x, Bits count)
         result[i] = (bits);              \
     }
 
-#define ON_FLOATS(name, arity, value)                  \
-    EVALUATOR(name)                                    \
-    {                                                  \
-        (void)elem, (void)result_elem;                 \
-        EACH_FLOAT(arity, f32_to_bits((float)(value))) \
+#define ON_FLOATS(name, arity, value)     \
+    EVALUATOR(name)                       \
+    {                                     \
+        (void)elem, (void)result_elem;    \
+        EACH_FLOAT(arity, BITS_OF(value)) \
     }
 
 #define ON_BITS(name, arity, bits)     \
@@ -143,13 +155,13 @@ static Bits shift_right(Elem elem, Bits x, Bits count)
     }
 
 /* clang-format off */
-ON_NUMBERS(add, 2, f32_to_bits(x + y),           x + y)
-ON_NUMBERS(sub, 2, f32_to_bits(x - y),           x - y)
-ON_NUMBERS(mul, 2, f32_to_bits(x * y),           x * y)
-ON_NUMBERS(max, 2, f32_to_bits(float_max(x, y)), is_less(elem, x, y) ? y : x)
-ON_NUMBERS(min, 2, f32_to_bits(float_min(x, y)), is_less(elem, x, y) ? x : y)
-ON_NUMBERS(neg, 1, f32_to_bits(-x),              0 - x)
-ON_NUMBERS(abs, 1, f32_to_bits(fabsf(x)),        magnitude(elem, x))
+ON_NUMBERS(add, 2, BITS_OF(x + y),           x + y)
+ON_NUMBERS(sub, 2, BITS_OF(x - y),           x - y)
+ON_NUMBERS(mul, 2, BITS_OF(x * y),           x * y)
+ON_NUMBERS(max, 2, BITS_OF(float_max(x, y)), is_less(elem, x, y) ? y : x)
+ON_NUMBERS(min, 2, BITS_OF(float_min(x, y)), is_less(elem, x, y) ? x : y)
+ON_NUMBERS(neg, 1, BITS_OF(-x),              0 - x)
+ON_NUMBERS(abs, 1, BITS_OF(fabs(x)),        magnitude(elem, x))
 ON_NUMBERS(eq,  2, x == y,                       x == y)
 ON_NUMBERS(ne,  2, x != y,                       x != y)
 ON_NUMBERS(lt,  2, x < y,                        is_less(elem, x, y))
@@ -173,38 +185,38 @@ ON_BITS(xor,     2, x ^ y)
 ON_BITS(select,  3, x ? args[1][i] : y)
 ON_BITS(convert, 1, elem_convert(elem, result_elem, x))
 
-ON_FLOATS(fma,     3, fmaf(x, bits_to_f32(args[1][i]), y))
+ON_FLOATS(fma,     3, fma(x, (Real)elem_to_double(elem, args[1][i]), y))
 ON_FLOATS(fmax,    2, isnan(x) ? y : isnan(y) ? x : float_max(x, y))
 ON_FLOATS(fmin,    2, isnan(x) ? y : isnan(y) ? x : float_min(x, y))
-ON_FLOATS(copysign, 2, copysignf(x, y))
+ON_FLOATS(copysign, 2, copysign(x, y))
 ON_FLOATS(div,     2, x / y)
-ON_FLOATS(sqrt,    1, sqrtf(x))
-ON_FLOATS(rsqrt,   1, 1 / sqrt((double)x))
-ON_FLOATS(floor,   1, floorf(x))
-ON_FLOATS(ceil,    1, ceilf(x))
-ON_FLOATS(round,   1, rintf(x))
-ON_FLOATS(trunc,   1, truncf(x))
+ON_FLOATS(sqrt,    1, sqrt(x))
+ON_FLOATS(rsqrt,   1, 1 / sqrt((Longer)x))
+ON_FLOATS(floor,   1, floor(x))
+ON_FLOATS(ceil,    1, ceil(x))
+ON_FLOATS(round,   1, rint(x))
+ON_FLOATS(trunc,   1, trunc(x))
 ON_FLOATS(fmod,    2, floored_remainder(x, y))
-ON_FLOATS(exp,     1, expf(x))
-ON_FLOATS(exp2,    1, exp2f(x))
-ON_FLOATS(log,     1, logf(x))
-ON_FLOATS(log2,    1, log2f(x))
-ON_FLOATS(log1p,   1, log1p((double)x))
-ON_FLOATS(sin,     1, sinf(x))
-ON_FLOATS(cos,     1, cosf(x))
-ON_FLOATS(tanh,    1, tanh((double)x))
-ON_FLOATS(erf,     1, erf((double)x))
-ON_FLOATS(sigmoid, 1, 1 / (1 + exp(-(double)x)))
-ON_FLOATS(expm1,   1, expm1((double)x))
-ON_FLOATS(sinh,    1, sinh((double)x))
-ON_FLOATS(cosh,    1, cosh((double)x))
-ON_FLOATS(tan,     1, tan((double)x))
-ON_FLOATS(asin,    1, asin((double)x))
-ON_FLOATS(acos,    1, acos((double)x))
-ON_FLOATS(atan2,   2, atan2((double)x, (double)y))
+ON_FLOATS(exp,     1, exp(x))
+ON_FLOATS(exp2,    1, exp2(x))
+ON_FLOATS(log,     1, log(x))
+ON_FLOATS(log2,    1, log2(x))
+ON_FLOATS(log1p,   1, log1p((Longer)x))
+ON_FLOATS(sin,     1, elem == ELEM_F64 ? sin((Longer)x) : sin(x))
+ON_FLOATS(cos,     1, elem == ELEM_F64 ? cos((Longer)x) : cos(x))
+ON_FLOATS(tanh,    1, tanh((Longer)x))
+ON_FLOATS(erf,     1, erf((Longer)x))
+ON_FLOATS(sigmoid, 1, 1 / (1 + exp(-(Longer)x)))
+ON_FLOATS(expm1,   1, expm1((Longer)x))
+ON_FLOATS(sinh,    1, sinh((Longer)x))
+ON_FLOATS(cosh,    1, cosh((Longer)x))
+ON_FLOATS(tan,     1, tan((Longer)x))
+ON_FLOATS(asin,    1, asin((Longer)x))
+ON_FLOATS(acos,    1, acos((Longer)x))
+ON_FLOATS(atan2,   2, atan2((Longer)x, (Longer)y))
 ON_FLOATS(erfinv,  1, inverse_erf(x))
-ON_FLOATS(lgamma,  1, lgamma_r(x, &(int){0}))
-ON_FLOATS(pow,     2, powf(x, y))
+ON_FLOATS(lgamma,  1, _Generic(x, float: lgamma_r, double: lgammal_r)(x, &(int){0}))
+ON_FLOATS(pow,     2, pow(x, y))
 
 const OpInfo op_info[OP_COUNT] = {
 #define OP(id, ...) [OP_##id] = {__VA_ARGS__},

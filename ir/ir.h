@@ -69,6 +69,7 @@ extern const OpInfo op_info[OP_COUNT];
 typedef struct Op Op;
 typedef struct Block Block;
 typedef struct Signature Signature;
+typedef struct InlinePtx InlinePtx;
 
 typedef struct {
     Type type;
@@ -158,6 +159,11 @@ struct Op {
             int shares; /* if it is the one that an entry would split: 1, or how many ways it has */
         };
         bool fast;
+        struct {
+            const InlinePtx *ptx;
+            int result;
+            bool is_emulated;
+        };
         const char *text;
         Access access;
     };
@@ -217,6 +223,12 @@ static inline bool takes_half_bytes(const Op *op)
 {
     return (op->code == OP_LOAD && elem_is_packed(op->results[0]->type.elem)) ||
            (op->code == OP_STORE && elem_is_packed(op->args[ARG_VALUE]->type.elem));
+}
+
+/* Whether it is elementwise, and its code alone says what it does. */
+static inline bool is_evaluable(const Op *op)
+{
+    return op_info[op->code].eval;
 }
 
 /* The op that defines `value`, if it has that code. `value` may be NULL. */

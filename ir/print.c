@@ -39,7 +39,7 @@ static void put_list(Printer *p, const char *label, const int *items, int count)
 static void put_constant(Printer *p, Elem elem, Bits bits)
 {
     if (elem_is_float(elem))
-        text_printf(&p->text, " %.9g", elem_to_double(elem, bits));
+        text_printf(&p->text, " %.*g", elem == ELEM_F64 ? 17 : 9, elem_to_double(elem, bits));
     else if (elem == ELEM_BOOL)
         text_put(&p->text, bits ? " true" : " false");
     else if (elem_is_signed(elem))
@@ -136,6 +136,9 @@ static void put_attributes(Printer *p, const Op *op)
         if ((op->code == OP_REDUCE || op->code == OP_SCAN) && !op->block_count)
             text_printf(&p->text, " %s,", op_info[op->combine].name);
         text_printf(&p->text, " axis %d,", op->axis);
+        break;
+    case OP_PTX:
+        text_printf(&p->text, " $%d of", op->result);
         break;
     case OP_SHARE:
         text_printf(&p->text, " of %d", op->index);

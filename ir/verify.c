@@ -52,7 +52,7 @@ static bool belongs(Elem elem, ElemClass elems)
 {
     bool integer = elem_is_integer(elem) && elem_info[elem].wide == elem;
     return elems == ANY || (integer && elems != FLOATS) ||
-           (elem == ELEM_F32 && (elems == NUMERIC || elems == FLOATS)) ||
+           (elem_is_wide_float(elem) && (elems == NUMERIC || elems == FLOATS)) ||
            (elem == ELEM_BOOL && elems == LOGICAL);
 }
 
@@ -98,6 +98,13 @@ static void check_elementwise(const Verifier *v, const Op *op, Type type)
         REQUIRE(elem_bits(elem) == elem_bits(type.elem) && type.elem != ELEM_BOOL);
     else if (op->code != OP_CONVERT)
         REQUIRE(type.elem == (op_is(op, COMPARES) ? ELEM_BOOL : elem));
+}
+
+static void check_ptx(const Verifier *v, const Op *op, Type type)
+{
+    REQUIRE(op->ptx && op->arg_count >= 1);
+    for (int i = 0; i < op->arg_count; i++)
+        REQUIRE(shape_equal(op->args[i]->type.shape, type.shape));
 }
 
 static void check_moved_axis(const Verifier *v, const Op *op, Shape from, Shape to, int axis)
@@ -221,7 +228,7 @@ static void check_mma(const Verifier *v, const Op *op, Type type)
     REQUIRE(shape_equal(b.shape, with_extent(type.shape, rank - 2, depth)));
     REQUIRE(a.elem == b.elem || (elem_size(a.elem) == 1 && elem_size(b.elem) == 1));
     REQUIRE(elem_is_float(a.elem) == elem_is_float(b.elem));
-    REQUIRE(type.elem == (elem_is_float(a.elem) || op->arg_count > 3 ? ELEM_F32 : ELEM_I32));
+    REQUIRE(type.elem == (op->arg_count > 3 ? ELEM_F32 : elem_info[a.elem].wide));
     REQUIRE(op->arg_count == 3 || (op->arg_count == 4 && type_equal(op->args[3]->type, type)));
 }
 
@@ -334,7 +341,9 @@ static void check_types(const Verifier *v, const Op *op)
     } else {
         REQUIRE(op->result_count == 1 && !op->block_count);
         Type type = op->results[0]->type;
-        if (op_is(op, ELEMENTWISE))
+        if (op->code == OP_PTX)
+            check_ptx(v, op, type);
+        else if (op_is(op, ELEMENTWISE))
             check_elementwise(v, op, type);
         else if (op->code == OP_MMA || op->code == OP_MMA_ASYNC)
             check_mma(v, op, type);

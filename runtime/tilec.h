@@ -99,7 +99,8 @@ typedef enum {
     TILE_I4 = 15,
     TILE_U4 = 16,
     TILE_E2M1 = 17,
-    TILE_E8M0 = 18
+    TILE_E8M0 = 18,
+    TILE_F64 = 19
 } TileType;
 
 /* The type's name in the language, and its size: in bytes, rounded up, and in bits. NULL and 0 if

@@ -24,6 +24,7 @@ const ElemInfo elem_info[ELEM_COUNT] = {
     [ELEM_U4] = {"u4", 4, KIND_UNSIGNED, ELEM_I32},
     [ELEM_E2M1] = {"e2m1", 4, KIND_FLOAT, ELEM_F32},
     [ELEM_E8M0] = {"e8m0", 8, KIND_FLOAT, ELEM_F32},
+    [ELEM_F64] = {"f64", 64, KIND_FLOAT, ELEM_F64},
 };
 
 /* A sign, an exponent, a mantissa, and then `padding` bits that are 0. The magnitudes here leave
@@ -37,6 +38,7 @@ typedef struct {
 
 static const FloatFormat formats[ELEM_COUNT] = {
     [ELEM_F32] = {8, 23, 0, 0x7f7fffff, 0x7f800000, false},
+    [ELEM_F64] = {11, 52, 0, 0x7fefffffffffffff, 0x7ff0000000000000, false},
     [ELEM_F16] = {5, 10, 0, 0x7bff, 0x7c00, false},
     [ELEM_BF16] = {8, 7, 0, 0x7f7f, 0x7f80, false},
     [ELEM_E4M3] = {4, 3, 0, 0x7e, 0, true},
@@ -102,12 +104,13 @@ static Bits encode(Elem elem, double value)
         return encode_power(value);
     if (elem == ELEM_F32)
         return f32_to_bits((float)value);
+    if (elem == ELEM_F64)
+        return f64_to_bits(value);
     const FloatFormat *format = &formats[elem];
     if (isnan(value))
         return (sign_bit(format) - 1) << format->padding;
 
-    Bits raw;
-    memcpy(&raw, &value, sizeof raw);
+    Bits raw = f64_to_bits(value);
     Bits significand = (raw & (bit(DOUBLE_MANTISSA_BITS) - 1)) | bit(DOUBLE_MANTISSA_BITS);
     int exponent = (int)(raw << 1 >> (DOUBLE_MANTISSA_BITS + 1)) - DOUBLE_BIAS + bias(format);
     int dropped = DOUBLE_MANTISSA_BITS - format->mantissa_bits;
@@ -160,7 +163,7 @@ Bits elem_min(Elem elem)
 double elem_to_double(Elem from, Bits bits)
 {
     if (elem_is_float(from))
-        return decode(from, bits);
+        return from == ELEM_F64 ? bits_to_f64(bits) : decode(from, bits);
     return elem_is_signed(from) ? (double)(int64_t)bits : (double)bits;
 }
 
@@ -183,6 +186,8 @@ Bits elem_convert(Elem from, Elem to, Bits bits)
 {
     if (from == to)
         return bits;
+    if (from == ELEM_F64 || to == ELEM_F64)
+        return elem_from_double(to, elem_to_double(from, bits));
     if (elem_is_float(from)) {
         float value = decode(from, bits);
         return to == ELEM_F32 ? f32_to_bits(value) : elem_from_double(to, value);

@@ -27,6 +27,7 @@ typedef enum {
     ELEM_U4,
     ELEM_E2M1,
     ELEM_E8M0, /* a power of two, or NaN */
+    ELEM_F64,
     ELEM_COUNT
 } Elem;
 
@@ -66,6 +67,12 @@ static inline bool elem_is_float(Elem elem)
     return elem_info[elem].kind == KIND_FLOAT;
 }
 
+/* One that arithmetic is done in. */
+static inline bool elem_is_wide_float(Elem elem)
+{
+    return elem == ELEM_F32 || elem == ELEM_F64;
+}
+
 static inline bool elem_is_signed(Elem elem)
 {
     return elem_info[elem].kind == KIND_SIGNED;
@@ -89,6 +96,20 @@ static inline Bits f32_to_bits(float value)
     uint32_t word;
     memcpy(&word, &value, sizeof word);
     return word;
+}
+
+static inline double bits_to_f64(Bits bits)
+{
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline Bits f64_to_bits(double value)
+{
+    Bits bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
 }
 
 /* The element whose bits are the low ones of `bits`. Not for bool. */

@@ -52,8 +52,7 @@ static int make_term(Profiler *p, const Value *value)
         return loop->code == OP_FOR && value == value->block->params[0] ? middle_of(p, loop)
                                                                         : UNKNOWN_TERM;
     }
-    if (value->type.shape.rank || op_is(op, SCHEDULES) ||
-        (op->arg_count && !op_is(op, ELEMENTWISE)))
+    if (value->type.shape.rank || op_is(op, SCHEDULES) || (op->arg_count && !is_evaluable(op)))
         return UNKNOWN_TERM;
     if (op->code == OP_SHARE) /* The first is as long as any. */
         return add_term(p, (Term){OP_CONST, ELEM_I64, .bits = 0});
@@ -132,7 +131,8 @@ static void add_product(Profiler *p, const Op *op)
     int64_t lines = (holds_left ? 0 : rows) + columns * (rereads ? rows / atom->rows : 1);
     add_work(p, WORK_OPERAND_BYTES, lines * depth * size * plan->warps / atom->warps);
     add_work(p, rereads ? WORK_WGMMA : WORK_MMA_SYNC,
-             slots * plan->warps * WARP_SIZE * depth * size);
+             slots * plan->warps * WARP_SIZE * depth * size *
+                 (left.elem == ELEM_F64 ? tuning(plan)->double_product_cost : 1));
     add_work(p, WAIT_PRODUCT, rereads && product->overlap == OVERLAP_WITHIN);
     if (is_added_by_threads(plan, op))
         add_instructions(p,

@@ -13,7 +13,7 @@ static bool is_static_within(const Value *tile, int *budget)
         if (!op->args[i] || !is_static_within(op->args[i], budget))
             return false;
     /* The GPU may round a float otherwise than the evaluator does. */
-    if (op_is(op, ELEMENTWISE))
+    if (is_evaluable(op))
         return !elem_is_float(op->args[op->arg_count - 1]->type.elem);
     return op->code == OP_CONST || op->code == OP_IOTA || is_rearrangement(op);
 }

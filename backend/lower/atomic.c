@@ -9,13 +9,15 @@ static const char *type_of(AtomicKind kind, Elem elem)
     if (kind > ATOMIC_MIN)
         return wide ? "b64" : "b32";
     if (elem_is_float(elem))
-        return elem == ELEM_F32 ? "f32" : elem == ELEM_F16 ? "noftz.f16" : "noftz.bf16";
+        return elem_is_wide_float(elem) ? elem_info[elem].name
+               : elem == ELEM_F16       ? "noftz.f16"
+                                        : "noftz.bf16";
     if (kind == ATOMIC_ADD || !elem_is_signed(elem))
         return wide ? "u64" : "u32";
     return wide ? "s64" : "s32";
 }
 
-/* Of an f32, or of the bf16 that a register holds: one in a B16, and two in a B32. */
+/* Of a wide float, or of the bf16 that a register holds: one in a B16, and two in a B32. */
 static Operand combine(Ptx *p, AtomicKind kind, Operand old, Operand x)
 {
     if (kind != ATOMIC_ADD)
@@ -30,7 +32,7 @@ static Operand combine(Ptx *p, AtomicKind kind, Operand old, Operand x)
 static void swap_in(Ptx *p, AtomicKind kind, Operand active, Operand address, Operand x,
                     Operand old)
 {
-    const char *bits = x.type == B16 ? ".b16" : ".b32";
+    const char *bits = x.type == B16 ? ".b16" : x.type == B64 ? ".b64" : ".b32";
     Branch taken = ptx_if(p, active);
     ptx_append(p, truth(true), "ld.relaxed.gpu.global", bits, OPERANDS(old, address));
     Branch retry = ptx_repeat(p);
@@ -46,7 +48,7 @@ static bool needs_swaps(const Lowering *l, const Op *op)
     Elem elem = op->results[0]->type.elem;
     AtomicKind kind = op->access.atomic;
     return kind == ATOMIC_ADD ? elem == ELEM_BF16 && !target_has(l->plan, HAS_VECTOR_ATOMICS)
-                              : elem == ELEM_F32 && (kind == ATOMIC_MAX || kind == ATOMIC_MIN);
+                              : elem_is_float(elem) && (kind == ATOMIC_MAX || kind == ATOMIC_MIN);
 }
 
 static Operand operand_of(Lowering *l, const Value *value, const Slot *slot)

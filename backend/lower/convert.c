@@ -88,6 +88,13 @@ Operand narrow_floats(Ptx *p, Elem to, const Operand *floats)
                     floats[0]);
 }
 
+static Operand saturate(Ptx *p, Elem to, Operand whole)
+{
+    if (elem_size(to) >= 4)
+        return whole;
+    return ptx_min(p, ptx_max(p, whole, imm((int64_t)elem_min(to))), imm((int64_t)elem_max(to)));
+}
+
 static Operand from_float(Ptx *p, Elem to, Operand x)
 {
     if (to == ELEM_F32)
@@ -107,10 +114,7 @@ static Operand from_float(Ptx *p, Elem to, Operand x)
         Operand whole = PURE_PTX(p, B64, to == ELEM_I64 ? "cvt.rzi.s64.f32" : "cvt.rzi.u64.f32", x);
         return ptx_select(p, PURE_PTX(p, PRED, "setp.eq.f32", x, x), whole, imm64(0));
     }
-    Operand whole = PURE_PTX(p, B32, "cvt.rzi.s32.f32", x);
-    if (to == ELEM_I32)
-        return whole;
-    return ptx_min(p, ptx_max(p, whole, imm((int64_t)elem_min(to))), imm((int64_t)elem_max(to)));
+    return saturate(p, to, PURE_PTX(p, B32, "cvt.rzi.s32.f32", x));
 }
 
 static Operand widen_integer(Ptx *p, Elem from, Operand x)
@@ -124,19 +128,28 @@ static Operand widen_integer(Ptx *p, Elem from, Operand x)
                     imm(8 * elem_size(from) * x.part), imm(bits));
 }
 
+/* How PTX is to read a widened integer in a register of that type. */
+static const char *integer_type(Elem from, PtxType type)
+{
+    return type == B64 ? (from == ELEM_U64 ? ".u64" : ".s64") : from == ELEM_U32 ? ".u32" : ".s32";
+}
+
+/* An f32 that was cut short keeps a trace of that in its last bit, so the next rounding is right.
+ */
+static Operand to_odd(Ptx *p, Operand cut, Operand inexact)
+{
+    return ptx_or(p, cut, ptx_select(p, inexact, imm(1), imm(0)));
+}
+
 static Operand integer_to_float(Ptx *p, Elem from, Elem to, Operand x)
 {
-    static const char *const back[2][2] = {{"cvt.rzi.s32.f32", "cvt.rzi.u32.f32"},
-                                           {"cvt.rzi.s64.f32", "cvt.rzi.u64.f32"}};
-    static const char *const source[2][2] = {{".s32", ".u32"}, {".s64", ".u64"}};
-    bool wide = x.type == B64, is_unsigned = from == (wide ? ELEM_U64 : ELEM_U32);
-    const char *suffix = source[wide][is_unsigned];
+    const char *suffix = integer_type(from, x.type);
     /* Where f32 is inexact, f16 and fp8 have long overflowed, so only these could round twice. */
     if (elem_size(from) < 4 || (to != ELEM_BF16 && to != ELEM_TF32 && to != ELEM_E8M0))
         return from_float(p, to, ptx_compute(p, B32, 1, "cvt.rn.f32", suffix, OPERANDS(x)));
     Operand cut = ptx_compute(p, B32, 1, "cvt.rz.f32", suffix, OPERANDS(x));
-    Operand inexact = ptx_unequal(p, PURE_PTX(p, x.type, back[wide][is_unsigned], cut), x);
-    return from_float(p, to, ptx_or(p, cut, ptx_select(p, inexact, imm(1), imm(0))));
+    Operand back = PURE_PTX(p, x.type, format_string(p->c, "cvt.rzi%s.f32", suffix), cut);
+    return from_float(p, to, to_odd(p, cut, ptx_unequal(p, back, x)));
 }
 
 /* The unit that converts integers is slow. A byte in the last place of 2^23 needs none: it is made
@@ -152,8 +165,39 @@ static Operand byte_to_float(Ptx *p, Elem from, Operand x)
     return lower_math(p, OP_SUB, OPERANDS(x, imm(TWO_TO_23 + bias)));
 }
 
+static Operand to_double(Ptx *p, Elem from, Operand x)
+{
+    if (elem_is_float(from))
+        return PURE_PTX(p, B64, "cvt.f64.f32", widen_float(p, from, x));
+    x = widen_integer(p, from, x);
+    return ptx_compute(p, B64, 1, "cvt.rn.f64", integer_type(from, x.type), OPERANDS(x));
+}
+
+/* A narrow float is reached from an f32 that is rounded to odd. The hardware turns NaN into an
+ * integer's top bit. */
+static Operand from_double(Ptx *p, Elem to, Operand x)
+{
+    if (to == ELEM_F32)
+        return PURE_PTX(p, B32, "cvt.rn.f32.f64", x);
+    if (to == ELEM_BOOL)
+        return lower_math(p, OP_NE, OPERANDS(x, imm64(0)));
+    if (elem_is_float(to)) {
+        Operand cut = PURE_PTX(p, B32, "cvt.rz.f32.f64", x);
+        return from_float(
+            p, to, to_odd(p, cut, lower_math(p, OP_NE, OPERANDS(to_double(p, ELEM_F32, cut), x))));
+    }
+    static const char *const cuts[ELEM_COUNT] = {[ELEM_I32] = "cvt.rzi.s32.f64",
+                                                 [ELEM_U32] = "cvt.rzi.u32.f64",
+                                                 [ELEM_I64] = "cvt.rzi.s64.f64",
+                                                 [ELEM_U64] = "cvt.rzi.u64.f64"};
+    Operand whole = PURE_PTX(p, elem_size(to) == 8 ? B64 : B32, cuts[elem_info[to].wide], x);
+    return saturate(p, to, ptx_select(p, lower_math(p, OP_EQ, OPERANDS(x, x)), whole, imm(0)));
+}
+
 Operand lower_convert(Ptx *p, Elem from, Elem to, Operand x)
 {
+    if (from == ELEM_F64 || to == ELEM_F64)
+        return from == to ? x : to == ELEM_F64 ? to_double(p, from, x) : from_double(p, to, x);
     if (is_fp8(from) && to == ELEM_F16)
         return fp8_to_f16(p, from, x);
     if (elem_is_float(from))

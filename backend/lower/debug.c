@@ -66,6 +66,7 @@ static const char *declare_format(Lowering *l, const Op *op, int rank)
         Elem elem = op->args[i]->type.elem;
         text_printf(&format, "%s %s", i ? "" : ":",
                     elem == ELEM_F32   ? "%g"
+                    : elem == ELEM_F64 ? "%.17g"
                     : elem == ELEM_U64 ? "%llu"
                                        : "%lld");
     }
@@ -101,10 +102,9 @@ static void print_slot(Lowering *l, const Op *op, const Slot *slot, int rank, Op
                     : value ? emit(l, value, slot)
                             : coord_position(l, slot->at[i - 3]);
         x = ptx_in_reg(p, x);
-        if (value && value->type.elem == ELEM_F32)
-            x = PURE_PTX(p, B64, "cvt.f64.f32", x);
-        else
-            x = lower_convert(p, value ? value->type.elem : ELEM_I32, ELEM_I64, x);
+        Elem elem = value ? value->type.elem : ELEM_I32;
+        if (elem != ELEM_F64)
+            x = lower_convert(p, elem, elem == ELEM_F32 ? ELEM_F64 : ELEM_I64, x);
         PTX(p, "st.local.b64", ptx_address(p, buffer, 8 * i), x);
     }
     call_vprintf(p, format, PURE_PTX(p, B64, "cvta.local.u64", buffer));

@@ -18,7 +18,7 @@ static Operand integer_op(Ptx *p, PtxType result, const char *mnemonic, Elem ele
 
 Operand lower_combine(Ptx *p, OpCode code, Elem elem, Operand a, Operand b)
 {
-    if (elem == ELEM_F32)
+    if (elem_is_float(elem))
         return lower_math(p, code, OPERANDS(a, b));
     switch (code) {
     case OP_ADD:
@@ -227,6 +227,8 @@ Operand lower_elementwise(Lowering *l, const Op *op, const Slot *slot)
 {
     if (op->code == OP_SELECT)
         return lower_select(l, op, slot);
+    if (op->code == OP_PTX)
+        return lower_inline_ptx(l, op, slot);
     Elem from = op->args[0]->type.elem, to = op->results[0]->type.elem;
     Operand args[3] = {0};
     Bits bits[3] = {0};
@@ -254,5 +256,6 @@ Operand lower_elementwise(Lowering *l, const Op *op, const Slot *slot)
         return lower_convert(l->p, from, to, args[0]);
     if (is_called(l->plan, op))
         return call_math(l, op->code, args);
-    return from == ELEM_F32 ? lower_math(l->p, op->code, args) : lower_integer(l, op, from, args);
+    return elem_is_float(from) ? lower_math(l->p, op->code, args)
+                               : lower_integer(l, op, from, args);
 }

@@ -91,7 +91,8 @@ static bool is_exact_as_float(const Lowering *l, const Value *value, Elem to)
     Range range = place(l->plan, value)->range;
     Elem from = value->type.elem;
     if (elem_is_float(from))
-        return elem_size(from) > 1 || to != ELEM_F16; /* which has an instruction of its own */
+        return from != ELEM_F64 &&
+               (elem_size(from) > 1 || to != ELEM_F16); /* which has its own way */
     return from != ELEM_U64 && range.min >= -WHOLE_FLOATS && range.max <= WHOLE_FLOATS;
 }
 

@@ -1,16 +1,12 @@
-/* The functions of floats that are no one instruction. The hardware has approximate exp2, log2,
+/* The functions of f32 that are no one instruction. The hardware has approximate exp2, log2,
  * sine, cosine and reciprocal; the rest is built on those, to the language's bounds. A polynomial
- * that is not a plain series is a minimax fit, and its comment gives the interval and the error. */
-#include "backend/lower/lower.h"
+ * that is not a plain series is a minimax fit, and its comment gives the interval and the error.
+ * The inverse trigonometric functions and the remainder serve f64 too. */
+#include "backend/lower/functions.h"
 
 #include <math.h>
 
-#define LOG2_E 1.4426950408889634
-#define LN_2 0.6931471805599453
-#define PI 3.141592653589793
 #define TWO_PI (2 * PI)
-
-#define F(code, ...) lower_math(p, OP_##code, OPERANDS(__VA_ARGS__))
 
 static Operand real(double value)
 {
@@ -28,17 +24,19 @@ static Operand reciprocal(Ptx *p, Operand x)
     return PURE_PTX(p, B32, "rcp.approx.ftz.f32", x);
 }
 
-/* The coefficients rise from the constant one. */
-static Operand polynomial(Ptx *p, Operand x, const double *coefficients, int count)
+/* A constant as wide as `x`. */
+static Operand like(Operand x, double value)
 {
-    Operand sum = real(coefficients[count - 1]);
-    for (int i = count - 2; i >= 0; i--)
-        sum = F(FMA, sum, x, real(coefficients[i]));
-    return sum;
+    return x.type == B64 ? f64(value) : real(value);
 }
 
-#define POLYNOMIAL(x, ...) \
-    polynomial(p, x, (const double[]){__VA_ARGS__}, COUNT_OF(((const double[]){__VA_ARGS__})))
+Operand polynomial(Ptx *p, Operand x, const double *coefficients, int count)
+{
+    Operand sum = like(x, coefficients[count - 1]);
+    for (int i = count - 2; i >= 0; i--)
+        sum = F(FMA, sum, x, like(x, coefficients[i]));
+    return sum;
+}
 
 /* Near 0 the hardware's error is absolute, so a series takes over: x * `series`. */
 static Operand near_zero(Ptx *p, Operand x, double limit, Operand series, Operand elsewhere)
@@ -190,59 +188,68 @@ static Operand tan_of(Ptx *p, const Operand *x)
  * sine is at most 1/2, where asin(r) / r is P(r^2) to within 8.9e-8. */
 static Operand smaller_arc(Ptx *p, Operand x, Operand *is_cosine)
 {
-    Operand size = F(ABS, x), half_gap = F(FMA, size, real(-0.5), real(0.5));
-    *is_cosine = F(LT, real(0.5), size);
+    Operand size = F(ABS, x), half_gap = F(FMA, size, like(x, -0.5), like(x, 0.5));
+    *is_cosine = F(LT, like(x, 0.5), size);
     Operand square = ptx_select(p, *is_cosine, half_gap, F(MUL, x, x));
-    return F(MUL, ptx_select(p, *is_cosine, F(MUL, F(SQRT, half_gap), real(2)), size),
-             POLYNOMIAL(square, 1, 0.166655794, 0.0754053593, 0.0400346145, 0.0499539934));
+    Operand sine = ptx_select(p, *is_cosine, F(SQRT, half_gap), size);
+    Operand arc =
+        x.type == B64
+            ? double_arcsine(p, sine, square)
+            : F(MUL, sine,
+                POLYNOMIAL(square, 1, 0.166655794, 0.0754053593, 0.0400346145, 0.0499539934));
+    return ptx_select(p, *is_cosine, F(ADD, arc, arc), arc);
 }
 
 static Operand asin_of(Ptx *p, const Operand *x)
 {
     Operand is_cosine, arc = smaller_arc(p, *x, &is_cosine);
-    return F(COPYSIGN, ptx_select(p, is_cosine, F(SUB, real(PI / 2), arc), arc), *x);
+    return F(COPYSIGN, ptx_select(p, is_cosine, F(SUB, like(arc, PI / 2), arc), arc), *x);
 }
 
 static Operand acos_of(Ptx *p, const Operand *x)
 {
     Operand is_cosine, arc = smaller_arc(p, *x, &is_cosine);
-    arc = ptx_select(p, is_cosine, arc, F(SUB, real(PI / 2), arc));
-    return ptx_select(p, F(LT, *x, real(0)), F(SUB, real(PI), arc), arc);
+    arc = ptx_select(p, is_cosine, arc, F(SUB, like(arc, PI / 2), arc));
+    return ptx_select(p, F(LT, *x, like(arc, 0)), F(SUB, like(arc, PI), arc), arc);
 }
 
 /* The point is folded into the first eighth of a turn, where atan(t) / t is P(t^2) to
  * within 7.3e-7. Two zeros have the slope 0, and two infinities 1. */
 static Operand atan2_of(Ptx *p, const Operand *args)
 {
-    Operand up = F(ABS, args[0]), across = F(ABS, args[1]);
-    Operand t =
-        ptx_select(p, F(EQ, up, across), ptx_select(p, F(EQ, up, real(0)), real(0), real(1)),
-                   F(DIV, F(MIN, up, across), F(MAX, up, across)));
-    Operand angle = F(MUL, t,
-                      POLYNOMIAL(F(MUL, t, t), 1, -0.333284914, 0.198978677, -0.135445476,
-                                 0.0848403871, -0.0377960652, 0.00810612459));
-    angle = ptx_select(p, F(LT, across, up), F(SUB, real(PI / 2), angle), angle);
-    angle = ptx_select(p, ptx_less(p, args[1], imm(0)), F(SUB, real(PI), angle), angle);
+    Operand up = F(ABS, args[0]), across = F(ABS, args[1]), zero = like(up, 0);
+    Operand t = ptx_select(p, F(EQ, up, across), ptx_select(p, F(EQ, up, zero), zero, like(up, 1)),
+                           F(DIV, F(MIN, up, across), F(MAX, up, across)));
+    Operand angle = t.type == B64
+                        ? double_arctangent(p, t)
+                        : F(MUL, t,
+                            POLYNOMIAL(F(MUL, t, t), 1, -0.333284914, 0.198978677, -0.135445476,
+                                       0.0848403871, -0.0377960652, 0.00810612459));
+    angle = ptx_select(p, F(LT, across, up), F(SUB, like(t, PI / 2), angle), angle);
+    angle = ptx_select(p, ptx_less(p, args[1], imm(0)), F(SUB, like(t, PI), angle), angle);
     return F(COPYSIGN, angle, args[0]);
 }
 
-/* What a correctly rounded quotient leaves is exact, so each pass takes off 24 bits of the quotient
- * and loses nothing; most numbers need one. Where the quotient could overflow, the pass divides by
- * a multiple of y: its significand, with an exponent 50 below the dividend's. */
+/* What a correctly rounded quotient leaves is exact, so each pass takes off a significand's worth
+ * of the quotient and loses nothing; most numbers need one. Where the quotient could overflow, the
+ * pass divides by a multiple of y: its significand, with an exponent `gap` below the dividend's. */
 static Operand fmod_of(Ptx *p, const Operand *args)
 {
     Operand y = args[1], size = F(ABS, y), left = ptx_variable(p, args[0]);
-    Operand significand = ptx_and(p, F(MUL, size, real(0x1p24)), imm(0x7fffff));
+    int places = y.type == B64 ? 52 : 23, gap = 2 * places + 4;
+    Operand unit = ptx_resize(p, imm64(1L << places), y.type);
+    Operand normal = F(MUL, size, like(y, ldexp(2, places)));
+    Operand significand = ptx_and(p, normal, ptx_sub(p, unit, imm(1)));
     Branch loop = ptx_repeat(p);
-    Operand exponent = ptx_sub(p, ptx_and(p, left, imm(0x7f800000)), imm(50 << 23));
-    Operand divisor = ptx_select(p, F(LT, size, F(MUL, F(ABS, left), real(0x1p-100))),
+    Operand exponent = ptx_sub(p, ptx_and(p, left, like(y, INFINITY)), ptx_mul(p, unit, imm(gap)));
+    Operand divisor = ptx_select(p, F(LT, size, F(MUL, F(ABS, left), like(y, ldexp(1, -2 * gap)))),
                                  ptx_or(p, exponent, significand), size);
     Operand rest = F(FMA, F(NEG, F(ROUND, F(DIV_RN, left, divisor))), divisor, left);
     rest = ptx_select(p, F(LT, F(ABS, left), size), left, rest);
     ptx_move(p, left, rest);
     ptx_while(p, &loop, F(LE, size, F(ABS, rest)));
     Operand signs_differ = ptx_less(p, ptx_xor(p, rest, y), imm(0));
-    rest = ptx_select(p, ptx_and(p, signs_differ, F(NE, rest, real(0))), F(ADD, rest, y), rest);
+    rest = ptx_select(p, ptx_and(p, signs_differ, F(NE, rest, like(y, 0))), F(ADD, rest, y), rest);
     return F(COPYSIGN, rest, y);
 }
 
@@ -282,6 +289,19 @@ static Operand small_power(Ptx *p, Operand x, Operand y, Operand elsewhere)
     return ptx_select(p, F(EQ, PURE_PTX(p, B32, "cvt.rn.f32.s32", bits), y), result, elsewhere);
 }
 
+Operand signed_power(Ptx *p, Operand x, Operand y, Operand result)
+{
+    Operand zero = like(x, 0), one = like(x, 1);
+    Operand whole = F(EQ, F(ROUND, y), y), half = F(MUL, y, like(y, 0.5));
+    Operand odd = ptx_and(p, whole, F(NE, F(ROUND, half), half));
+    Operand is_one = ptx_or(p, F(EQ, y, zero),
+                            ptx_or(p, F(EQ, x, one), ptx_and(p, whole, F(EQ, F(ABS, x), one))));
+    result = ptx_select(p, is_one, one, result);
+    result = ptx_select(p, odd, F(COPYSIGN, result, x), result);
+    Operand negative = ptx_and(p, F(LT, like(x, -INFINITY), x), F(LT, x, zero));
+    return ptx_select(p, ptx_and(p, negative, ptx_not(p, whole)), like(x, NAN), result);
+}
+
 static Operand pow_of(Ptx *p, const Operand *args)
 {
     Operand x = args[0], y = args[1], size = F(ABS, x), infinity = real(INFINITY), high, low;
@@ -294,15 +314,7 @@ static Operand pow_of(Ptx *p, const Operand *args)
     /* Two factors reach the subnormals. One has a whole exponent, so powers of two are exact. */
     Operand part = F(MAX, F(MIN, F(ROUND, F(MUL, power, real(0.5))), real(126)), real(-126));
     Operand result = F(MUL, F(MUL, F(EXP2, F(SUB, power, part)), correction), F(EXP2, part));
-
-    Operand whole = F(EQ, F(ROUND, y), y), half = F(MUL, y, real(0.5));
-    Operand odd = ptx_and(p, whole, F(NE, F(ROUND, half), half));
-    Operand is_one = ptx_or(p, F(EQ, y, real(0)),
-                            ptx_or(p, F(EQ, x, real(1)), ptx_and(p, whole, F(EQ, size, real(1)))));
-    result = ptx_select(p, is_one, real(1), result);
-    result = ptx_select(p, odd, F(COPYSIGN, result, x), result);
-    Operand complex = ptx_and(p, ptx_and(p, ordinary, F(LT, x, real(0))), ptx_not(p, whole));
-    return small_power(p, x, y, ptx_select(p, complex, real(NAN), result));
+    return small_power(p, x, y, signed_power(p, x, y, result));
 }
 
 Expansion *const expansions[OP_COUNT] = {

@@ -120,9 +120,10 @@ typedef struct {
     LIST(Recipe) recipes;
     LIST(const char *) param_names;
     LIST(AssertSite) asserts;
-    Text globals;                      /* declarations that go before the entry */
-    const char *subroutines[OP_COUNT]; /* the names of those among them */
+    Text globals;                         /* declarations that go before the entry */
+    const char *subroutines[OP_COUNT][2]; /* the names of those among them: for f32, and f64 */
     int print_count;
+    int ptx_version; /* that the inline PTX needs */
     Loc line;
 
     Role role;
@@ -299,9 +300,12 @@ Operand call_math(Lowering *l, OpCode code, const Operand *args);
  */
 Operand hide_constant(Ptx *p, OpCode code, Operand x);
 
-/* functions.c; NULL for an op that is one instruction. */
+/* inline_ptx.c */
+Operand lower_inline_ptx(Lowering *l, const Op *op, const Slot *slot);
+
+/* functions.c, and doubles.c for what differs in f64; NULL for an op that is one instruction. */
 typedef Operand Expansion(Ptx *p, const Operand *args);
-extern Expansion *const expansions[OP_COUNT];
+extern Expansion *const expansions[OP_COUNT], *const double_expansions[OP_COUNT];
 
 /* address.c */
 Operand access_inside(Lowering *l, const Op *op, const Slot *slot);

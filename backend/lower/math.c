@@ -1,64 +1,71 @@
-/* f32 arithmetic on one element: an instruction, an expansion from functions.c, or a call of one.
- * Every add and multiply names its rounding, which keeps ptxas from fusing them. */
+/* Float arithmetic on one element: an instruction, an expansion, or a call of one. An operand of 64
+ * bits is an f64. Every add and multiply names its rounding, which keeps ptxas from fusing them. */
 #include "backend/lower/lower.h"
 
 #include <string.h>
 
-static const char *const instructions[OP_COUNT] = {
-    [OP_ADD] = "add.rn.f32",
-    [OP_SUB] = "sub.rn.f32",
-    [OP_MUL] = "mul.rn.f32",
-    [OP_FMA] = "fma.rn.f32",
-    [OP_MAX] = "max.NaN.f32",
-    [OP_MIN] = "min.NaN.f32",
-    [OP_FMAX] = "max.f32",
-    [OP_FMIN] = "min.f32",
-    [OP_COPYSIGN] = "copysign.f32",
-    [OP_NEG] = "neg.f32",
-    [OP_ABS] = "abs.f32",
-    [OP_EQ] = "setp.eq.f32",
-    [OP_NE] = "setp.neu.f32",
-    [OP_LT] = "setp.lt.f32",
-    [OP_LE] = "setp.le.f32",
-    [OP_DIV] = "div.full.f32",
-    [OP_DIV_RN] = "div.rn.f32",
-    [OP_SQRT] = "sqrt.approx.f32",
-    [OP_SQRT_RN] = "sqrt.rn.f32",
-    [OP_RSQRT] = "rsqrt.approx.f32",
-    [OP_FLOOR] = "cvt.rmi.f32.f32",
-    [OP_CEIL] = "cvt.rpi.f32.f32",
-    [OP_ROUND] = "cvt.rni.f32.f32",
-    [OP_TRUNC] = "cvt.rzi.f32.f32",
-    [OP_EXP2] = "ex2.approx.ftz.f32",
-    [OP_LOG2] = "lg2.approx.f32",
-    [OP_TANH_FAST] = "tanh.approx.f32",
+/* For f32, and for f64. */
+static const char *const instructions[OP_COUNT][2] = {
+    [OP_ADD] = {"add.rn.f32", "add.rn.f64"},
+    [OP_SUB] = {"sub.rn.f32", "sub.rn.f64"},
+    [OP_MUL] = {"mul.rn.f32", "mul.rn.f64"},
+    [OP_FMA] = {"fma.rn.f32", "fma.rn.f64"},
+    [OP_MAX] = {"max.NaN.f32"},
+    [OP_MIN] = {"min.NaN.f32"},
+    [OP_FMAX] = {"max.f32", "max.f64"},
+    [OP_FMIN] = {"min.f32", "min.f64"},
+    [OP_COPYSIGN] = {"copysign.f32", "copysign.f64"},
+    [OP_NEG] = {"neg.f32", "neg.f64"},
+    [OP_ABS] = {"abs.f32", "abs.f64"},
+    [OP_EQ] = {"setp.eq.f32", "setp.eq.f64"},
+    [OP_NE] = {"setp.neu.f32", "setp.neu.f64"},
+    [OP_LT] = {"setp.lt.f32", "setp.lt.f64"},
+    [OP_LE] = {"setp.le.f32", "setp.le.f64"},
+    [OP_DIV] = {"div.full.f32", "div.rn.f64"},
+    [OP_DIV_RN] = {"div.rn.f32", "div.rn.f64"},
+    [OP_SQRT] = {"sqrt.approx.f32", "sqrt.rn.f64"},
+    [OP_SQRT_RN] = {"sqrt.rn.f32", "sqrt.rn.f64"},
+    [OP_RSQRT] = {"rsqrt.approx.f32"},
+    [OP_FLOOR] = {"cvt.rmi.f32.f32", "cvt.rmi.f64.f64"},
+    [OP_CEIL] = {"cvt.rpi.f32.f32", "cvt.rpi.f64.f64"},
+    [OP_ROUND] = {"cvt.rni.f32.f32", "cvt.rni.f64.f64"},
+    [OP_TRUNC] = {"cvt.rzi.f32.f32", "cvt.rzi.f64.f64"},
+    [OP_EXP2] = {"ex2.approx.ftz.f32"},
+    [OP_LOG2] = {"lg2.approx.f32"},
+    [OP_TANH_FAST] = {"tanh.approx.f32"},
 };
 
 Operand lower_math(Ptx *p, OpCode code, const Operand *args)
 {
+    bool is_double = args[0].type == B64;
+    if (is_double && double_expansions[code])
+        return double_expansions[code](p, args);
     if (expansions[code])
         return expansions[code](p, args);
-    CHECK(p->c, instructions[code]);
+    const char *mnemonic = instructions[code][is_double];
+    CHECK(p->c, mnemonic);
     Operand operands[4] = {0};
     for (int i = 0; i < op_info[code].arity; i++)
         operands[code == OP_COPYSIGN ? !i : i] = args[i]; /* PTX takes the sign first */
-    return ptx_compute(p, op_info[code].flags & COMPARES ? PRED : B32, 1, instructions[code], "",
+    return ptx_compute(p, op_info[code].flags & COMPARES ? PRED : args[0].type, 1, mnemonic, "",
                        operands);
 }
 
 /* Writes the .func in front of the entry, and returns its name. */
-static const char *define_subroutine(Lowering *l, OpCode code)
+static const char *define_subroutine(Lowering *l, OpCode code, PtxType type)
 {
     static const char *const params[] = {"%x", "%y"};
-    const char *name = format_string(l->c, "%s_%s", l->name, op_info[code].name);
+    const char *bits = type == B64 ? ".b64" : ".b32";
+    const char *name =
+        format_string(l->c, "%s_%s%s", l->name, op_info[code].name, type == B64 ? "64" : "");
     Ptx *p = ptx_new(l->c, l->p->loc, l->p->features);
     Operand args[COUNT_OF(params)];
-    text_printf(&l->globals, ".func (.reg .b32 %%result) %s(", name);
+    text_printf(&l->globals, ".func (.reg %s %%result) %s(", bits, name);
     for (int i = 0; i < MIN(op_info[code].arity, COUNT_OF(params)); i++) {
-        text_printf(&l->globals, "%s.reg .b32 %s", i ? ", " : "", params[i]);
-        args[i] = PURE_PTX(p, B32, "mov.b32", named(params[i]));
+        text_printf(&l->globals, "%s.reg %s %s", i ? ", " : "", bits, params[i]);
+        args[i] = ptx_compute(p, type, 1, "mov", bits, OPERANDS(named(params[i])));
     }
-    PTX(p, "mov.b32", named("%result"), lower_math(p, code, args));
+    ptx_append(p, truth(true), "mov", bits, OPERANDS(named("%result"), lower_math(p, code, args)));
     ptx_do(p, "ret");
     text_put(&l->globals, ")\n{\n");
     ptx_print(p, &l->globals);
@@ -68,9 +75,10 @@ static const char *define_subroutine(Lowering *l, OpCode code)
 
 Operand call_math(Lowering *l, OpCode code, const Operand *args)
 {
-    if (!l->subroutines[code])
-        l->subroutines[code] = define_subroutine(l, code);
-    return ptx_call(l->p, l->subroutines[code], args, op_info[code].arity);
+    const char **name = &l->subroutines[code][args[0].type == B64];
+    if (!*name)
+        *name = define_subroutine(l, code, args[0].type);
+    return ptx_call(l->p, *name, args, op_info[code].arity);
 }
 
 /* Whether a float is made from a parameter, or from what memory or a loop gave. One that is made
@@ -100,8 +108,8 @@ Operand hide_constant(Ptx *p, OpCode code, Operand x)
 {
     enum { MAX_SEARCH = 64 };
     bool is_approximate = expansions[code] || code == OP_DIV ||
-                          (instructions[code] && strstr(instructions[code], ".approx"));
-    if (!is_approximate || is_unforeseeable(p, x, &(int){MAX_SEARCH}))
+                          (instructions[code][0] && strstr(instructions[code][0], ".approx"));
+    if (!is_approximate || x.type != B32 || is_unforeseeable(p, x, &(int){MAX_SEARCH}))
         return x;
     return ptx_mul(p, x, PURE_PTX(p, B32, "mov.u32", named("%nctaid.y")));
 }

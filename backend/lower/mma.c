@@ -9,8 +9,7 @@ const char *operand_type(Elem elem)
     return elem == ELEM_I8 ? "s8" : elem_info[elem].name;
 }
 
-/* On an axis of extent 1, every fragment holds the one element. */
-static Slot slot_in(Lowering *l, const Value *tile, const int offsets[MAX_RANK])
+Slot slot_in(Lowering *l, const Value *tile, const int offsets[MAX_RANK])
 {
     int own[MAX_RANK];
     for (int axis = 0; axis < MAX_RANK; axis++)
@@ -83,8 +82,9 @@ static void multiply_by_threads(Lowering *l, Multiply *x)
         for (int i = 0; i < step; i++) {
             a.at[x->n] = b.at[x->m] = coord_at(l, k, i, step, depth - step, depth);
             Operand left = factor(l, x, 0, &a), right = factor(l, x, 1, &b);
-            sum = result->type.elem == ELEM_F32 ? lower_math(p, OP_FMA, OPERANDS(left, right, sum))
-                                                : ptx_mad(p, left, right, sum);
+            sum = elem_is_float(result->type.elem)
+                      ? lower_math(p, OP_FMA, OPERANDS(left, right, sum))
+                      : ptx_mad(p, left, right, sum);
         }
         ptx_move(p, acc, sum);
     }
@@ -120,11 +120,12 @@ static void start_accumulator(Lowering *l, Multiply *x, bool is_whole)
     Bits bits = 0;
     x->from_zero = x->product->kind == PRODUCT_WARPGROUP && !scale_of(x->op) &&
                    ir_constant(start, &bits) && bits == 0;
-    const Operand *own = is_whole ? variables_of(l, result, B32) : NULL;
+    PtxType type = register_type(l, result);
+    const Operand *own = is_whole ? variables_of(l, result, type) : NULL;
     Operand *starts = NEW_ARRAY(l->c, Operand, x->chunk.count);
     x->acc = NEW_ARRAY(l->c, Operand, x->chunk.count);
     for (int reg = 0; reg < x->chunk.count; reg++) {
-        x->acc[reg] = own ? own[reg] : ptx_reg(l->p, B32);
+        x->acc[reg] = own ? own[reg] : ptx_reg(l->p, type);
         x->acc[reg].version = result->id;
         starts[reg] = x->from_zero ? x->acc[reg] : element_in(l, x, start, reg);
     }
@@ -158,6 +159,8 @@ void lower_mma(Lowering *l, const Op *op)
     start_accumulator(l, &x, layout_equal(layout, product->fragments));
     if (product->kind == PRODUCT_FMA)
         multiply_by_threads(l, &x);
+    else if (result->type.elem == ELEM_F64)
+        multiply_doubles(l, &x);
     else if (product->kind == PRODUCT_WARP)
         (scale_of(op) ? multiply_then_scale : multiply_by_warps)(l, &x);
     else

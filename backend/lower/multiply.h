@@ -15,6 +15,8 @@ typedef struct {
     bool from_zero;
 } Multiply;
 
+/* Of a tile in fragments. On an axis of extent 1, every fragment holds the one element. */
+Slot slot_in(Lowering *l, const Value *tile, const int offsets[MAX_RANK]);
 /* The indices in `acc` of the 16 x 8 piece at this corner, in the instructions' order. */
 void piece_registers(const Multiply *x, const int corner[MAX_RANK], int regs[4]);
 /* For an operand in shared memory, seen through its views. `which` is 0 for A, and 1 for B. */
@@ -26,6 +28,7 @@ const char *load_mnemonic(bool transposed);
 /* Adds a sum that the tensor cores made from zero, times the product's scale, to a register. */
 void add_partial(Lowering *l, Multiply *x, int reg, Operand partial);
 
+void multiply_doubles(Lowering *l, Multiply *x);
 void multiply_by_warps(Lowering *l, Multiply *x);
 void multiply_by_warpgroups(Lowering *l, Multiply *x);
 

@@ -68,6 +68,7 @@ bool access_takes_vectors(const Plan *plan, const Op *op)
 {
     return op->code != OP_ATOMIC ||
            (op->access.atomic == ATOMIC_ADD && elem_is_float(access_elem(plan, op)) &&
+            access_elem(plan, op) != ELEM_F64 &&
             (target_has(plan, HAS_VECTOR_ATOMICS) || elem_size(access_elem(plan, op)) == 2) &&
             !op->access.ordered && !place(plan, op->results[0])->uses &&
             is_constant_along(op->args[ARG_MASK], access_contiguous_axis(plan, op)));

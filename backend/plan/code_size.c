@@ -5,6 +5,7 @@
  * then with loops. Where long functions still come to much, as on accumulators, which no loop can
  * walk, each is written once and called. */
 #include "backend/plan/plan.h"
+#include "ir/inline_ptx.h"
 
 enum {
     THREAD_REGISTERS = 255,  /* the hardware's limit */
@@ -23,9 +24,23 @@ static bool is_small_exponent(const Value *value)
     return exponent >= 0 && exponent < 16 && exponent == (float)(int)exponent;
 }
 
+/* 0 where it is about the same as for f32. */
+static const uint8_t double_instructions[OP_COUNT] = {
+    [OP_MAX] = 6,      [OP_MIN] = 6,   [OP_DIV] = 16,       [OP_SQRT] = 16,    [OP_RSQRT] = 32,
+    [OP_EXP] = 32,     [OP_EXP2] = 32, [OP_EXPM1] = 40,     [OP_SIGMOID] = 50, [OP_SINH] = 60,
+    [OP_COSH] = 50,    [OP_TANH] = 60, [OP_TANH_FAST] = 60, [OP_LOG] = 60,     [OP_LOG2] = 60,
+    [OP_LOG1P] = 80,   [OP_POW] = 160, [OP_SIN] = 200,      [OP_COS] = 200,    [OP_TAN] = 220,
+    [OP_ASIN] = 50,    [OP_ACOS] = 50, [OP_ATAN2] = 70,     [OP_ERF] = 90,     [OP_ERFINV] = 180,
+    [OP_LGAMMA] = 240, [OP_FMOD] = 40,
+};
+
 int instructions_for(const Op *op)
 {
+    if (double_instructions[op->code] && op->args[0]->type.elem == ELEM_F64)
+        return double_instructions[op->code];
     switch (op->code) {
+    case OP_PTX:
+        return op->is_emulated ? 0 : op->ptx->steps.count;
     case OP_SORT:
         return 120;
     case OP_POW:

@@ -19,6 +19,11 @@ static int launch_registers(const Plan *plan, int blocks)
     return MIN(round_down(QUARTER_REGISTERS / warps, 8), MAX_REGISTERS);
 }
 
+static int count_registers(const Layout *layout, const Value *tile)
+{
+    return layout_size(layout, LEVEL_REG) * (tile->type.elem == ELEM_F64 ? 2 : 1);
+}
+
 static bool holds_accumulator(const Plan *plan, const Op *op, int i)
 {
     const Placement *result = place(plan, op->results[i]);
@@ -59,8 +64,8 @@ static int count_accumulators(const Plan *plan)
             const Placement *result = place(plan, op->results[i]);
             if (!holds_accumulator(plan, op, i))
                 continue;
-            int registers = layout_size(
-                result->product ? result->product->fragments : result->layout, LEVEL_REG);
+            int registers = count_registers(
+                result->product ? result->product->fragments : result->layout, op->results[i]);
             int end = result->product && in_loop(op) ? end_of_result(plan, op) : result->last_use;
             change[op->position] += registers;
             change[MAX(end, end_of(op) + 1)] -= registers;
@@ -85,7 +90,7 @@ static int totals_beside(const Plan *plan)
             if (is_distributed(plan, tile) && !layout_has_copies(place(plan, tile)->layout) &&
                 tile->op && op_is(tile->op, ELEMENTWISE) &&
                 fragment_lanes(place(plan, tile)->layout) && block_contains(op->blocks[0], OP_MMA))
-                most = MAX(most, layout_size(place(plan, tile)->layout, LEVEL_REG));
+                most = MAX(most, count_registers(place(plan, tile)->layout, tile));
         }
     return most;
 }

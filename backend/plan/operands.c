@@ -16,25 +16,27 @@ static const Layout *held_layout(const Plan *plan, const Op *mma, int which)
 {
     const Product *product = place(plan, mma->results[0])->product;
     Shape shape = mma->args[which]->type.shape;
-    int run = 4 / elem_size(mma->args[which]->type.elem);
+    Elem elem = mma->args[which]->type.elem;
+    int run = product_depth(elem) / (elem == ELEM_F64 ? 4 : 8);
     WarpGrid down = {product->grid.rows, 1, product->grid.batches};
     if (product->kind == PRODUCT_FMA || !is_enabled(plan, OPT_HELD_OPERANDS))
         return NULL;
     if (which == 0 && (product->grid.columns == 1 || down.batches == 1))
         return layout_drop_units(plan->c, spread_fragments(plan->c, shape, run, down, plan->warps),
                                  shape);
-    if (which == 1 && run == 2 && product->kind == PRODUCT_WARP &&
+    if (which == 1 && elem_size(elem) == 2 && product->kind == PRODUCT_WARP &&
         product->grid.columns == plan->warps && shape.rank == 2 &&
         shape.dims[1] % (8 * plan->warps) == 0)
         return spread_right_fragments(plan->c, shape, plan->warps);
     return NULL;
 }
 
-/* Tensor cores read rows along K; 16-bit operands also along the other axis. */
+/* Tensor cores read rows along K; 16-bit operands also along the other axis. Threads read f32
+ * and f64 themselves. */
 static bool reads_along(const Value *operand, int k_axis, int axis)
 {
     Shape shape = operand->type.shape;
-    return axis == k_axis || operand->type.elem == ELEM_F32 ||
+    return axis == k_axis || elem_is_wide_float(operand->type.elem) ||
            (axis >= shape.rank - 2 && elem_size(operand->type.elem) == 2 &&
             shape.dims[axis] % 16 == 0);
 }

@@ -223,6 +223,7 @@ static bool has_few_blocks(const Plan *base, const Range *ranges)
 static Plan *plan_shares(Plan base, const Function *f, int shares)
 {
     base.f = ir_clone(base.c, f);
+    resolve_inline_ptx(&base);
     specialize(base.f, base.facts);
     pair_elements(base.f, base.facts);
     tabulate_bytes(&base);

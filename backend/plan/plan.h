@@ -535,6 +535,9 @@ void swap_operands(const Plan *plan);
 /* chains.c: by the id of a product's result, whether to swap it, where products feed each other. */
 const bool *choose_chained_swaps(const Plan *plan);
 
+/* inline_ptx.c */
+void resolve_inline_ptx(const Plan *plan);
+
 /* products.c */
 const Layout *product_layout(Plan *plan, Op *mma);
 int product_warps(const Plan *plan);

@@ -25,6 +25,8 @@ static Sizes sizes_of(const Op *mma)
 
 int product_depth(Elem elem)
 {
+    if (elem == ELEM_F64) /* which has a register for each element */
+        return mma_atoms[PRODUCT_WARP].depth_bytes / 4;
     return mma_atoms[elem == ELEM_F32 ? PRODUCT_FMA : PRODUCT_WARP].depth_bytes / elem_size(elem);
 }
 
@@ -69,7 +71,7 @@ void pad_products(Plan *plan)
 
 bool fits_wgmma(Elem elem, int m, int n)
 {
-    return elem != ELEM_F32 && m % wgmma->rows == 0 &&
+    return !elem_is_wide_float(elem) && m % wgmma->rows == 0 &&
            n % (wgmma->column_step * (elem_is_float(elem) ? 1 : 2)) == 0;
 }
 
@@ -81,7 +83,8 @@ static bool suits_wgmma(const Plan *plan, Sizes s)
 
 static int warps_for(const Plan *plan, Sizes s)
 {
-    int pieces = s.batch * ceil_div(s.m, 16) * ceil_div(s.n, 8);
+    int words = s.elem == ELEM_F64 ? 2 : 1; /* so that a piece of f64 counts twice */
+    int pieces = words * s.batch * ceil_div(s.m, 16) * ceil_div(s.n, 8);
     int least = ceil_div(pieces * 4, ACCUMULATOR_REGISTERS);
     if (suits_wgmma(plan, s)) {
         int groups = s.m / wgmma->rows;
@@ -172,7 +175,7 @@ static WarpGrid grid_of_warps(const Plan *plan, const Op *mma, int all)
 static bool choose_grid(const Plan *plan, const Op *mma, int warps, WarpGrid *grid)
 {
     Sizes any = sizes_of(mma);
-    any.elem = ELEM_F16;
+    any.elem = any.elem == ELEM_F64 ? ELEM_F64 : ELEM_F16;
     if (grid_of_warpgroups(plan, any, warps, grid))
         return true;
     *grid = grid_of_warps(plan, mma, warps);
@@ -200,8 +203,9 @@ static int64_t cost_with(const Plan *plan, int warps)
         WarpGrid grid;
         Type left = op->args[0]->type;
         choose_grid(plan, op, warps, &grid);
-        int slots = layout_size(
-            spread_fragments(plan->c, op->results[0]->type.shape, 2, grid, warps), LEVEL_REG);
+        int slots =
+            layout_words(spread_fragments(plan->c, op->results[0]->type.shape, 2, grid, warps),
+                         op->results[0]->type.elem);
         int depth = left.shape.dims[left.shape.rank - 1] * elem_size(left.elem);
         cost += block_weight(plan, op->parent) * slots * warps * (depth + RESULT_DEPTH);
         carried += is_yielded(op->results[0]) ? slots : 0;
@@ -239,13 +243,13 @@ const Layout *product_layout(Plan *plan, Op *mma)
     product->fragments = spread_fragments(plan->c, shape, 2, product->grid, plan->warps);
     product->promoted = is_promoted(plan, mma, product->kind);
     plan->has_wgmma |= product->kind == PRODUCT_WARPGROUP;
-    if (target_has(plan, wgmma->needs) && product->kind == PRODUCT_WARP)
+    if (target_has(plan, wgmma->needs) && product->kind == PRODUCT_WARP && s.elem != ELEM_F64)
         place(plan, result)->note = "no wgmma: it needs whole warpgroups, no batch, and M and N in "
                                     "multiples of 64 and 8";
     if (s.elem == ELEM_F32)
         place(plan, result)->note = "no tensor cores: they take f32 only `as tf32`";
 
-    int64_t needed = (int64_t)shape_size(shape) * 4;
+    int64_t needed = (int64_t)shape_size(shape) * elem_size(result->type.elem);
     if (needed > REGISTER_FILE)
         fail_to_fit(plan, result, needed, REGISTER_FILE, "registers");
     return layout_drop_units(plan->c, product->fragments, shape);

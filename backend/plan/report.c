@@ -246,6 +246,9 @@ static const char *report_op(const Plan *plan, const Op *op)
         text_printf(&out, "%s %s: ", op_info[op->code].name,
                     type_string(plan->c, op->results[0]->type));
         report_conversion(&place(plan, op->results[0])->conversion, &out);
+    } else if (op->code == OP_PTX) {
+        text_put(&out, op->is_emulated ? "ptx: its meaning, as the target lacks an instruction"
+                                       : "ptx: its instructions");
     } else if (op->code == OP_SORT) {
         report_sort(plan, op, &out);
     } else if (fills_shared(op)) {

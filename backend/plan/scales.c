@@ -17,7 +17,7 @@ static bool is_one_run(const Op *mma)
     int depth = left.shape.dims[left.shape.rank - 1];
     bool is_cut = elem_is_float(left.elem) && elem_size(left.elem) == 1 && !mma->fast &&
                   depth > mma_atoms[PRODUCT_WARPGROUP].promoted_depth;
-    return left.elem != ELEM_F32 && depth % product_depth(left.elem) == 0 && !is_cut;
+    return !elem_is_wide_float(left.elem) && depth % product_depth(left.elem) == 0 && !is_cut;
 }
 
 static Value *fold_scale(Builder *b, Op *op, void *data)

@@ -36,7 +36,7 @@ static bool follow_chain(Chain *chain, const Value *tile)
     for (int i = 0; op_is(op, ELEMENTWISE) && i < op->arg_count; i++)
         if (!follow_chain(chain, op->args[i]))
             return false;
-    return op_is(op, ELEMENTWISE);
+    return is_evaluable(op);
 }
 
 /* Whether the load gives its padding wherever `inside` is false. */

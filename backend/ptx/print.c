@@ -78,7 +78,11 @@ static void put_operand(Printer *printer, Operand x, bool floats)
         break;
     case OPERAND_IMM:
         if (floats || x.value < -(1 << 20) || x.value > 1 << 20)
-            put_hex(out, floats ? "0f" : "0x", x.value, x.type == B64 ? 16 : 8);
+            put_hex(out,
+                    !floats         ? "0x"
+                    : x.type == B64 ? "0d"
+                                    : "0f",
+                    x.value, x.type == B64 ? 16 : 8);
         else
             text_put_int(out, x.value);
         break;
@@ -169,7 +173,8 @@ static void put_instruction(Printer *printer, const Instruction *instruction)
     text_put(out, instruction->mnemonic);
     text_put(out, instruction->suffix);
     /* The last type in a mnemonic is that of the sources, so it says how to write a constant. */
-    bool floats = out->length > 4 && memcmp(out->data + out->length - 4, ".f32", 4) == 0;
+    const char *type = out->data + out->length - 4;
+    bool floats = out->length > 4 && (memcmp(type, ".f32", 4) == 0 || memcmp(type, ".f64", 4) == 0);
     if (instruction->count && out->data[out->length - 1] != '|')
         text_put_bytes(out, " ", 1);
     put_operands(printer, instruction->operands, instruction->count, floats);

@@ -232,7 +232,7 @@ Operand ptx_call(Ptx *p, const char *name, const Operand *args, int count)
     for (int i = 0; i < count; i++)
         operands[1 + i] = ptx_in_reg(p, args[i]);
     const Instruction *last = p->last;
-    Operand result = ptx_compute(p, B32, 1, "call", "", operands);
+    Operand result = ptx_compute(p, args[0].type, 1, "call", "", operands);
     p->last->calls |= p->last != last;
     return result;
 }

@@ -58,6 +58,11 @@ Shape expect_shape(Elaborator *e, const Item *list);
  */
 Item start_of_tile(Elaborator *e, Item tile, int axis, int count);
 
+/* ptx_text.c: `text` is a string or a list of them, and `values` are the results and the operands.
+ */
+const InlinePtx *read_ptx(Elaborator *e, const Item *text, Value *const *values, int result_count,
+                          int operand_count);
+
 /* shape.c: these move both halves of the tile. */
 Item reshaped(Elaborator *e, Item tile, Shape shape);
 Item take_from_tile(Elaborator *e, const Item *source, Value *index, int axis);
@@ -67,12 +72,13 @@ BuiltinFunction builtin_abs, builtin_atan, builtin_count_bits, builtin_clamp, bu
     builtin_tanh, builtin_where, builtin_bitcast;
 BuiltinFunction builtin_load, builtin_store, builtin_in_bounds, builtin_atomic;
 BuiltinFunction builtin_bid, builtin_num_blocks, builtin_num_sms, builtin_shape, builtin_len,
-    builtin_typeof, builtin_type_limit, builtin_next_pow2, builtin_static_assert, builtin_assert,
-    builtin_print, builtin_range;
+    builtin_typeof, builtin_widened, builtin_type_limit, builtin_next_pow2, builtin_static_assert,
+    builtin_assert, builtin_print, builtin_range;
 BuiltinFunction builtin_zeros, builtin_full, builtin_arange, builtin_reshape, builtin_transpose,
     builtin_permute, builtin_broadcast, builtin_cat, builtin_take;
 BuiltinFunction builtin_reduction, builtin_mean, builtin_max_min, builtin_arg_extreme,
     builtin_cumulative, builtin_user_combine;
-BuiltinFunction builtin_merge, builtin_sort, builtin_topk, builtin_histogram, builtin_mma;
+BuiltinFunction builtin_merge, builtin_sort, builtin_topk, builtin_histogram, builtin_ptx,
+    builtin_mma;
 
 #endif

@@ -25,7 +25,7 @@ Item builtin_integer_op(Elaborator *e, const BuiltinCall *call)
 Item builtin_extreme(Elaborator *e, const BuiltinCall *call)
 {
     if (call->code == OP_FMAX || call->code == OP_FMIN)
-        return common_elem(e, call->args, 2, TAKES_NUMBERS, call->name) == ELEM_F32
+        return elem_is_float(common_elem(e, call->args, 2, TAKES_NUMBERS, call->name))
                    ? builtin_float_op(e, call)
                    : apply(e, call, call->code == OP_FMAX ? OP_MAX : OP_MIN, TAKES_NUMBERS,
                            call->args);
@@ -121,7 +121,7 @@ static Elem literal_elem(const Item *number, Elem to)
     if (number->elem != ELEM_BOOL)
         return number->elem;
     if (number->kind == ITEM_FLOAT)
-        return ELEM_F32;
+        return elem_size(to) == 8 ? ELEM_F64 : ELEM_F32;
     Elem elem = ELEM_I8;
     while (!elem_is_integer(elem) || elem_bits(elem) != elem_bits(to) ||
            elem_is_signed(elem) != (number->integer < 0))

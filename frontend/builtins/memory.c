@@ -26,8 +26,8 @@ Item builtin_in_bounds(Elaborator *e, const BuiltinCall *call)
     return tile_item(inside_view(e, &call->args[0]));
 }
 
-/* The padding as an exact number. A float literal is first an f32, as everywhere. */
-static Item pad_number(Elaborator *e, const Item *pad)
+/* The padding as an exact number. A float literal is first an f32, unless it pads an f64. */
+static Item pad_number(Elaborator *e, const Item *pad, Elem elem)
 {
     if (!given(pad))
         return integer_item(0);
@@ -38,7 +38,7 @@ static Item pad_number(Elaborator *e, const Item *pad)
                "`pad` must be a constant or `undetermined`, but this is %s; for a run-time value, "
                "use `where(in_bounds(view), load(view), value)`",
                describe_item(e, pad));
-    if (pad->kind == ITEM_INTEGER)
+    if (pad->kind == ITEM_INTEGER || elem == ELEM_F64)
         return *pad;
     Item single = exact_from_bits(ELEM_F32, elem_from_double(ELEM_F32, pad->real));
     bool in_range = isfinite(single.real) && single.real != 0;
@@ -92,7 +92,7 @@ Item builtin_load(Elaborator *e, const BuiltinCall *call)
     Type type = view_type(e, view);
     MemoryOp load = {OP_LOAD, type, .args[ARG_MASK] = to_mask(e, &call->args[2], type.shape)};
     Value **args = load.args;
-    Item number = is_mode(pad, "undetermined") ? (Item){0} : pad_number(e, pad);
+    Item number = is_mode(pad, "undetermined") ? (Item){0} : pad_number(e, pad, type.elem);
     bool unencodable = needs_twin(&number, type.elem);
     double real = number.kind == ITEM_FLOAT ? number.real : 0;
     if (unencodable)
@@ -133,14 +133,14 @@ static void check_atomic_type(Elaborator *e, const BuiltinCall *call, Elem elem)
 {
     AtomicKind kind = call->code;
     bool bitwise = kind == ATOMIC_AND || kind == ATOMIC_OR || kind == ATOMIC_XOR;
-    if ((elem_is_integer(elem) && elem_size(elem) >= 4) || (elem == ELEM_F32 && !bitwise) ||
+    if ((elem_is_integer(elem) && elem_size(elem) >= 4) || (elem_is_wide_float(elem) && !bitwise) ||
         (kind == ATOMIC_ADD && (elem == ELEM_F16 || elem == ELEM_BF16)))
         return;
     reject(e, call->args[0].at, "`%s` does not work on %s; it takes i32, u32, i64, u64%s",
            call->name, elem_info[elem].name,
            bitwise              ? ""
-           : kind == ATOMIC_ADD ? ", f32, f16, bf16"
-                                : ", f32");
+           : kind == ATOMIC_ADD ? ", f32, f64, f16, bf16"
+                                : ", f32, f64");
 }
 
 Item builtin_atomic(Elaborator *e, const BuiltinCall *call)

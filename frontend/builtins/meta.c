@@ -106,6 +106,11 @@ static Value *run_time_next_pow2(Builder *b, Value *n)
     return ir_binary(b, OP_ADD, bits, one);
 }
 
+Item builtin_widened(Elaborator *e, const BuiltinCall *call)
+{
+    return type_item(elem_info[expect_type(e, &call->args[0])].wide);
+}
+
 Item builtin_next_pow2(Elaborator *e, const BuiltinCall *call)
 {
     const Item *n = &call->args[0];
@@ -161,7 +166,7 @@ static void print_together(Elaborator *e, const char *label, const Item *items, 
         if (items[i].kind == ITEM_INTEGER && items[i].integer > INT64_MAX)
             elem = ELEM_U64;
         if (elem != ELEM_BOOL)
-            elem = elem_is_float(elem) ? ELEM_F32 : elem_info[elem].wide;
+            elem = elem_info[elem].wide;
         values[i] = to_type(e, &items[i], (Type){elem, shape});
     }
     e->operations++;

@@ -15,7 +15,7 @@ static Elem check_elems(Elaborator *e, const BuiltinCall *call, Elem a, Elem b)
                    elem_info[i ? b : a].name);
     bool bytes = is_byte(a) && is_byte(b) && elem_is_float(a) == elem_is_float(b);
     if (bytes || (a == b && elem_is_float(a)))
-        return elem_is_float(a) ? ELEM_F32 : ELEM_I32;
+        return elem_info[a].wide;
     const char *left = elem_info[a].name, *right = elem_info[b].name;
     if (!elem_is_float(a) && !elem_is_float(b))
         reject(e, call->node,

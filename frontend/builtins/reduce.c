@@ -81,7 +81,7 @@ Item builtin_mean(Elaborator *e, const BuiltinCall *call)
         mask ? reduce_axes(b, OP_ADD, ir_convert(b, mask, ELEM_I32), axes)
              : ir_splat(b, (Type){ELEM_I32, total->type.shape},
                         (Bits)(shape_size(x->type.shape) / shape_size(total->type.shape)));
-    Value *mean = ir_binary(b, OP_DIV, total, ir_convert(b, count, ELEM_F32));
+    Value *mean = ir_binary(b, OP_DIV, total, ir_convert(b, count, x->type.elem));
     return tile_item(drop_axes(e, mean, axes, &args[KEEPDIMS]));
 }
 
@@ -122,10 +122,11 @@ static Value *flat_positions(Elaborator *e, Shape shape, unsigned axes, int *cou
  * only NaNs match. */
 static Value *matches(Builder *b, Value *x, Value *extreme)
 {
-    if (x->type.elem != ELEM_F32)
+    if (!elem_is_float(x->type.elem))
         return ir_binary(b, OP_EQ, x, ir_broadcast(b, extreme, x->type.shape));
-    Value *bits = ir_broadcast(b, ir_bitcast(b, extreme, ELEM_I32), x->type.shape);
-    Value *same = ir_binary(b, OP_EQ, ir_bitcast(b, x, ELEM_I32), bits);
+    Elem word = x->type.elem == ELEM_F64 ? ELEM_I64 : ELEM_I32;
+    Value *bits = ir_broadcast(b, ir_bitcast(b, extreme, word), x->type.shape);
+    Value *same = ir_binary(b, OP_EQ, ir_bitcast(b, x, word), bits);
     return ir_binary(b, OP_OR, same, ir_binary(b, OP_NE, x, x));
 }
 

@@ -55,13 +55,15 @@ static Value *key_of(const Ranking *r, Value *x)
     Builder *b = &r->e->b;
     Elem elem = r->key_bits > 32 ? ELEM_U64 : ELEM_U32;
     Value *key;
-    if (r->wide == ELEM_F32) {
-        Value *bits = ir_bitcast(b, x, ELEM_I32);
-        Value *flips = ir_convert(b, ir_with(b, OP_SHR, bits, 31), elem);
-        key = ir_binary(b, OP_XOR, ir_convert(b, bits, elem), ir_with(b, OP_OR, flips, 1U << 31));
+    if (elem_is_float(r->wide)) {
+        int top = elem_bits(elem) - 1;
+        Value *bits = ir_bitcast(b, x, elem == ELEM_U64 ? ELEM_I64 : ELEM_I32);
+        Value *flips = ir_convert(b, ir_with(b, OP_SHR, bits, top), elem);
+        key = ir_binary(b, OP_XOR, ir_convert(b, bits, elem),
+                        ir_with(b, OP_OR, flips, (Bits)1 << top));
         key = ir_ternary(b, OP_SELECT, ir_binary(b, OP_NE, x, x),
-                         ir_splat(b, key->type, UINT32_MAX), key);
-        key = ir_with(b, OP_SHR, key, 32 - r->key_bits);
+                         ir_splat(b, key->type, elem_max(elem)), key);
+        key = ir_with(b, OP_SHR, key, elem_bits(elem) - r->key_bits);
     } else {
         Bits bias = elem_is_signed(r->tile.value->type.elem) ? worst_key(r) / 2 + 1 : 0;
         key = ir_with(b, OP_ADD, ir_convert(b, x, elem), bias);
@@ -114,11 +116,11 @@ static Value *best_keys(const Ranking *r, Value *groups, int size, int widest, b
     members = reshaped(r->e, members, split);
 
     /* Floats have a maximum that ranks them as their keys do, and saves making a key of each. */
-    bool by_value = r->wide == ELEM_F32 && r->descending;
+    bool by_value = elem_is_float(r->wide) && r->descending;
     Value *x = to_elem(r->e, &members, r->wide);
     x = by_value ? x : key_of(r, x);
     if (overhangs) {
-        Bits worst = by_value ? ir_identity(OP_MAX, ELEM_F32) : worst_key(r);
+        Bits worst = by_value ? ir_identity(OP_MAX, r->wide) : worst_key(r);
         x = ir_ternary(b, OP_SELECT, ir_with(b, OP_LT, ir_reshape(b, positions, split), extent), x,
                        ir_splat(b, x->type, worst));
     }

@@ -20,7 +20,7 @@ static Elem roomier_elem(Elaborator *e, Elem own, const Item *number)
     if (can_assign(e, number, own) || own == ELEM_TF32 || from == ELEM_TF32 || from == ELEM_BOOL)
         return own;
     if (elem_is_float(from))
-        return ELEM_F32;
+        return elem_info[from].wide;
     if (elem_is_float(own))
         return own;
     return elem_bits(from) > elem_bits(own) || own == ELEM_BOOL ? from : own;

@@ -64,15 +64,17 @@ static void check_taken(Elaborator *e, const Item *number, Elem elem, Takes take
 Elem common_elem(Elaborator *e, const Item *numbers, int count, Takes takes, const char *what)
 {
     bool floating = takes == TAKES_FLOATS, typed = false, logical = takes >= TAKES_BITS;
+    Elem real = ELEM_F32;
     for (int i = 0; i < count; i++) {
         Elem elem = type_of(e, &numbers[i]).elem;
         check_taken(e, &numbers[i], elem, takes, what);
         floating |= elem_is_float(elem);
+        real = elem == ELEM_F64 ? elem : real;
         logical &= elem == ELEM_BOOL;
         typed |= !is_exact(&numbers[i]);
     }
     if (floating || logical)
-        return floating ? ELEM_F32 : ELEM_BOOL;
+        return floating ? real : ELEM_BOOL;
     Elem joined = typed ? ELEM_BOOL : ELEM_I64;
     for (int i = 0; i < count; i++) {
         if (is_exact(&numbers[i]))
@@ -171,9 +173,12 @@ static Value *spread(Elaborator *e, const Node *at, Value *value, Shape to)
     return ir_broadcast(&e->b, value, to);
 }
 
-/* `number as elem`, by way of the type that it has alone. */
+/* `number as elem`, by way of the type that it has alone, unless that would lose digits of an f64.
+ */
 static Bits exact_as(const Item *number, Elem elem)
 {
+    if (number->kind == ITEM_FLOAT && elem == ELEM_F64)
+        return f64_to_bits(number->real);
     if (number->kind == ITEM_FLOAT)
         return elem_convert(ELEM_F32, elem, elem_from_double(ELEM_F32, number->real));
     return elem_convert(number->integer < 0 ? ELEM_I64 : ELEM_U64, elem, (Bits)number->integer);
@@ -254,10 +259,10 @@ bool can_assign(Elaborator *e, const Item *number, Elem to)
 {
     Elem from = type_of(e, number).elem;
     Bits bits;
-    if (number->kind == ITEM_INTEGER && (to == ELEM_F32 || !elem_is_float(to)))
+    if (number->kind == ITEM_INTEGER && (elem_is_wide_float(to) || !elem_is_float(to)))
         return true; /* to_elem() sees that it fits */
     if (is_exact(number))
-        return to == ELEM_F32 || (elem_is_float(to) && exact_fits(number, to, &bits));
+        return elem_is_wide_float(to) || (elem_is_float(to) && exact_fits(number, to, &bits));
     bool same_kind = elem_is_float(from) ? elem_is_float(to) : elem_is_integer(to);
     if (to == ELEM_E8M0 || (from == ELEM_E8M0 && to == ELEM_F16)) /* which hold too little */
         return from == to;

@@ -60,7 +60,7 @@ Item apply_op(Elaborator *e, const Node *at, OpCode code, Takes takes, const Ite
     if (exact)
         return count == 1 ? exact_unary(e, at, code, operands)
                           : exact_binary(e, at, code, &operands[0], &operands[1]);
-    if (code == OP_MOD && elem == ELEM_F32)
+    if (code == OP_MOD && elem_is_float(elem))
         code = OP_FMOD;
     Type type = {elem, common_shape(e, at, operands, count)};
     Value *args[3] = {0};
@@ -89,7 +89,7 @@ static Item apply_power(Elaborator *e, const Node *at, const Item *operands)
 {
     enum { MOST_FLOAT_FACTORS = 16 }; /* each adds a rounding */
     const Item *x = &operands[0], *n = &operands[1];
-    bool floating = common_elem(e, operands, 2, TAKES_NUMBERS, "**") == ELEM_F32;
+    bool floating = elem_is_float(common_elem(e, operands, 2, TAKES_NUMBERS, "**"));
     if (floating && is_exact(x) && is_exact(n))
         return exact_binary(e, at, OP_POW, x, n);
     if (n->kind == ITEM_INTEGER && !floating && n->integer < 0)

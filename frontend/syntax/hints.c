@@ -63,7 +63,7 @@ static const struct {
     {" bfloat16 ", "the type is `bf16`"},
     {" float8_e4m3fn float8e4nv fp8 ", "the type is `e4m3`"},
     {" float8_e5m2 float8e5 ", "the type is `e5m2`"},
-    {" f64 float64 double ", "there is no 64-bit float; use `f32`"},
+    {" float64 double ", "the type is `f64`"},
     {" int int32 ", "the type is `i32`"},
     {" long int64 ", "the type is `i64`"},
 };

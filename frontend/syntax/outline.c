@@ -174,7 +174,7 @@ KernelOutline outline_kernel(Context *c, KernelSyntax *kernel)
     for (int i = 0; i < outline.static_count; i++) {
         StaticSyntax *item = &kernel->statics.items[i];
         outline.static_names[i] = item->name->name->text;
-        outline.listed |= (uint64_t)(item->values && item->values->next) << i;
+        outline.listed |= (uint64_t)(item->spares || (item->values && item->values->next)) << i;
         outline.automatic |= (uint64_t)is_auto(&header, item) << i;
         if (__builtin_popcountll(outline.automatic) > MAX_AUTOS)
             fail_at(c, item->name->loc, "a kernel has at most %d `auto` values", MAX_AUTOS);

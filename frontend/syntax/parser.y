@@ -61,7 +61,7 @@ static void yyerror(Loc *loc, void *scanner, Parser *p, const char *message)
 %token POWER "'**'"
 %token DOTS "'...'"
 
-%type <node> name call expr expr.opt index argument statement if block
+%type <node> name type call expr expr.opt index argument statement if block
 %type <node> keyword formal formals.opt exprs.opt arguments.opt
 %type <nodes> names formals exprs indices arguments statements clauses
 %type <kind> binder
@@ -134,6 +134,9 @@ static
         { PUSH(p->c, p->kernel->statics, (StaticSyntax){.name = $1, .fallback = $3}); }
     | name IN '{' exprs comma.opt '}'
         { PUSH(p->c, p->kernel->statics, (StaticSyntax){.name = $1, .values = $4.first}); }
+    | name IN '{' exprs comma.opt '}' OR '{' exprs comma.opt '}'
+        { PUSH(p->c, p->kernel->statics,
+               (StaticSyntax){.name = $1, .values = $4.first, .spares = $9.first}); }
     ;
 
 params
@@ -147,15 +150,20 @@ param
     ;
 
 typed
-    : name                              { $$ = (ParamSyntax){.type = $1}; }
-    | name '=' expr                     { $$ = (ParamSyntax){.type = $1, .fallback = $3}; }
+    : type                              { $$ = (ParamSyntax){.type = $1}; }
+    | type '=' expr                     { $$ = (ParamSyntax){.type = $1, .fallback = $3}; }
     | array
     | array '=' expr                    { $$ = $1; $$.fallback = $3; }
     ;
 
+type
+    : name
+    | call
+    ;
+
 array
-    : name '[' extents ']'              { $$ = $3; $$.type = $1; $$.kind = PARAM_IN; }
-    | name '[' extents ']' '[' extents ']'
+    : type '[' extents ']'              { $$ = $3; $$.type = $1; $$.kind = PARAM_IN; }
+    | type '[' extents ']' '[' extents ']'
         { $$ = list_parameter(p, @3, $3, $6); $$.type = $1; $$.kind = PARAM_IN; }
     ;
 
@@ -223,8 +231,7 @@ expr
     | '-' expr %prec '~'                { $$ = UNARY(NEGATE, @$, $2); }
     | '+' expr %prec '~'                { $$ = UNARY(PLUS, @$, $2); }
     | '~' expr                          { $$ = UNARY(INVERT, @$, $2); }
-    | expr AS name                      { $$ = new_node(p, NODE_CAST, @$, $1, $3); }
-    | expr AS call                      { $$ = new_node(p, NODE_CAST, @$, $1, $3); }
+    | expr AS type                      { $$ = new_node(p, NODE_CAST, @$, $1, $3); }
     | expr POWER expr                   { $$ = BINARY(POWER, @$, $1, $3); }
     | expr '*' expr                     { $$ = BINARY(MULTIPLY, @$, $1, $3); }
     | expr '/' expr                     { $$ = BINARY(DIVIDE, @$, $1, $3); }

@@ -91,6 +91,7 @@ typedef struct {
     const Node *name;
     const Node *values;   /* NULL for a bare name */
     const Node *fallback; /* as in W else T, or NULL */
+    const Node *spares;   /* as in T in {bf16} or {f64} */
     bool from_extents;    /* as in TS = next_pow2(s) */
 } StaticSyntax;
 

@@ -107,6 +107,16 @@ static void try_static(Listing *listing, int index, Item value)
     listing->chosen.static_count = index;
 }
 
+/* Whether the call has an array of that type where the kernel declares `name`. */
+static bool is_passed(const Listing *listing, const Name *name, Elem elem)
+{
+    for (int i = 0; listing->args && i < listing->chosen.param_count; i++)
+        if (listing->e->kernel->params.items[i].type->name == name && listing->args[i].given &&
+            listing->args[i].elem == elem)
+            return true;
+    return false;
+}
+
 static void choose_statics(Listing *listing, int index)
 {
     Elaborator *e = listing->e;
@@ -127,6 +137,11 @@ static void choose_statics(Listing *listing, int index)
     } else if (syntax->values && !syntax->from_extents) {
         EACH_NODE(value, syntax->values)
             try_static(listing, index, evaluate(e, value));
+        EACH_NODE(spare, syntax->spares) {
+            Item type = evaluate(e, spare);
+            if (is_passed(listing, syntax->name->name, expect_type(e, &type)))
+                try_static(listing, index, type);
+        }
     } else if (listing->args || syntax->fallback) {
         try_static(listing, index, infer_static(e, syntax, listing->args));
     } else {

@@ -18,7 +18,7 @@ static Range range_within(const Indices *x, const Value *value, int depth)
         return x->ranges[value->id];
     if (op && op->code == OP_CONST)
         return range_of_constant(value->type.elem, op->bits);
-    if (!op || !depth || !(op_is(op, ELEMENTWISE) || is_rearrangement(op)))
+    if (!op || !depth || !(is_evaluable(op) || is_rearrangement(op)))
         return range_of_type(value->type.elem);
     Range args[3] = {0};
     for (int i = 0; i < op->arg_count; i++)
@@ -258,7 +258,7 @@ static Form derive_form(Indices *x, const Op *op)
     default:
         if (is_rearrangement(op))
             return rearranged_form(x, op);
-        return op_is(op, ELEMENTWISE) && op->arg_count == 2 ? binary_form(x, op) : no_form;
+        return is_evaluable(op) && op->arg_count == 2 ? binary_form(x, op) : no_form;
     }
 }
 

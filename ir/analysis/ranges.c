@@ -87,7 +87,7 @@ static int find_term(const Analysis *a, const Op *op)
 {
     const Signature *signature = a->f->signature;
     Type type = op->results[0]->type;
-    if (type.shape.rank || (op->arg_count && !op_is(op, ELEMENTWISE)))
+    if (type.shape.rank || (op->arg_count && !is_evaluable(op)))
         return 0;
     Term wanted = {.code = op->code, .elem = type.elem};
     if (!op->arg_count)
@@ -159,7 +159,7 @@ static Range result_range(const Analysis *a, const Op *op)
     Type type = op->results[0]->type;
     if (elem_is_float(type.elem))
         return range_of_type(type.elem);
-    if (op_is(op, ELEMENTWISE)) {
+    if (is_evaluable(op)) {
         Range args[3];
         for (int i = 0; i < op->arg_count; i++)
             args[i] = *range_at(a, op->args[i]);

@@ -136,10 +136,10 @@ void run_assert(Machine *m, const Op *op)
 
 static void put_element(Text *line, Elem elem, Bits bits)
 {
-    if (elem_is_float(elem) && isnan(bits_to_f32(bits)))
+    if (elem_is_float(elem) && isnan(elem_to_double(elem, bits)))
         text_put(line, " nan"); /* a NaN's sign differs among machines */
     else if (elem_is_float(elem))
-        text_printf(line, " %g", bits_to_f32(bits));
+        text_printf(line, elem == ELEM_F64 ? " %.17g" : " %g", elem_to_double(elem, bits));
     else if (elem_is_signed(elem))
         text_printf(line, " %lld", (long long)bits);
     else

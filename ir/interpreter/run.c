@@ -191,6 +191,10 @@ static void run_step(Machine *m, const Plan *plan, const Step *step)
     case OP_ASSERT:
         run_assert(m, op);
         break;
+    case OP_PTX:
+        memmove(buffer_define(m, op->results[0]), items_of(m, op->args[op->arg_count - 1]),
+                size_of(op->results[0]) * sizeof(Bits));
+        break;
     case OP_PRINT:
         run_print(m, op);
         break;

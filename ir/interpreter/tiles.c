@@ -112,7 +112,7 @@ static void add_multiple(double *restrict sums, double factor, const double *row
         sums[i] += factor * row[i];
 }
 
-/* In doubles every product is exact, and so is any sum of 8-bit products. */
+/* In doubles every narrower product is exact, and so is any sum of 8-bit products. */
 void run_mma(Machine *m, const Op *op)
 {
     Type type = op->results[0]->type;
@@ -132,8 +132,8 @@ void run_mma(Machine *m, const Op *op)
     }
     Bits *result = buffer_define(m, op->results[0]);
     for (size_t i = 0, count = size_of(op->results[0]); i < count; i++)
-        result[i] = type.elem == ELEM_F32 ? f32_to_bits((float)sums[i])
-                                          : elem_wrap(type.elem, (Bits)(int64_t)sums[i]);
+        result[i] = elem_is_float(type.elem) ? elem_from_double(type.elem, sums[i])
+                                             : elem_wrap(type.elem, (Bits)(int64_t)sums[i]);
     for (int i = 0; i < COUNT_OF(operands); i++)
         buffer_drop(m, operands[i]);
 }

@@ -80,7 +80,7 @@ static Value *sink(Builder *b, Op *op, void *data)
 {
     (void)data;
     Value *small = NULL;
-    if (op_is(op, ELEMENTWISE))
+    if (is_evaluable(op))
         small = sink_below_elementwise(b, op);
     else if (op->code == OP_BROADCAST || op->code == OP_RESHAPE || op->code == OP_PERMUTE ||
              op->code == OP_SLICE)

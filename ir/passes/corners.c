@@ -108,7 +108,7 @@ static Value *branch_round_mask(Builder *b, Op *op, void *data)
     const Pass *pass = data;
     const Op *loop = op->parent->owner;
     if (op->code != OP_SELECT || !loop || (loop->code != OP_FOR && loop->code != OP_WHILE) ||
-        op->results[0]->type.elem != ELEM_F32 ||
+        !elem_is_wide_float(op->results[0]->type.elem) ||
         shape_size(op->results[0]->type.shape) < LEAST_ELEMENTS)
         return NULL;
     bool negated = ir_constant(op->args[1], &(Bits){0});

@@ -33,7 +33,7 @@ static uint64_t hash_op(const Op *op)
         const Value *arg = op->args[i ^ is_swapped(op)];
         hash = mix(hash, arg ? (uint64_t)arg->id + 1 : 0);
     }
-    for (size_t at = 0; !op_is(op, ELEMENTWISE) && at < ATTRIBUTES_SIZE; at += sizeof hash) {
+    for (size_t at = 0; !is_evaluable(op) && at < ATTRIBUTES_SIZE; at += sizeof hash) {
         uint64_t word;
         memcpy(&word, attributes_of(op) + at, sizeof word);
         hash = mix(hash, word);

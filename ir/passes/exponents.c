@@ -33,7 +33,8 @@ static bool are_scores(const Pass *pass, const Value *value)
 {
     Shape shape = value->type.shape;
     return value->id < pass->count && pass->sensitivity[value->id] & FROM_MMA &&
-           shape_size(shape) >= LEAST_SCORES && shape.dims[shape.rank - 1] >= LEAST_ROW;
+           value->type.elem == ELEM_F32 && shape_size(shape) >= LEAST_SCORES &&
+           shape.dims[shape.rank - 1] >= LEAST_ROW;
 }
 
 /* What is broadcast along the rows to make the value; else NULL. */

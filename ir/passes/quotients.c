@@ -1,6 +1,7 @@
 /* Chooses how each quotient and square root is worked out. The fast way to divide by a broadcast
  * value is to multiply by its reciprocal, but then 41 / 41 is 0.99999994, and t / s is no longer
- * max(t) / s at the maximum. So that is kept for quotients whose last place cannot matter. */
+ * max(t) / s at the maximum. So that is kept for quotients whose last place cannot matter. In
+ * f64 every one is correctly rounded. */
 #include "ir/passes/pass.h"
 #include "ir/passes/sensitivity.h"
 
@@ -51,7 +52,8 @@ static Accuracy accuracy_alone(const Op *op, unsigned flags)
 static bool rounds_a_term(const unsigned *flags, const Block *block)
 {
     EACH_OP(op, block) {
-        if ((op->code == OP_DIV || op->code == OP_DIV_RN) && !has_exact_reciprocal(op->args[1])) {
+        if ((op->code == OP_DIV || op->code == OP_DIV_RN) && op->args[0]->type.elem == ELEM_F32 &&
+            !has_exact_reciprocal(op->args[1])) {
             unsigned own = flags[op->results[0]->id];
             if (may_cancel(own) &&
                 (op->code == OP_DIV_RN || accuracy_alone(op, own) != APPROXIMATE))
@@ -114,7 +116,7 @@ static Value *corrected_quotient(Builder *b, Value *x, Value *y)
 static Value *choose(Builder *b, Op *op, void *data)
 {
     const Choices *choices = data;
-    if (op->code != OP_DIV && op->code != OP_SQRT)
+    if ((op->code != OP_DIV && op->code != OP_SQRT) || op->args[0]->type.elem != ELEM_F32)
         return NULL;
     unsigned flags = choices->flags ? choices->flags[op->results[0]->id] : TO_TEST;
     Value *x = op->args[0];

@@ -169,7 +169,7 @@ static Pattern pattern_of(Query *q, Value *tile, int axis)
                    ? pattern_of(q, op->args[0], axis)
                    : IRREGULAR;
     default:
-        return op_is(op, ELEMENTWISE) ? elementwise_pattern(q, op, axis) : IRREGULAR;
+        return is_evaluable(op) ? elementwise_pattern(q, op, axis) : IRREGULAR;
     }
 }
 

@@ -26,9 +26,9 @@ typedef struct {
 static bool constant_size(const Value *value, float *size)
 {
     Bits bits;
-    if (value->type.elem != ELEM_F32 || !ir_constant(value, &bits))
+    if (!elem_is_wide_float(value->type.elem) || !ir_constant(value, &bits))
         return false;
-    *size = fabsf(bits_to_f32(bits));
+    *size = (float)fabs(elem_to_double(value->type.elem, bits));
     return true;
 }
 
@@ -89,7 +89,7 @@ static unsigned fate_in_comparison(const Value *x, const Value *other)
 static unsigned fate_in_conversion(Elem to)
 {
     if (elem_is_float(to))
-        return to == ELEM_F32 ? 0 : TO_NARROW;
+        return elem_is_wide_float(to) ? 0 : TO_NARROW;
     return to == ELEM_BOOL ? TO_ZERO_TEST : TO_THRESHOLD;
 }
 
@@ -103,6 +103,7 @@ static unsigned fate_in(const Op *op, int i)
     case OP_CEIL:
     case OP_FMOD:
     case OP_BITCAST:
+    case OP_PTX:
     case OP_PACK:
     case OP_UNPACK:
         return TO_TEST;
@@ -118,7 +119,7 @@ static unsigned fate_in(const Op *op, int i)
         return fate_in_conversion(op->results[0]->type.elem);
     case OP_STORE:
     case OP_ATOMIC:
-        return op->args[i]->type.elem == ELEM_F32 ? TO_MEMORY : 0;
+        return elem_is_wide_float(op->args[i]->type.elem) ? TO_MEMORY : 0;
     case OP_ADD:
     case OP_SUB:
         return is_modest_constant(op->args[!i]) ? 0 : TO_SUM;

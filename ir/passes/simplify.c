@@ -94,7 +94,7 @@ static void fold_loop(Builder *b, Op *op, bool *changed)
 
 static Value *simplify_op(Builder *b, Op *op, void *changed)
 {
-    if (op_is(op, ELEMENTWISE))
+    if (is_evaluable(op))
         return ir_fold(b, op->code, op->results[0]->type.elem, op->args);
     switch (op->code) {
     case OP_BROADCAST:

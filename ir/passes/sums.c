@@ -82,7 +82,7 @@ static void make_fma(Builder *b, Op *sum, Value *x, Value *y, Value *addend)
 static bool fuse_multiply(Builder *b, const Uses *uses, Op *sum, int side)
 {
     Op *product = sole_product(uses, sum, side, OP_MUL);
-    if (!product || product->results[0]->type.elem != ELEM_F32 ||
+    if (!product || !elem_is_float(product->results[0]->type.elem) ||
         !is_harmless(uses, sum, product, sum->args[!side]))
         return false;
     Value *args[] = {product->args[0], product->args[1], sum->args[!side]};
@@ -96,7 +96,7 @@ static bool fuse_multiply(Builder *b, const Uses *uses, Op *sum, int side)
 
 Op *bare_product(const Value *value, const Block *block, const int *uses)
 {
-    const Op *widening = defined_by(value, OP_CONVERT);
+    const Op *widening = value->type.elem == ELEM_F32 ? defined_by(value, OP_CONVERT) : NULL;
     const Value *result = widening ? widening->args[0] : value;
     Op *mma = defined_by(result, OP_MMA);
     Bits start;

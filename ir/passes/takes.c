@@ -119,7 +119,7 @@ static Value *gathered(Gather *g, Value *tile, Axes axes)
         return gathered_access(g, op, axes);
     if (op->code == OP_BROADCAST || (op->code == OP_RESHAPE && follow_reshape(op, &axes)))
         return gathered(g, op->args[0], axes);
-    if (!op_is(op, ELEMENTWISE))
+    if (!is_evaluable(op))
         return NULL;
     Value *args[3] = {0};
     for (int i = 0; i < op->arg_count; i++)

@@ -14,6 +14,7 @@ static const struct {
     [TILE_F32] = {PACK_FLOAT, 32}, [TILE_F16] = {PACK_FLOAT, 16}, [TILE_BF16] = {PACK_BFLOAT, 16},
     [TILE_E4M3] = {PACK_E4M3, 8},  [TILE_E5M2] = {PACK_E5M2, 8},  [TILE_I4] = {PACK_INT, 4},
     [TILE_U4] = {PACK_UINT, 4},    [TILE_E2M1] = {PACK_E2M1, 4},  [TILE_E8M0] = {PACK_E8M0, 8},
+    [TILE_F64] = {PACK_FLOAT, 64},
 };
 
 enum { TYPE_COUNT = sizeof packed_types / sizeof packed_types[0] };

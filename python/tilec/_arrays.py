@@ -24,6 +24,7 @@ DTYPE_NAMES = {
     "i64": "int64",
     "u64": "uint64",
     "f32": "float32",
+    "f64": "float64",
     "f16": "float16",
     "bf16": "bfloat16",
     "e4m3": "float8_e4m3fn",

@@ -16,7 +16,7 @@ static const Elem elems[] = {
     [TILE_U64] = ELEM_U64,       [TILE_F32] = ELEM_F32,   [TILE_F16] = ELEM_F16,
     [TILE_BF16] = ELEM_BF16,     [TILE_E4M3] = ELEM_E4M3, [TILE_E5M2] = ELEM_E5M2,
     [TILE_I4] = ELEM_I4,         [TILE_U4] = ELEM_U4,     [TILE_E2M1] = ELEM_E2M1,
-    [TILE_E8M0] = ELEM_E8M0,
+    [TILE_E8M0] = ELEM_E8M0,     [TILE_F64] = ELEM_F64,
 };
 
 Elem elem_of_type(TileType type)

@@ -118,7 +118,7 @@ static Bits take_bits(Reader *r, Row *row, Elem elem)
 static bool class_has(ElemClass elems, Elem elem)
 {
     bool wide_integer = elem_is_integer(elem) && elem_info[elem].wide == elem;
-    return elems == ANY || (elem == ELEM_F32 && (elems == NUMERIC || elems == FLOATS)) ||
+    return elems == ANY || (elem_is_wide_float(elem) && (elems == NUMERIC || elems == FLOATS)) ||
            (elem == ELEM_BOOL && elems == LOGICAL) || (wide_integer && elems != FLOATS);
 }
 

@@ -12,7 +12,7 @@ def codes(type):
 
 
 def as_type(x, type):
-    if type in FLOATS or type in ("e2m1", "e8m0"):
+    if type in FLOATS or type in ("e2m1", "e8m0", "f64"):
         return narrow(wide(x), type)
     if type in PACKED:
         least = -8 * (type == "i4")

@@ -11,7 +11,7 @@ import safetensors
 from safetensors.numpy import save, save_file
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
-NUMPY_TYPES = "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4".split()
+NUMPY_TYPES = "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()
 NARROW_TYPES = [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
 
 
@@ -94,7 +94,6 @@ def test_one_tensor_of_a_huge_checkpoint(tilec):
 @pytest.mark.parametrize(
     "array, cause",
     [
-        (X.astype("f8"), "float64"),
         (X.astype(ml_dtypes.bfloat16), "untyped"),
         (X.astype(ml_dtypes.float8_e5m2), "untyped"),
         (X.astype("c8"), "c8"),

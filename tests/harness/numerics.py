@@ -27,7 +27,7 @@ QUANTIZED = {
     "e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
     "e8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
 }
-DTYPES = TYPES | QUANTIZED
+DTYPES = TYPES | QUANTIZED | {"f64": np.dtype(np.float64)}
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
 PACKED = ["i4", "u4", "e2m1"]
 FLOATS = ["f32", "f16", "bf16", "e4m3", "e5m2"]

@@ -6,10 +6,10 @@ from harness import assert_close, assert_same_bits
 from harness.numerics import NAMES
 
 
-def typed(value):
+def typed(value, real):
     """Python's numbers stand for the types that literals have alone."""
     array = np.asarray(value)
-    return array.astype(np.float32) if array.dtype == np.float64 else array
+    return array.astype(real) if array.dtype == np.float64 else array
 
 
 def declare(name, array, mode=""):
@@ -21,13 +21,14 @@ def check(device):
     """check({"x + 1": expected}, before="statements", top="definitions", x=array)
 
     An input `x` is the tile loaded from the array `X`. Each expression must have the type, the
-    shape and the bits of what is expected, or lie within `error` of it.
+    shape and the bits of what is expected, or lie within `error` of it. NumPy's float64 stands for
+    `real`.
     """
 
-    def check(cases, before="", top="", error=None, **inputs):
+    def check(cases, before="", top="", error=None, real=np.float32, **inputs):
         __tracebackhide__ = True
-        inputs = {name: typed(value) for name, value in inputs.items()}
-        expected = [typed(value) for value in cases.values()]
+        inputs = {name: typed(value, real) for name, value in inputs.items()}
+        expected = [typed(value, real) for value in cases.values()]
         params = [declare(name.upper(), array) for name, array in inputs.items()]
         params += [declare(f"OUT{i}", array, "out") for i, array in enumerate(expected)]
         lines = [f"let {name} = load({name.upper()});" for name in inputs] + [before]

@@ -20,7 +20,7 @@ from tilec import _extents
 
 kernels = tilec.compile(SOURCE)
 X = np.arange(5, dtype=np.float32)
-DTYPES = [np.dtype(code) for code in "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4".split()] + [
+DTYPES = [np.dtype(code) for code in "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()] + [
     np.dtype(type_)
     for type_ in (ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2)
 ]
@@ -150,8 +150,8 @@ REFUSALS = [
     (lambda: kernels.axpy(X, a="2"), "'a' must be a number, not str"),
     (lambda: kernels.axpy(X, TS=object()), "static parameter 'TS' takes a number"),
     (lambda: kernels.axpy(X, TS=[]), "static parameter 'TS' takes a number"),
-    (lambda: kernels.axpy(X.astype("f8")), "'x': its type is float64"),
-    (lambda: kernels.axpy(Foreign(X.astype("f8"))), "'x': its type is"),
+    (lambda: kernels.axpy(X.astype("c8")), "'x': its type is complex64"),
+    (lambda: kernels.axpy(Foreign(X.astype("c8"))), "'x': its type is"),
     (lambda: kernels.axpy(X.astype(">f4")), "'x': its bytes are swapped"),
     (lambda: kernels.axpy(np.zeros(4, "f4,i1")["f0"]), "'x': its strides are not whole elements"),
     (lambda: kernels.axpy(X.astype("i4")), "i32"),

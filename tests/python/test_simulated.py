@@ -83,7 +83,7 @@ class Exported:
         cuda("cuMemAlloc_v2", ctypes.byref(base), c_uint64(host.nbytes + 16))
         self.address = c_void_p(base.value + 16)
         cuda("cuMemcpyHtoD_v2", self.address, self.host.ctypes, c_uint64(host.nbytes))
-        type_ = {"i": 0, "u": 1, "f": 2, "b": 6}[host.dtype.kind], host.itemsize * 8, 1
+        type_ = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}[host.dtype.kind], host.itemsize * 8, 1
         extents = (c_int64 * host.ndim)(*host.shape)
         self.tensor = Tensor(base, 2, 0, host.ndim, *type_, extents, None, 16)
 
@@ -295,7 +295,7 @@ def test_the_interfaces_stream_takes_the_launch(other):
 @pytest.mark.parametrize(
     "fields, message",
     [
-        ({"typestr": "<f8"}, "its type is <f8"),
+        ({"typestr": "<c8"}, "its type is <c8"),
         ({"typestr": ">f4"}, "its bytes are swapped"),
         ({"strides": (6,)}, "its strides are not whole elements"),
         ({"mask": X}, "a kernel cannot see its mask"),
@@ -378,7 +378,7 @@ def test_refusals():
         with pytest.raises(tilec.ArgumentError, match="cannot allocate 'y'.*pass it as an arg"):
             kernels.axpy(Array(X))
     with pytest.raises(tilec.ArgumentError, match="'x': its type is"):
-        kernels.axpy(Exchanged(X.astype("f8")), Exchanged(X))
+        kernels.axpy(Exchanged(X.astype("c8")), Exchanged(X))
 
 
 def test_a_failed_assert_is_raised_by_synchronize():

@@ -50,7 +50,6 @@ def test_tensors_that_require_gradients(place, kind):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: torch.ones(4, dtype=torch.float64),
         lambda: torch.ones(4, dtype=torch.complex64),
         lambda: torch.ones(4, device="meta"),
         lambda: torch.ones(4).to_sparse(),

@@ -10,7 +10,7 @@ from .covers import covers
 from .indices import indices
 from .memory import load, padding, storable
 from .moves import moves
-from .operands import any_type, widened
+from .operands import any_type, promoted, widened
 from .operations import ELEMENTWISE, best, histogram, order, reduction, scan, softmax
 from .pipelines import pipelines
 from .products import products
@@ -23,8 +23,10 @@ def general(p, sizes=(32, 128, 256, 256, 512, 1024, 1024, 4096)):
     p.max_size = p.one_of(*sizes)
     p.tidy = p.one_of(0.2, 0.6, 1)
     for _ in range(p.rng.randint(0, 2)):
-        type = p.one_of(*INTEGERS, "bool", "f32", "bf16")
-        value = {"bool": 1, "f32": -1.5, "bf16": 3.0}.get(type, p.one_of(0, 1, 2, 5, 100))
+        type = p.one_of(*INTEGERS, "bool", "f32", "f64", "bf16")
+        value = {"bool": 1, "f32": -1.5, "f64": 0.1, "bf16": 3.0}.get(
+            type, p.one_of(0, 1, 2, 5, 100)
+        )
         value = min(value, 7) if type in ("i4", "u4") else value
         scalar = Tile(p.scalar(type, value), type)
         p.scopes[-1].append(scalar)
@@ -66,7 +68,7 @@ def packed(p):
 
 def wide_rows(p):
     """Too wide for registers, and some too wide for one block."""
-    type = p.one_of("bf16", "bf16", "e4m3", "e4m3", "f16", "f32", "i8", "i32")
+    type = p.one_of("bf16", "bf16", "e4m3", "e4m3", "f16", "f32", "f64", "i8", "i32")
     most = 300_000 // DTYPES[type].itemsize if type != "bf16" else 300_000
     size = p.one_of(p.rng.randint(20_000, 60_000), p.rng.randint(20_000, most))
     size = p.one_of(size, size // 1024 * 1024, size // 1024 * 1024, size // 8192 * 8192)
@@ -120,8 +122,8 @@ def row_work(p, type, shape, extents, index, endings):
     if p.chance(0.2) and size < 60_000:
         weights = p.array("", p.one_of("bf16", "f32"), extents[1:], bound=8, finite=True)
         p.used.add(x.text)
-        text = f"{x} as f32 + load({weights.name}[{columns}])"
-        x = p.let(text, "f32", shape, x.bound + 8, x.finite)
+        text = f"{x} as {promoted(x.type, 'f32')} + load({weights.name}[{columns}])"
+        x = p.let(text, promoted(x.type, "f32"), shape, x.bound + 8, x.finite)
     for _ in range(p.rng.randint(0, 1) if endings else p.rng.randint(1, 4)):
         p.used.add(x.text)
         if p.chance(0.15) and x.shape == shape and size < 60_000:

@@ -229,9 +229,9 @@ def shared_atomic(p, x):
     """Lanes and blocks collide, in an order that cannot change the outcome."""
     if len(p.params) >= MAX_PARAMS:
         return
-    type = p.one_of("i32", "u32", "i64", "u64", "f32", "f32", "f16", "bf16")
+    type = p.one_of("i32", "u32", "i64", "u64", "f32", "f32", "f64", "f16", "bf16")
     kinds = ["add", "max", "min", "and", "or", "xor"][
-        : {"f32": 3, "f16": 1, "bf16": 1}.get(type, 6)
+        : {"f32": 3, "f64": 3, "f16": 1, "bf16": 1}.get(type, 6)
     ]
     kind = p.rng.choice(kinds)
     if type in ("f16", "bf16") and (p.loops or math.prod(p.grid) > 16):

@@ -15,6 +15,7 @@ PAIRS = [
     *[("bf16", "bf16")] * 4,
     *[("f16", "f16"), ("e4m3", "e4m3")] * 2,
     *[("e5m2", "e4m3"), ("e4m3", "e5m2"), ("e5m2", "e5m2"), ("tf32", "tf32"), ("f32", "f32")],
+    ("f64", "f64"),
     *[("i8", "i8"), ("u8", "i8"), ("i8", "u8"), ("u8", "u8")],
 ]
 BOUND = 2  # of an operand, so that even fp8 sums stay within the tensor cores' 13 bits
@@ -22,7 +23,7 @@ BOUND = 2  # of an operand, so that even fp8 sums stay within the tensor cores' 
 
 def widened(type):
     if type in (*FLOATS, "tf32"):
-        return "f32"
+        return "f64" if type == "f64" else "f32"
     return type if type in ("u32", "i64", "u64") else "i32"
 
 
@@ -37,7 +38,7 @@ def width(type):
 def promoted(a, b):
     """None if the two cannot meet."""
     if a in FLOATS or b in FLOATS:
-        return "f32"
+        return "f64" if "f64" in (a, b) else "f32"
     (low, high), (other_low, other_high) = limits(a), limits(b)
     for type in INTEGERS:
         if limits(type)[0] <= min(low, other_low) and limits(type)[1] >= max(high, other_high):
@@ -55,7 +56,7 @@ def with_extent(shape, axis, extent):
 
 
 def any_type(p):
-    return p.one_of(*DTYPES, "f32", "f32", "i32", "i32", "bf16", "i64")
+    return p.one_of(*DTYPES, "f64", "f32", "f32", "i32", "i32", "bf16", "i64")
 
 
 def any_shape(p):
@@ -82,7 +83,7 @@ def cast(x, type):
     if x.type == type:
         return x
     if x.is_float and type in FLOATS:  # rounding keeps a number whole, and may overflow an f16
-        bound = x.bound if x.bound <= 8 or type == "f32" else x.bound * 1.25
+        bound = x.bound if x.bound <= 8 or type in ("f32", "f64") else x.bound * 1.25
         return Tile(f"({x} as {type})", type, x.shape, bound, x.finite and bound < 60000)
     bound = 1 if x.type == "bool" else math.inf
     return Tile(f"({x} as {type})", type, x.shape, bound, bound == 1)
@@ -98,7 +99,7 @@ def small(x, bound=8, finite=True):
         return x
     bound = int(min(bound, 8))
     if x.is_float and not finite:
-        return Tile(f"clamp(floor({x}), -{bound}, {bound})", "f32", x.shape, bound)
+        return Tile(f"clamp(floor({x}), -{bound}, {bound})", widened(x.type), x.shape, bound)
     whole = cast(x, "i32")
     return Tile(f"(({whole} % {2 * bound + 1} - {bound}) as f32)", "f32", x.shape, bound, True)
 
@@ -113,7 +114,7 @@ def as_operand(x, type):
 def one_zero(p, x):
     """For an op that tells -0 from +0, where the sign may depend on the order of a sum."""
     if x.is_float and (p.loose_zeros or p.loops):
-        return replace(x, text=f"({x} + 0.0)", type="f32")
+        return replace(x, text=f"({x} + 0.0)", type=widened(x.type))
     return x
 
 

@@ -34,6 +34,15 @@ FUNCTIONS = {
     "compose": "fn compose(a, b, c, d) { return a * c, b * c + d; }",
     "extremes": "fn extremes(a, b, c, d) { return minimum(a, c), maximum(b, d); }",
 }
+# The operands' type, the result's, the instructions and their meaning.
+INLINE_PTX = {
+    "only_first": ("u32", "u32", "lop3.b32 $0, $1, $2, 0, 0x30;", "a & ~b"),
+    "raised": ("i64", "i64", "shl.b64 $0, $1, 31; add.s64 $0, $0, $2;", "(a << 31) + b"),
+    "greater": ("i8", "i8", "max.s16 $0, $1, $2;", "maximum(a, b) as i8"),
+    "unless": ("bool", "i32", "mov.b32 $0, 5; @!$1 selp.b32 $0, 1, 0, $2;", "where(a, 5, +b)"),
+    "before": ("f64", "bool", "setp.lt.f64 $0, $1, $2;", "a < b"),
+    "half_sum": ("bf16", "bf16", "add.rn.bf16 $0, $1, $2;", "((a as f64) + b) as bf16"),
+}
 MIX = (
     "fn mix(tiles, by = len(tiles) + 1) "
     "{ var total = +tiles[0]; for t in tiles { total = total * by + t; } return total; }"
@@ -78,22 +87,22 @@ def arithmetic(p, x):
 def float_arithmetic(p, x, y):
     form = p.one_of(*"++--***/%", "maximum", "minimum", "fmax", "fmin", "fma", "div_rn")
     x, y = (tile if tile.is_float else small(tile) for tile in (x, y))
-    shape = joint_shape(x, y)
+    shape, type = joint_shape(x, y), promoted(x.type, y.type)
     if form == "div_rn":
-        return p.let(f"div_rn({x}, {one_zero(p, y)})", "f32", shape)
+        return p.let(f"div_rn({x}, {one_zero(p, y)})", type, shape)
     if form == "%":  # a zero's sign passes to the result, and a NaN's differs among devices
         y = one_zero(p, y)
-        return p.let(p.one_of(f"{x} % {y}", f"copysign({x}, fmax({y}, -1))"), "f32", shape)
+        return p.let(p.one_of(f"{x} % {y}", f"copysign({x}, fmax({y}, -1))"), type, shape)
     if form == "fma":
-        return p.let(f"fma({x}, {y}, {p.one_of(x, y, 0.1)})", "f32", shape)
+        return p.let(f"fma({x}, {y}, {p.one_of(x, y, 0.1)})", type, shape)
     if form == "/":  # by a power of two, which a reciprocal does not round
         divisor = f"((1 << ({cast(y, 'i32')} & 3)) as f32)"
-        return p.let(f"round({small(x, 4096, False)} / {divisor})", "f32", shape, 4096)
+        return p.let(f"round({small(x, 4096, False)} / {divisor})", widened(x.type), shape, 4096)
     if form == "*":  # exact, so that it may be fused
         x, y = small(x, 4096, False), small(y, 4096, False)
     bound = {"*": x.bound * y.bound, "+": x.bound + y.bound, "-": x.bound + y.bound}
     text = f"{form}({x}, {y})" if form.isalpha() else f"{x} {form} {y}"
-    return p.let(text, "f32", shape, bound.get(form, max(x.bound, y.bound)), x.finite and y.finite)
+    return p.let(text, type, shape, bound.get(form, max(x.bound, y.bound)), x.finite and y.finite)
 
 
 def approximation(p, x):
@@ -110,18 +119,20 @@ def unary(p, x):
     if not x.is_float and p.chance(0.25):
         return p.let(f"{p.one_of('popcount', 'clz')}({x})", "i32", x.shape)
     if x.is_float and p.chance(0.25):
-        return p.let(approximation(p, x), "f32", x.shape, 192)
+        return p.let(approximation(p, x), widened(x.type), x.shape, 192)
     if not x.is_float:
         return p.let(p.one_of(f"-{x}", f"~{x}", f"abs({x})"), widened(x.type), x.shape)
     tests = "isnan", "isinf", "isfinite"
     form = p.one_of("-", "abs", "floor", "ceil", "round", "trunc", "sqrt_rn", "exp", *tests)
     if form == "exp":  # no power of e here is near a tie
-        return p.let(f"round(exp(minimum({small(x, EXACT, False)}, 4)))", "f32", x.shape, 55)
+        return p.let(
+            f"round(exp(minimum({small(x, EXACT, False)}, 4)))", widened(x.type), x.shape, 55
+        )
     if form in tests:
         return p.let(f"{form}({x})", "bool", x.shape)
     if form == "sqrt_rn":
-        return p.let(f"sqrt_rn(abs({x}))", "f32", x.shape)
-    return p.let(f"{form}({x})", "f32", x.shape, x.bound, x.finite)
+        return p.let(f"sqrt_rn(abs({x}))", widened(x.type), x.shape)
+    return p.let(f"{form}({x})", widened(x.type), x.shape, x.bound, x.finite)
 
 
 def list_loop(p, x):
@@ -129,6 +140,14 @@ def list_loop(p, x):
     y = spread(cast(partner(p, x.shape), x.type), x.shape)
     p.functions["mix"] = MIX
     return p.let(f"mix([{x}, {y}]{p.one_of('', ', 5', ', by = 7')})", widened(x.type), x.shape)
+
+
+def inline_ptx(p, x):
+    name = p.rng.choice(list(INLINE_PTX))
+    type, result, text, meaning = INLINE_PTX[name]
+    x, y = cast(x, type), cast(second_operand(p, x), type)
+    p.functions[name] = f"fn {name}(a, b) {{ return {meaning}; }}"
+    return p.let(f'ptx("{text}", {name}, {x}, {y})', result, joint_shape(x, y))
 
 
 def compare(p, x):
@@ -140,7 +159,7 @@ def compare(p, x):
 def select(p, x):
     y = cast(second_operand(p, x), x.type)
     if x.is_float and p.chance(0.3):
-        x, y = cast(x, "f32"), Tile(p.one_of("neg_inf", "0"), "f32", bound=0)
+        x, y = cast(x, widened(x.type)), Tile(p.one_of("neg_inf", "0"), "f32", bound=0)
     test = condition(p, joint_shape(x, y))
     bound, finite = max(x.bound, y.bound), x.finite and y.finite
     return p.let(f"where({test}, {x}, {y})", x.type, joint_shape(x, y), bound, finite)
@@ -258,8 +277,10 @@ def reduction(p, x, axis=None, keepdims=None):
     form = p.one_of(*["sum"] * 4, "max", "max", "min", "prod", "argmax", "argmin", "any", "all")
     type, bound, finite = widened(x.type), x.bound, False
     if form == "sum" and p.chance(0.15):
-        form, type, bound = "mean", "f32", math.inf
-        x, _ = accumulable(p, cast(x, "f32"), form, x.size if whole else x.shape[axis])
+        x, _ = accumulable(
+            p, cast(x, promoted(x.type, "f32")), form, x.size if whole else x.shape[axis]
+        )
+        form, type, bound = "mean", x.type, math.inf
     elif form in ("sum", "prod"):
         x, bound = accumulable(p, x, form, x.size if whole else x.shape[axis])
         type, finite = widened(x.type), x.finite
@@ -280,11 +301,11 @@ def softmax(p, x, axis=None):
     x, along = small(x, 4096, False), f"axis = {axis}, keepdims = true"
     powers = f"exp({x} - max({x}, {along}))"
     if p.is_inexact:
-        powers = p.let(powers, "f32", x.shape)
+        powers = p.let(powers, widened(x.type), x.shape)
     else:
-        powers = p.let(f"round({powers} * 32)", "f32", x.shape, 32)
+        powers = p.let(f"round({powers} * 32)", widened(x.type), x.shape, 32)
     p.used.add(powers.text)
-    return p.let(f"div_rn({powers}, sum({powers}, {along}))", "f32", x.shape)
+    return p.let(f"div_rn({powers}, sum({powers}, {along}))", widened(x.type), x.shape)
 
 
 def scan(p, x, axis=None, reversible=True):
@@ -397,6 +418,7 @@ ELEMENTWISE = [
     convert,
     bitcast,
     list_loop,
+    inline_ptx,
     formula,
 ]
 FOR_SCALARS = [*ELEMENTWISE, broadcast, fresh_load]

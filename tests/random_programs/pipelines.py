@@ -8,7 +8,7 @@ its own part of the outputs. So a GPU can be crowded while the interpreter runs 
 import contextlib
 from functools import partial
 
-from .operands import BOUND, PAIRS, as_operand, cast, small
+from .operands import BOUND, PAIRS, as_operand, cast, small, widened
 from .products import perhaps_if
 from .program import Tile
 
@@ -23,7 +23,7 @@ class Pipelines:
         """A plain program suits wgmma, and mostly leaves its accumulators alone."""
         self.p, self.is_plain = p, is_plain
         self.types = ("bf16", "bf16") if is_plain else p.rng.choice(PAIRS)
-        self.sum_type = "i32" if self.types[0] in ("i8", "u8") else "f32"
+        self.sum_type = widened(self.types[0])
         sizes = [16, 32, 32, 64, 64, 64, *[128] * ("32" not in self.types[0])]
         self.sizes = p.one_of(
             [64], [64], [32], *(p.rng.sample(sizes, 2) for _ in range(3)), [64, 128]

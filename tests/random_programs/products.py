@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from .control import statements, store_unused
 from .memory import ragged, store
-from .operands import BOUND, PAIRS, as_operand, cast, coordinate, small
+from .operands import BOUND, PAIRS, as_operand, cast, coordinate, small, widened
 from .operations import ELEMENTWISE, reduction
 from .program import Tile
 
@@ -86,7 +86,7 @@ def add_product(p, acc, a, b):
 
 
 def accumulator(p, types, shape):
-    type = "i32" if types[0] in ("i8", "u8") else "f32"
+    type = widened(types[0])
     acc = Tile(p.name("w"), type, shape, 2**14, True)
     start = p.one_of(*[f"zeros({list(shape)}, {type})"] * 4, f"full({list(shape)}, 3, {type})")
     p.emit(f"var {acc} = {start};")

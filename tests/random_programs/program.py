@@ -10,7 +10,7 @@ import harness
 import numpy as np
 from harness import DTYPES, LAYOUTS, narrow, place
 
-FLOATS = [*harness.FLOATS, "e2m1", "e8m0"]
+FLOATS = [*harness.FLOATS, "e2m1", "e8m0", "f64"]
 INTEGERS = ["i4", "u4", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"]
 EXACT = 2**24  # f32 holds every whole number up to here
 MAX_SYMBOLS = 60

@@ -5,7 +5,7 @@ Every merge is exact, so the interpreter's one share must give the same bits.
 
 from .control import statements, store_unused
 from .memory import load, ragged
-from .operands import BOUND, any_shape, cast, number
+from .operands import BOUND, any_shape, cast, number, widened
 from .products import operand, perhaps_if, tiled, whole
 from .program import Tile
 
@@ -29,9 +29,11 @@ def span(p, trips):
 
 
 def sum_products(p, trips):
-    a, b = p.one_of(("bf16", "bf16"), ("bf16", "bf16"), ("i8", "u8"), ("f32", "f32"))
+    a, b = p.one_of(
+        ("bf16", "bf16"), ("bf16", "bf16"), ("i8", "u8"), ("f32", "f32"), ("f64", "f64")
+    )
     m, n, k = p.one_of(3, 16, 40, 64, 64, 128), p.one_of(1, 8, 24, 64, 64, 72), p.one_of(32, 64)
-    shape, type = (m, n), "i32" if a == "i8" else "f32"
+    shape, type = (m, n), widened(a)
     sums = [Tile(p.name("w"), type, shape) for _ in range(p.one_of(1, 1, 2))]
     for acc in sums:
         start = p.array("", type, shape, bound=BOUND).name

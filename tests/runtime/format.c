@@ -178,7 +178,7 @@ TEST(format_is_ascii_whatever_the_source_says)
 TEST(format_numbers_every_elementwise_op)
 {
     for (OpCode code = 0; code < OP_COUNT; code++)
-        EXPECT(!(op_info[code].flags & ELEMENTWISE) || number_of(op_numbers, code) >= 0);
+        EXPECT(!op_info[code].eval || number_of(op_numbers, code) >= 0);
 }
 
 TEST(format_lines_lead_back_to_their_entries)

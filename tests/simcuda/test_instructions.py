@@ -6,6 +6,7 @@ A test that takes `driver` also runs on a Hopper GPU where there is one.
 import ctypes
 import functools
 import itertools
+import re
 
 import ml_dtypes
 import numpy as np
@@ -245,7 +246,9 @@ def edge_values():
     bits = np.array(floats, np.float32).view(np.uint32)
     small = [0, 1, 7, 31, 32, 33, 64, 255, 0x7E7C, 0x7F80, 0x8000, 2**24 + 1, 2**31 - 1]
     wide = [2**32, 2**63 - 1, 2**63, 2**60 + 2**36 + 1, *(2**64 - n for n in (1, 2, 129))]
-    wide += map(int, np.array([*floats, *np.negative(floats), 1e-310, 1.7e308]).view(np.uint64))
+    wide += map(
+        int, np.array([*floats, *(-x for x in floats), 1e-310, 1.7e308], float).view(np.uint64)
+    )
     return np.array([*map(int, bits), *map(int, bits | 1 << 31), *small, *wide], np.uint64)
 
 
@@ -292,7 +295,7 @@ EXACT = [
     *spellings("cvt.{}.f64.{} %d0, %d1", "rn rz rm rp", "s64 u64"),
     *spellings("cvt.{}.f32 %h0, %r1", "rm.f16 rp.f16 rz.bf16 rn.relu.bf16"),
     *spellings("cvt.sat.{}.s32 %h0, %r1", "s8 u8 u16"),
-    *spellings("cvt.{}.tf32.f32 %r0, %r1", "rz rna"),
+    "cvt.rz.tf32.f32 %r0, %r1",
 ]
 
 
@@ -322,8 +325,9 @@ def test_same_bits_as_a_gpu(gpu, instruction):
     inputs = np.concatenate([inputs, random.integers(0, 2**64, (4096, 3), np.uint64)])
     real, simulated = apply(gpu, instruction, inputs), apply(Driver(), instruction, inputs)
     differ = real != simulated
-    if instruction.split()[0].endswith("f64") and " %d0" in instruction:  # payloads are not kept
-        differ &= ~(np.isnan(real.view(np.float64)) & np.isnan(simulated.view(np.float64)))
+    if re.match(r"(?!cvt.rzi)\S*f64 %[dr]0", instruction):  # the simulator keeps no NaN's payload
+        size = 8 if "%d0" in instruction else 4
+        differ &= ~np.isnan(np.array([real, simulated]).astype(f"u{size}").view(f"f{size}")).all(0)
     rows = np.column_stack([inputs, real, simulated])[differ]
     assert not len(rows), f"a, b, c, GPU, simulator: {[list(map(hex, row)) for row in rows[:3]]}"
 

@@ -26,15 +26,13 @@ static double in_direction(int direction, Function *volatile function, const dou
 /* For a narrower type, an inexact result is the odd neighbour, which any rounding takes rightly. */
 static double evaluate(const Instruction *in, Type type, Function *function, const double *x)
 {
-    if (type == F64 && in->rounding == NEAREST_EVEN)
-        return function(x[0], x[1], x[2]);
     double down = in_direction(FE_DOWNWARD, function, x), up = in_direction(FE_UPWARD, function, x);
     if (type != F64 && down != up)
         return double_bits(down) & 1 ? down : up;
     return in->rounding == DOWNWARD || (in->rounding == TOWARD_ZERO && up > 0) ? down : up;
 }
 
-static bool apply(Warp *w, const Instruction *in, Mask active, Function *function)
+static bool apply_slowly(Warp *w, const Instruction *in, Mask active, Function *function)
 {
     Type type = type_info[in->types[0]].element;
     int width = type_info[type].bits;
@@ -48,6 +46,20 @@ static bool apply(Warp *w, const Instruction *in, Mask active, Function *functio
             result[lane] |= finish_float(in, type, evaluate(in, type, function, x)) << shift;
         }
     return set_values(w, in->operands, result, active);
+}
+
+/* Inlined, so that plain f64 is vectorised. */
+static inline bool apply(Warp *w, const Instruction *in, Mask active, Function *function)
+{
+    if (in->types[0] != F64 || in->rounding != NEAREST_EVEN)
+        return apply_slowly(w, in, active, function);
+    const Operand *o = in->operands;
+    const uint64_t *a = values(w, o + 1), *b = values(w, o + 2), *c = values(w, o + 3);
+    Lanes result;
+    for (int lane = 0; lane < WARP_SIZE; lane++)
+        result[lane] = double_bits(function(float_value(F64, a[lane]), float_value(F64, b[lane]),
+                                            float_value(F64, c[lane])));
+    return set_values(w, o, result, active);
 }
 
 #define ON_ANY_FLOAT(name, expression)                            \

@@ -112,7 +112,7 @@ uint64_t add_floats(Type type, uint64_t a, uint64_t b)
 {
     if (type == F32) /* atom.add.f32 always flushes */
         return flush(float_bits(as_float(flush((uint32_t)a)) + as_float(flush((uint32_t)b))));
-    double exact = (double)widen(type, (uint32_t)a) + widen(type, (uint32_t)b);
+    double exact = float_value(type, a) + float_value(type, b);
     return narrow(type, exact, NEAREST_EVEN, false);
 }
 
@@ -198,12 +198,12 @@ const Row memory_rows[] = {
     {"ld volatile|relaxed|acquire? " SCOPE " param|const|local|" SPACES " nc? v2|v4? " DATA, "Xm",
      load, 0},
     {"st volatile|relaxed|release? " SCOPE " param|local|" SPACES " v2|v4? " DATA, "mx", store, 0},
-    {"atom " ATOMIC_FORM " add u32|s32|u64|f32", "Ama", atomic, 0},
+    {"atom " ATOMIC_FORM " add u32|s32|u64|f32|f64", "Ama", atomic, 0},
     {"atom " ATOMIC_FORM " add noftz f16|bf16", "Ama", atomic, 0},
     {"atom " ATOMIC_FORM " min|max u32|s32|u64|s64", "Ama", atomic, 0},
     {"atom " ATOMIC_FORM " and|or|xor|exch b32|b64", "Ama", atomic, 0},
     {"atom " ATOMIC_FORM " cas b16|b32|b64", "Amaa", atomic, 0},
-    {"red " ATOMIC_FORM " add u32|s32|u64|f32", "ma", atomic, 0},
+    {"red " ATOMIC_FORM " add u32|s32|u64|f32|f64", "ma", atomic, 0},
     {"red " ATOMIC_FORM " add noftz f16|bf16", "ma", atomic, 0},
     {"red relaxed? " SCOPE " global add v2|v4 f32", "mx", add_vector, 0},
     {"red relaxed? " SCOPE " global add noftz v2|v4? f16x2|bf16x2", "mx", add_vector, 0},

@@ -172,8 +172,8 @@ static void parse_function(Parser *p)
     p->at += strcspn(p->at, ")");
     expect(p, ')');
     add_name(p, scan_word(p), NULL)->definition = definition;
-    while (peek(p) && *p->at != '}')
-        p->at++;
+    for (int depth = 0; peek(p) && (*p->at != '}' || depth > 1); p->at++)
+        depth += (*p->at == '{') - (*p->at == '}');
     expect(p, '}');
 }
 
