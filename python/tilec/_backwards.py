@@ -10,11 +10,16 @@ from tilec._kernel import Kernel
 def _attention(
     q: Any, k: Any, v: Any, o: Any, lse: Any, d_o: Any, causal: Any, scale: Any
 ) -> tuple[Any, Any, Any]:
-    like = _frameworks.owner([q]).like
-    given = q, k, v, o, lse, d_o
-    d_q = kernels.attention_backward_q(*given, like(q), causal, scale)
-    d_k, d_v = kernels.attention_backward_kv(*given, like(k), like(v), causal, scale)
-    return d_q, d_k, d_v
+    framework = _frameworks.owner([q])
+    d_q, d_k, d_v = map(framework.like, (q, k, v))
+    if framework.wants_same_bits():
+        given = q, k, v, o, lse, d_o
+        d_q = kernels.attention_backward_q(*given, d_q, causal, scale)
+        return d_q, *kernels.attention_backward_kv(*given, d_k, d_v, causal, scale)
+    rows, sums = kernels.attention_backward_begin(o, lse, d_o)
+    sums = framework.writable(sums)
+    d_k, d_v = kernels.attention_backward(q, k, v, d_o, rows, sums, d_k, d_v, causal, scale)
+    return kernels.attention_backward_end(sums, d_q, scale), d_k, d_v
 
 
 _BACKWARDS: dict[str, Backward] = {"attention": _attention}

@@ -4,14 +4,17 @@ The library needs plain numbers. Giving it those would tie a torch.compile graph
 the usual forms (`b`, `2 * d`, `cdiv(n, 128)`) are evaluated here, on whatever the sizes are."""
 
 import ast
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tilec import _arrays
 from tilec._errors import ArgumentError
 from tilec._kernel import Kernel, Param
+
+# For each parameter None, a number, an array's (type, shape), or a list of those.
+Described = Sequence[Any]
 
 
 def _next_pow2(size: Any) -> int:
@@ -51,6 +54,7 @@ class Names(dict[str, Any]):
         return evaluate(formula, self)
 
 
+@functools.cache
 def _parse(text: str) -> ast.expr:
     try:
         return ast.parse(f"({text}\n)", mode="eval").body
@@ -117,36 +121,33 @@ def merged(kernel: Kernel, param: Param, shape: Sequence[Any]) -> tuple[Any, ...
     return math.prod(shape[:count]), *shape[count:]
 
 
-def output_shape(kernel: Kernel, output: Param, values: dict[str, Any]) -> tuple[Any, ...]:
-    names = Names(kernel)
-    shapes = {}
-    for param in kernel.params:
-        if (value := values.get(param.name)) is None or param.name in kernel._lists:
-            continue
-        if param.kind != "scalar":
-            shapes[param] = value.shape
+def output_shape(kernel: Kernel, output: Param, described: Described) -> tuple[Any, ...]:
+    names, shapes = Names(kernel), {}
+    for param, value in zip(kernel.params, described):
+        if isinstance(value, tuple):
+            shapes[param] = value[1]
         elif type(value).__name__ in ("int", "SymInt"):
             names[param.name] = value
     solve((pair for p in shapes for pair in zip(p.extents, merged(kernel, p, shapes[p]))), names)
     extents = tuple(evaluate(text, names) for text in output.extents)
-    if output.name not in kernel._batched:
+    batched = kernel._batched
+    if output.name not in batched:
         return extents
     leading = [
         shape[: _count_leading(param, shape)]
         for param, shape in shapes.items()
-        if param.name in kernel._batched and param.extents[0] == output.extents[0]
+        if param.name in batched and param.extents[0] == output.extents[0]
     ]
     return *max(leading, key=len, default=extents[:1]), *extents[1:]
 
 
-def optional_output(kernel: Kernel, output: Param, values: dict[str, Any]) -> tuple[Any, Any]:
+def optional_output(kernel: Kernel, output: Param, described: Described) -> tuple[Any, Any]:
     """The type and the shape to try, since the library describes no output that may be left out."""
-    first = next(values[p.name] for p in kernel.params if p.kind == "in" and not p.optional)
+    first_type = next(value[0] for value in described if isinstance(value, tuple))
     try:
-        shape = output_shape(kernel, output, values)
+        return kernel._types[output.name] or first_type, output_shape(kernel, output, described)
     except Unknown:
         raise ArgumentError(
             f"{kernel.name}: cannot allocate '{output.name}' for the backward pass;"
             " do not make it optional"
         ) from None
-    return kernel._types[output.name] or _arrays.type_of(first.dtype), shape

@@ -1,6 +1,6 @@
 """Which calls belong to PyTorch or JAX, and not to the extension. tilec._torch and tilec._jax each
-have `call` for a plain call, `apply` for a differentiable one, and `like` and `writable` for the
-arrays of a backward pass."""
+have `call` for a plain call, `apply` for a differentiable one, and `like`, `writable` and
+`wants_same_bits` for the backward passes of shipped kernels."""
 
 import importlib
 import sys

@@ -98,15 +98,21 @@ class Rule:
 class Differentiable:
     """A kernel as a function of PyTorch or JAX: see `Kernel.differentiable`."""
 
-    def __init__(self, kernel: "Kernel", backward: Backward | None) -> None:
+    def __init__(self, kernel: "Kernel", backward: Backward | None, rowwise: bool) -> None:
         for param in kernel.params:
             if param.kind == "inout" or param.name in kernel._lists:
                 raise ArgumentError(
                     f"{kernel.name}: a differentiable function can neither change an array nor"
                     f" take a list, as '{param.name}' would have it"
                 )
-        self.kernel, self.backward, self.name = kernel, backward, kernel.name
+            if rowwise and param.kind == "out" and param.name not in kernel._batched:
+                raise ArgumentError(
+                    f"{kernel.name}: it is not rowwise, since '{param.name}' has no batch axes"
+                )
+        self.kernel, self.backward, self.rowwise = kernel, backward, rowwise
+        self.name = kernel.name
         self.inputs = tuple(Rule(kernel, backward).inputs)
+        self.scalars = tuple(param.name for param in kernel.params if param.kind == "scalar")
         self.__doc__ = kernel.__doc__
         self._forms: dict[Any, Any] = {}  # what a framework has made of it, for some static values
         if "torch" in sys.modules:  # which may next load a saved program that has the operator
@@ -126,7 +132,7 @@ class Differentiable:
         return f"<differentiable {self.name}({', '.join(self.inputs)})>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Differentiable, (self.kernel, self.backward)
+        return Differentiable, (self.kernel, self.backward, self.rowwise)
 
     def __deepcopy__(self, memo: object = None) -> "Differentiable":
         return self

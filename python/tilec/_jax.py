@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy
 from jax.custom_derivatives import SymbolicZero
 
-from tilec import _arrays, _extents, _native
+from tilec import _arrays, _extents, _native, _packed
 from tilec._errors import ArgumentError
 from tilec._frameworks import bind, members, packed
 from tilec._gradients import Differentiable, Rule
+from tilec._jax_rows import by_rows
 from tilec._kernel import Kernel, Param
 
 for _platform, _handler in _native.xla_handlers().items():
@@ -72,7 +73,11 @@ def _read_array(kernel: Kernel, name: str, value: Any, declared: str | None) -> 
         )
     if (type_ := _arrays.type_of(array.dtype)) is None:
         raise ArgumentError(f"{kernel.name}: cannot pass '{name}': its type is {array.dtype}")
-    return _Array(type_, array.shape, array)
+    if type_ in _packed.TYPES:
+        raise ArgumentError(
+            f"{kernel.name}: cannot pass '{name}': pack it into uint8, two to a byte"
+        )
+    return _Array(*_packed.describe(declared, type_, array.shape), array)
 
 
 def _read(kernel: Kernel, param: Param, value: Any) -> Any:
@@ -104,10 +109,16 @@ def _bind(kernel: Kernel, values: dict[str, Any], wanted: list[str]) -> dict[Par
     args = {
         p: _read(kernel, p, values[p.name]) if p.name in values else None for p in kernel.params
     }
-    for param in args:
+    described = [_describe(param, arg) for param, arg in args.items()]
+    for index, param in enumerate(args):
         if param.name in wanted and param.optional:
-            args[param] = _Array(*_extents.optional_output(kernel, param, values), None)
-    inferred = kernel._infer(tuple(_describe(param, arg) for param, arg in args.items()))
+            described[index] = _extents.optional_output(kernel, param, described)
+    try:
+        inferred = kernel._infer(tuple(described))
+    except ArgumentError as error:
+        for name in (p.name for p in args if p.kind == "scalar" and isinstance(args[p], _Array)):
+            error.args = (f"{error}\n`{name}` is traced, so 1 stood for it; pass a Python number",)
+        raise
     for param, shape in zip(args, inferred):
         if param.name in wanted and param.name in kernel._lists:
             raise ArgumentError(
@@ -117,6 +128,14 @@ def _bind(kernel: Kernel, values: dict[str, Any], wanted: list[str]) -> dict[Par
         if param.name in wanted:
             args[param] = _Array(shape[0], shape[1], None)
     return args
+
+
+def _storage(array: _Array) -> jax.ShapeDtypeStruct:
+    if _is_halved(array.type):
+        return jax.ShapeDtypeStruct((*array.shape, 2), _WIDE[array.type])
+    if array.type in _packed.TYPES:
+        return jax.ShapeDtypeStruct(_packed.extents_in_bytes(array.shape), jnp.uint8)
+    return jax.ShapeDtypeStruct(array.shape, getattr(jnp, _arrays.DTYPE_NAMES[array.type]))
 
 
 def _run(kernel: Kernel, values: dict[str, Any], wanted: list[str]) -> dict[str, Any]:
@@ -143,12 +162,7 @@ def _run(kernel: Kernel, values: dict[str, Any], wanted: list[str]) -> dict[str,
             tail += map(pack, arg)
         else:
             head.append(pack(arg))
-    shapes = [
-        jax.ShapeDtypeStruct((*x.shape, 2), _WIDE[x.type])
-        if _is_halved(x.type)
-        else jax.ShapeDtypeStruct(x.shape, getattr(jnp, _arrays.DTYPE_NAMES[x.type]))
-        for _, x in written
-    ]
+    shapes = [_storage(x) for _, x in written]
     plan = struct.pack("qq", _key_of(kernel), shapes[0].ndim if shapes else 0) + b"".join(
         head + tail
     )
@@ -170,8 +184,12 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _run_differentiably(rule: Rule, values: dict[str, Any]) -> Any:
-    numbers = {name: x for name, x in values.items() if isinstance(x, (int, float, numpy.generic))}
+def _is_number(value: Any) -> bool:
+    return isinstance(value, (int, float, numpy.generic))
+
+
+def _run_differentiably(rule: Rule, values: dict[str, Any]) -> list[Any]:
+    numbers = {name: x for name, x in values.items() if _is_number(x)}
 
     @jax.custom_vjp
     def function(arrays: dict[str, Any]) -> list[Any]:
@@ -181,7 +199,7 @@ def _run_differentiably(rule: Rule, values: dict[str, Any]) -> Any:
     def forward(primals: dict[str, Any]) -> tuple[list[Any], Any]:
         arrays = {name: primal.value for name, primal in primals.items()}
         arrays |= _run(rule.kernel, arrays | numbers, rule.outputs)
-        saved = {name: x for name, x in arrays.items() if name in rule.needs}
+        saved = {name: jnp.asarray(x) for name, x in arrays.items() if name in rule.needs}
         # Empty arrays carry the types of those whose gradients are wanted.
         moved = {n: jnp.zeros(0, arrays[n].dtype) for n in primals if primals[n].perturbed}
         moved = {n: x for n, x in moved.items() if jnp.issubdtype(x.dtype, jnp.floating)}
@@ -201,7 +219,13 @@ def _run_differentiably(rule: Rule, values: dict[str, Any]) -> Any:
         return ({name: gradients.get(name) for name in values if name not in numbers},)
 
     function.defvjp(forward, backward, symbolic_zeros=True)
-    return packed(function({name: x for name, x in values.items() if name not in numbers}))
+    return function({name: x for name, x in values.items() if name not in numbers})
+
+
+def _dereference(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [*map(_dereference, value)]
+    return value[...] if isinstance(value, jax.Ref) else value
 
 
 def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -218,14 +242,13 @@ def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             " pass `jax.new_ref(x)`"
         )
     kernel = kernel.fix(**statics) if statics else kernel
+    arrays = {name: _dereference(value) for name, value in values.items()}
     if not written and not kernel._lists:
-        return _run_differentiably(Rule(kernel, None), values)
+        return packed(_run_differentiably(Rule(kernel, None), arrays))
 
     outs = [
         p.name for p in kernel.params if p.kind == "out" and (p.name in values or not p.optional)
     ]
-    read = lambda x: x[...] if isinstance(x, jax.Ref) else x
-    arrays = {n: [*map(read, x)] if n in kernel._lists else read(x) for n, x in values.items()}
     results = _run(kernel, arrays, [name for name in outs if name not in values])
     for name in written:
         for reference, result in zip(members([values[name]]), _listed(results.get(name, []))):
@@ -234,7 +257,25 @@ def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def apply(function: Differentiable, values: dict[str, Any], statics: dict[str, Any]) -> Any:
-    return _run_differentiably(Rule(function.kernel.fix(**statics), function.backward), values)
+    kernel = function.kernel.fix(**statics)
+    rule = Rule(kernel, function.backward)
+    if not function.rowwise:
+        return packed(_run_differentiably(rule, values))
+
+    arrays = {
+        p: jnp.asarray(values[p.name])
+        for p in kernel.params
+        if p.name in values and not _is_number(values[p.name])
+    }
+    leading = [
+        x.ndim - len(param.extents) + 1 if param.name in kernel._batched else None
+        for param, x in arrays.items()
+    ]
+
+    def run(*given: Any) -> list[Any]:
+        return _run_differentiably(rule, values | {p.name: x for p, x in zip(arrays, given)})
+
+    return packed(by_rows(run, list(arrays.values()), leading))
 
 
 def like(array: Any) -> None:
@@ -243,3 +284,7 @@ def like(array: Any) -> None:
 
 def writable(array: Any) -> Any:
     return jax.new_ref(array)
+
+
+def wants_same_bits() -> bool:
+    return False

@@ -162,15 +162,20 @@ class Kernel(_native.Kernel):
 
         return register(self, name, given)
 
-    def differentiable(self, *, backward: Callable[..., Any] | None = None) -> Differentiable:
+    def differentiable(
+        self, *, backward: Callable[..., Any] | None = None, rowwise: bool = False
+    ) -> Differentiable:
         """The kernel as a function that PyTorch and JAX can differentiate.
 
         It takes the parameters other than the `out` arrays, which it returns. The compiler derives
         its gradients, unless `backward` is given. That takes what it needs by name: arguments,
         outputs, and `d_NAME` for an output's gradient. A kernel writes `d_NAME` for an input's. A
         function returns those, in the order of the input arrays.
+
+        `rowwise` promises that each row along the batch axes is computed alone, and alike.
+        `jax.vmap` then needs only one launch.
         """
-        return Differentiable(self, backward)
+        return Differentiable(self, backward, rowwise)
 
     def _call_refused(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         """NotImplemented if the refusal stands."""

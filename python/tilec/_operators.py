@@ -1,12 +1,14 @@
 """A kernel as a PyTorch operator. Its schema and its outputs' shapes both follow from the
 kernel's signature, so torch.compile can trace it without running it."""
 
+import contextlib
 from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 
-from tilec import _arrays, _batches, _extents
+from tilec import _arrays, _extents, _packed
+from tilec._batches import MAX_RANK
 from tilec._errors import ArgumentError
 from tilec._frameworks import members, packed
 from tilec._kernel import Kernel, Param
@@ -42,52 +44,65 @@ def _pinned(number: Any) -> Any:
     return int(number) if isinstance(number, torch.SymInt) else _example(number)
 
 
+def _describe(kernel: Kernel, name: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_describe(kernel, name, member) for member in value]
+    if not isinstance(value, torch.Tensor):
+        return value
+    if (type_ := _arrays.type_of(value.dtype)) is None:
+        raise ArgumentError(f"{kernel.name}: cannot pass '{name}': its type is {value.dtype}")
+    if value.itemsize > 1:
+        return type_, tuple(value.shape)
+    dense = (axis for axis in reversed(range(value.ndim)) if _example(value.stride(axis)) == 1)
+    return _packed.describe(kernel._types[name], type_, value.shape, next(dense, -1))
+
+
+def describe(kernel: Kernel, values: dict[str, Any]) -> _extents.Described:
+    return [_describe(kernel, param.name, values.get(param.name)) for param in kernel.params]
+
+
 def infer(
-    kernel: Kernel, values: dict[str, Any], plain: Callable[[Any], Any] = _example
-) -> dict[str, Any]:
+    kernel: Kernel, described: _extents.Described, plain: Callable[[Any], Any] = _example
+) -> dict[Param, Any]:
     """The library's (type, extents) for each array."""
 
-    def describe(name: str, value: Any) -> Any:
+    def settle(param: Param, value: Any) -> Any:
         if isinstance(value, list):
-            return [describe(name, member) for member in value]
-        if not isinstance(value, torch.Tensor):
+            return [settle(param, member) for member in value]
+        if not isinstance(value, tuple):
             return plain(value)
-        if (type_ := _arrays.type_of(value.dtype)) is None:
-            raise ArgumentError(f"{kernel.name}: cannot pass '{name}': its type is {value.dtype}")
-        shape = value.shape
-        if value.ndim > _batches.MAX_RANK:
-            shape = _extents.merged(kernel, params[name], shape)
-        return type_, tuple(map(plain, shape))
+        shape = tuple(map(plain, value[1]))
+        return value[0], _extents.merged(kernel, param, shape) if len(shape) > MAX_RANK else shape
 
-    params = {param.name: param for param in kernel.params}
-    return dict(zip(params, kernel._infer(tuple(describe(n, values.get(n)) for n in params))))
+    params = kernel.params
+    return dict(zip(params, kernel._infer(tuple(map(settle, params, described)))))
 
 
-def _shape_of(kernel: Kernel, param: Param, values: dict[str, Any], inferred: Any) -> Any:
+def _shape_of(kernel: Kernel, param: Param, described: _extents.Described, inferred: Any) -> Any:
     """A symbolic one, if that can be worked out and agrees with the library's."""
-    try:
-        shape = _extents.output_shape(kernel, param, values)
+    with contextlib.suppress(_extents.Unknown):
+        shape = _extents.output_shape(kernel, param, described)
         examples = tuple(map(_example, shape))
         if _extents.merged(kernel, param, examples) == _extents.merged(kernel, param, inferred):
             return shape
-    except _extents.Unknown:
-        pass
-    return infer(kernel, values, _pinned)[param.name][1]
+    return infer(kernel, described, _pinned)[param][1]
 
 
 def allocate(kernel: Kernel, outputs: list[Param], values: dict[str, Any]) -> list[Any]:
     """Arrays for these outputs. The tensors may be fake, and their sizes symbolic."""
-    inferred = infer(kernel, values)
+    described = describe(kernel, values)
+    inferred = infer(kernel, described)
     tensors = [x for x in members(values.values()) if isinstance(x, torch.Tensor)]
     like = max(tensors, key=lambda tensor: tensor.is_cuda)
     arrays = []
     for param in outputs:
         if param.optional:
-            type_, shape = _extents.optional_output(kernel, param, values)
+            type_, shape = _extents.optional_output(kernel, param, described)
         else:
-            type_, shape = inferred[param.name]
-            shape = _shape_of(kernel, param, values, shape)
-        arrays.append(like.new_empty(shape, dtype=getattr(torch, _arrays.DTYPE_NAMES[type_])))
+            type_, shape = inferred[param]
+            shape = _shape_of(kernel, param, described, shape)
+        dtype, shape = _arrays.torch_storage(type_, shape)
+        arrays.append(like.new_empty(shape, dtype=dtype))
     return arrays
 
 

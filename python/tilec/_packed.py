@@ -12,6 +12,16 @@ def extents_in_bytes(extents: tuple[Any, ...]) -> tuple[Any, ...]:
     return (*extents[:-1], extents[-1] // 2)
 
 
+def describe(declared: str | None, type_: str, extents: Any, along: int = -1) -> tuple[str, Any]:
+    """The type and the extents that a kernel sees in an array, whose pairs lie along that axis."""
+    if type_ == "u8" and declared in (*TYPES, "e8m0"):
+        type_ = str(declared)
+    extents = list(extents)
+    if type_ in TYPES and extents:
+        extents[along] *= 2
+    return type_, tuple(extents)
+
+
 class Copy:
     """A dense, packed copy of a NumPy array."""
 

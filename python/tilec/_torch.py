@@ -6,20 +6,28 @@ the kernel to functions of constants, which it runs. Those get the kernel by its
 trace is then guarded."""
 
 import ctypes
+import functools
+import threading
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from tilec import _autograd, _operators
+from tilec import _operators
+from tilec._autograd import Passes
 from tilec._errors import ArgumentError
 from tilec._frameworks import bind, members, packed
 from tilec._gradients import Differentiable, Rule
 from tilec._kernel import Kernel
+from tilec._tensors import _is_watched, dropped_gradient
 
-_names: dict[Any, str] = {}  # of the operators in torch.ops.tilec, by what each was made from
+_made: dict[Any, Any] = {}
+_lock = threading.Lock()
+_T = TypeVar("_T")
+_PLAIN = torch.Tensor, torch.nn.Parameter, bool, int, float, type(None)
 _Statics = tuple[tuple[str, Any], ...]
 
 
@@ -27,16 +35,17 @@ def _object_at(address: int) -> Any:
     return ctypes.cast(address, ctypes.py_object).value
 
 
-def _operator(kernel: Kernel, more: Any, label: Any, register: Callable[[str], Any]) -> str:
-    """A name follows from the kernel's source, as PyTorch's caches and saved programs need."""
+def _registered(kernel: Kernel, more: Any, label: Any, register: Callable[[str], _T]) -> _T:
+    """What `register` made of an operator's name. That follows from the kernel's source and the
+    label, as PyTorch's caches and saved programs need."""
     key = kernel._identity(), more
-    if key not in _names:
-        name = f"{kernel.name}_{kernel._digest(label)[:12]}"
-        while name in _names.values():
-            name += "_"
-        register(f"tilec::{name}")
-        _names[key] = name
-    return _names[key]
+    with _lock:
+        if key not in _made:
+            name = f"{kernel.name}_{kernel._digest(label)[:12]}"
+            while hasattr(torch.ops.tilec, name):
+                name += "x"
+            _made[key] = register(name)
+    return _made[key]
 
 
 def _constant(value: Any) -> Any:
@@ -74,14 +83,17 @@ def _plan_call(address: int, statics: _Statics, given: tuple[str, ...]) -> Any:
         return None
     if not given and not returned:  # the graph would drop it
         return None
-    name = _operator(kernel, given, given, lambda name: _operators.register(kernel, name, given))
+
+    def register(name: str) -> str:
+        _operators.register(kernel, f"tilec::{name}", given)
+        return name
+
+    name = _registered(kernel, given, given, register)
     return name, tuple(p.name for p in taken), tuple(p.name for p in outs)
 
 
 @torch.compiler.assume_constant_result
 def _warn_of_gradient(address: int, name: str) -> None:
-    from tilec._tensors import dropped_gradient
-
     warnings.warn(dropped_gradient(_object_at(address).name, name), stacklevel=1)
 
 
@@ -119,35 +131,48 @@ def _label(backward: Any) -> Any:
     return getattr(backward, "__qualname__", None)
 
 
-def prepare(function: Differentiable, statics: _Statics) -> tuple[str, int, tuple[str, ...]]:
-    """The operator's name, how many of its outputs are the function's, and the scalars."""
+def prepare(function: Differentiable, statics: _Statics) -> Passes:
     key = repr(statics)  # which tells 1 from 1.0 and True
     if key not in function._forms:
         rule = Rule(function.kernel.fix(**dict(statics)), function.backward)
-        label = _label(rule.backward), *rule.needs
-        name = _operator(
-            rule.kernel, (rule.backward,), label, lambda name: _autograd.register(rule, name)
-        )
-        scalars = tuple(p.name for p in rule.kernel.params if p.kind == "scalar")
-        function._forms[key] = name, len(rule.results), scalars
+        label, register = (_label(rule.backward), *rule.needs), functools.partial(Passes, rule)
+        function._forms[key] = _registered(rule.kernel, (rule.backward,), label, register)
     return function._forms[key]
 
 
 @torch.compiler.assume_constant_result
-def _plan_application(address: int, statics: _Statics) -> tuple[str, int, tuple[str, ...]]:
-    return prepare(_object_at(address), statics)
+def _plan_application(address: int, statics: _Statics) -> tuple[str, int]:
+    """The operator's name, and how many of its outputs are the function's."""
+    passes = prepare(_object_at(address), statics)
+    return passes.name, len(passes.rule.results)
+
+
+def _is_unobserved(args: list[Any]) -> bool:
+    """Whether nothing but autograd would act on an operator with these arguments."""
+    if torch.compiler.is_compiling() or _is_watched() or torch._C._is_any_autocast_enabled():
+        return False
+    is_plain = all(type(x) in _PLAIN and not getattr(x, "is_meta", False) for x in args)
+    return is_plain and not torch._C._are_functorch_transforms_active()
 
 
 def apply(function: Differentiable, values: dict[str, Any], statics: dict[str, Any]) -> Any:
-    name, count, scalars = _plan_application(id(function), _constants(statics))
-    for scalar in scalars:
-        if isinstance(values.get(scalar), torch.Tensor) and values[scalar].requires_grad:
+    for name in function.scalars:
+        if isinstance(values.get(name), torch.Tensor) and values[name].requires_grad:
             raise ArgumentError(
-                f"{function.name}: the scalar '{scalar}' requires a gradient;"
+                f"{function.name}: the scalar '{name}' requires a gradient;"
                 " declare it as an array of rank 0"
             )
-    values = {name: _number(value) if name in scalars else value for name, value in values.items()}
-    results = getattr(torch.ops.tilec, name).default(*[values.get(n) for n in function.inputs])
+        if name in values:
+            values[name] = _number(values[name])
+    args = [values.get(name) for name in function.inputs]
+    if _is_unobserved(args):
+        passes = prepare(function, tuple(statics.items()))
+        results, count = passes.function.apply(*args), len(passes.rule.results)
+    elif forward_ad._current_level >= 0:  # in which an operator would give a tangent of zero
+        raise ArgumentError(f"{function.name}: it has no forward-mode derivative")
+    else:
+        name, count = _plan_application(id(function), _constants(statics))
+        results = getattr(torch.ops.tilec, name).default(*args)
     return packed(members([results])[:count])
 
 
@@ -159,3 +184,6 @@ def like(array: torch.Tensor) -> torch.Tensor:
 def writable(array: torch.Tensor) -> torch.Tensor:
     """An array that the caller owns, as an `inout` argument."""
     return array
+
+
+wants_same_bits = torch.are_deterministic_algorithms_enabled

@@ -58,6 +58,13 @@ kernel spread[T](xs: T[count][...n], ys: out T[count][...n], firsts: out T[count
 }"""
 
 
+NIBBLES = """
+kernel bump(x: u4[m, n], y: out u4[m, n], wide: out i32[m, n]) require(n <= 8) grid(m) {
+    store(y[bid(0), :8], (load(x[bid(0), :8]) + 1) as u4);
+    store(wide[bid(0), :8], load(x[bid(0), :8]) as i32);
+}"""
+
+
 def check_layouts(folder, headers, fields, facts):
     """Holds our declarations against a framework's: (our struct, theirs, our field, theirs)."""
     facts += [f"offsetof({a}, {ours}) == offsetof({b}, {theirs})" for a, b, ours, theirs in fields]

@@ -145,6 +145,8 @@ def test_what_is_refused():
     scaled, (x, gain) = kernels.scaled.differentiable(backward=by_hand), tensors(5, ())
     with pytest.raises(tilec.ArgumentError, match="the scalar 'gain' requires a gradient"):
         scaled(x, x, gain)
+    with pytest.raises(tilec.ArgumentError, match="no forward-mode derivative"):
+        torch.func.jvp(scaled, (x, x), (x, x))
     (d_x,) = torch.autograd.grad(scaled(x, x)[1], x, create_graph=True)
     with pytest.raises(RuntimeError, match="no autograd formula"):
         d_x.sum().backward()
@@ -156,8 +158,9 @@ def test_a_function_is_pickled_and_takes_numpys_arrays():
 
 
 @each_backward
-def test_jax_maps_and_compiles_gradients(backward):
-    scaled = kernels.scaled.differentiable(backward=backward)
+@pytest.mark.parametrize("rowwise", [False, True])
+def test_jax_maps_and_compiles_gradients(backward, rowwise):
+    scaled = kernels.scaled.differentiable(backward=backward, rowwise=rowwise)
     x, w = (each.detach().cpu().numpy() for each in tensors((2, 3, 5), 5))
 
     def gradients(function):
@@ -172,3 +175,16 @@ def test_jax_maps_and_compiles_gradients(backward):
     ours = gradients(lambda x, w: scaled(x, w, 0.5, FLIP=True))
     for found, expected in zip(ours, gradients(lambda x, w: reference(jax.numpy.exp, x, w, -0.5))):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_jax_maps_independent_rows_in_one_launch():
+    scaled = kernels.scaled.differentiable(backward=by_hand, rowwise=True)
+    mapped = jax.vmap(jax.vmap(jax.jit(scaled), (1, None)), (0, None))
+    gradient = jax.jit(jax.grad(lambda x, w: mapped(x, w)[1].sum(), 1))
+    x, w = np.zeros((2, 5, 3), "f4"), np.ones(5, "f4")
+    assert gradient(x, w).tolist() == [6] * 5
+    (line,) = (line for line in gradient.lower(x, w).as_text().split("\n") if "@tilec(" in line)
+    assert "(tensor<2x3x5xf32>, tensor<5xf32>)" in line
+    assert jax.vmap(scaled, (None, 0))(w * 0, x[0].T + 2)[1].tolist() == [10] * 3
+    with pytest.raises(tilec.ArgumentError, match="'dweight' has no batch axes"):
+        tilec.kernels.layer_norm_backward_weights.differentiable(rowwise=True)

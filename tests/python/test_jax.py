@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import tilec
-from samples import LISTS, SOURCE, check_layouts, softmax
+from samples import LISTS, NIBBLES, SOURCE, check_layouts, softmax
 
 jax = pytest.importorskip("jax", reason="JAX is not installed")
 jnp = jax.numpy
@@ -60,6 +60,11 @@ def test_64_bit_integers(x64):
     assert y.tolist() == [-3, 0, 4] and y.itemsize == (8 if x64 else 4)
 
 
+def test_bytes_that_hold_pairs():
+    y, wide = jax.vmap(tilec.compile(NIBBLES).bump)(np.uint8([[[0x21]], [[0x43]]]))
+    assert (y.tolist(), wide.tolist()) == ([[[0x32]], [[0x54]]], [[[1, 2]], [[3, 4]]])
+
+
 def test_traced_numbers():
     traced = jax.jit(lambda x, a: kernels.axpy(x, a=a))
     for a in 0.5, -3, np.uint8(200), True:
@@ -98,6 +103,7 @@ def test_a_written_array_is_a_reference():
     [
         (r"writes 'counts'.*jax.new_ref", lambda x: kernels.bump(x.astype(int))),
         (r"cannot allocate the list 'ys'", lambda x: tilec.compile(LISTS).spread([x])),
+        (r"`value` is traced", lambda x: kernels.fill(value=x[0])),
         (r"`b`", lambda x: kernels.axpy(x, b=x[1:])),
         (r"'b' must be an array", lambda x: kernels.axpy(x, b=[1.0])),
         (r"no parameter named 'stream'", lambda x: kernels.axpy(x, stream=0)),

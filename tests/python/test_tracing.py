@@ -2,7 +2,7 @@
 
 import pytest
 import tilec
-from samples import LISTS, ROOT, SOURCE
+from samples import LISTS, NIBBLES, ROOT, SOURCE
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
@@ -81,6 +81,13 @@ def test_lists_optional_outputs_and_many_axes():
     results = compiled(step)[0](x, tile)
     assert tile.tolist() == [128]
     torch.testing.assert_close(results, step(x, tile))
+
+
+def test_bytes_that_hold_pairs():
+    bump = tilec.compile(NIBBLES).bump
+    x = torch.tensor([[0x21, 0x43, 0x65]] * 2, dtype=torch.uint8, device=DEVICE)
+    traced, _ = compiled(lambda x: [y + 1 for y in (*bump(x), bump(x.T)[1])], dynamic=True)
+    torch.testing.assert_close(traced(x), [x + 0x12, bump(x)[1] + 1, bump(x)[1].T + 1])
 
 
 def test_what_no_operator_can_do_breaks_the_graph():
