@@ -26,18 +26,22 @@ static Operand from_e2m1(Ptx *p, Operand x)
     return lower_math(p, OP_MUL, OPERANDS(ptx_and(p, x, imm(0x81c00000)), imm(TWO_TO_126)));
 }
 
-/* Adding 2^22 times the leading power of two rounds the magnitude to halves of that, whose count is
- * then the sum's last bits. Twice the sum's exponent completes the code: the 6 in the factor's last
- * bits cancels the bias. */
+/* The values are 4 steps from 0 to 2, 2 from there to 4, and 1 to 6. Each stretch adds the steps that
+ * it has covered to 2^23, where a sum is rounded to a whole number. That leaves the work to the units
+ * that multiply, which are twice as many as those that compare and shift. */
 static Operand to_e2m1(Ptx *p, Operand x)
 {
-    enum { ONE = 0x3f800000, SIX = 0x40c00000, EXPONENT = 0x7f800000, FACTOR = 0x4a800006 };
-    x = PURE_PTX(p, B32, "min.f32", x, imm(SIX)); /* which a NaN becomes */
-    Operand size = PURE_PTX(p, B32, "min.f32", PURE_PTX(p, B32, "abs.f32", x), imm(SIX));
-    Operand power = ptx_max(p, ptx_and(p, size, imm(EXPONENT)), imm(ONE));
-    Operand sum = lower_math(p, OP_FMA, OPERANDS(power, imm(FACTOR), size));
-    Operand code = ptx_add(p, sum, ptx_div(p, sum, imm(1 << 22)));
-    return merge_bits(p, imm(7), code, ptx_div(p, x, imm(1 << 28)));
+    enum { TWO_TO_23 = 0x4b000000 };
+    x = PURE_PTX(p, B32, "min.f32", x, imm((int64_t)f32_to_bits(6))); /* which a NaN becomes */
+    Operand size = PURE_PTX(p, B32, "abs.f32", x), half = imm((int64_t)f32_to_bits(0.5F));
+    Operand code = ptx_mad(p, PURE_PTX(p, B32, "shr.u32", x, imm(31)), imm(8), imm(TWO_TO_23));
+    for (int stretch = 0; stretch < 3; stretch++) {
+        Operand start = imm((int64_t)f32_to_bits((float)-stretch));
+        Operand covered = PURE_PTX(p, B32, "fma.rn.sat.f32", size, half, start);
+        Operand steps = imm((int64_t)f32_to_bits((float)(4 >> stretch)));
+        code = lower_math(p, OP_FMA, OPERANDS(covered, steps, code));
+    }
+    return code;
 }
 
 /* The byte is an f32's exponent. But 0 stands for 2^-127, and 255 for NaN, which is inf times 0. */

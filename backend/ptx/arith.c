@@ -163,7 +163,8 @@ Operand ptx_not(Ptx *p, Operand a)
 
 Operand merge_bits(Ptx *p, Operand mask, Operand a, Operand b)
 {
-    return ptx_or(p, ptx_and(p, a, mask), ptx_and(p, b, ptx_not(p, mask)));
+    enum { SECOND_IF_FIRST_ELSE_THIRD = 0xca };
+    return PURE_PTX(p, B32, "lop3.b32", mask, a, b, imm(SECOND_IF_FIRST_ELSE_THIRD));
 }
 
 Operand ptx_select(Ptx *p, Operand condition, Operand a, Operand b)

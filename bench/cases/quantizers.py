@@ -24,8 +24,9 @@ def quantize_w4(x: Tensor) -> tuple[Tensor, ...]:
     groups = x.float().unflatten(1, (-1, 128))
     low, high = groups.amin(2).clamp(max=0), groups.amax(2).clamp(min=0)
     scales = divided(high - low, 15).to(BF16)
-    zero_points = (-low / scales).round()
-    codes = (groups / scales[..., None]).round() + zero_points[..., None]
+    inverse = (1 / scales.float()).double()
+    zero_points = (-low * inverse).round()
+    codes = (groups * inverse[..., None]).round() + zero_points[..., None]
     return pairs(codes.clamp(0, 15).flatten(1)), scales.T, pairs(zero_points.T)
 
 

@@ -12,6 +12,8 @@ def codes(type):
 
 
 def as_type(x, type):
+    if type == "e8m0":  # where some releases of ml_dtypes round up, though 2^-127 is nearer
+        x = np.where((wide(x) > 0) & (wide(x) < 1.5 * 2.0**-127), 2.0**-127, wide(x))
     if type in FLOATS or type in ("e2m1", "e8m0", "f64"):
         return narrow(wide(x), type)
     if type in PACKED:

@@ -83,11 +83,11 @@ def test_quantize_w4(device, type, n, group, layout, has_zero_points):
     span = high - low if has_zero_points else 2 * np.maximum(high, -low)
     least = 2.0**-24 if type == "f16" else 1e-30
     assert_close(scales, np.maximum(span / 15, least), 2 * reference.ROUNDING * span / 15)
-    step = scales.astype(np.float32)
-    zero_points = np.rint(np.float32(-low) / step) if has_zero_points else np.full(step.shape, 8)
+    inverse = wide(1 / scales.astype(np.float32))
+    zero_points = np.rint(-low * inverse) if has_zero_points else np.full(scales.shape, 8)
     if has_zero_points:
         assert_same_bits(given, narrow(zero_points, "u4"))
-    expected = np.rint(np.float32(groups) / step[..., None]) + zero_points[..., None]
+    expected = np.rint(groups * inverse[..., None]) + zero_points[..., None]
     assert_same_bits(w, narrow(expected.clip(0, 15).transpose(1, 0, 2).reshape(x.shape), "u4"))
 
 
