@@ -103,13 +103,25 @@ static bool same_extents(const Param *a, const Param *b)
     return a->rank == b->rank;
 }
 
+/* Each row starts at a multiple of 2^log2 elements, and has a whole number of those. */
+static void assume_rows(const Signature *signature, int index, int log2, Facts *facts)
+{
+    const Param *param = &signature->params[index];
+    int symbol = param->extents[param->rank - 1].symbol;
+    facts->arrays[index].unit_axis = param->rank;
+    memset(facts->arrays[index].stride_log2, log2, param->rank - 1);
+    if (symbol >= 0)
+        facts->symbols[symbol].multiple_log2 = MAX(facts->symbols[symbol].multiple_log2, log2);
+}
+
+/* The rows of a packed array are taken to be whole bytes. */
 static void assume_contiguous(const Signature *signature, const ArrayUses *uses, Facts *facts)
 {
     for (int i = 0; i < signature->param_count; i++) {
         const Param *param = &signature->params[i];
         if (!along_rows(signature, uses, i))
             continue;
-        facts->arrays[i].unit_axis = param->rank;
+        assume_rows(signature, i, elem_is_packed(param->elem), facts);
         for (int j = i - 1; j >= 0; j--)
             if (along_rows(signature, uses, j) && same_extents(param, &signature->params[j]))
                 facts->arrays[i].like = j + 1;
@@ -121,20 +133,11 @@ static void assume_aligned(const Signature *signature, const ArrayUses *uses, Fa
     for (int i = 0; i < signature->symbol_count; i++)
         facts->symbols[i].fits_i32 = true;
     for (int i = 0; i < signature->param_count; i++) {
-        const Param *param = &signature->params[i];
-        ArrayFacts *array = &facts->arrays[i];
         if (!along_rows(signature, uses, i))
             continue;
-        int multiple = vector_log2(param->elem);
-        *array = (ArrayFacts){.align_log2 = MAX_ALIGN_LOG2,
-                              .unit_axis = param->rank,
-                              .fits_i32 = true,
-                              .nonzero = uses->has_products};
-        memset(array->stride_log2, multiple, param->rank - 1);
-        int symbol = param->extents[param->rank - 1].symbol;
-        if (symbol >= 0)
-            facts->symbols[symbol].multiple_log2 =
-                MAX(facts->symbols[symbol].multiple_log2, multiple);
+        facts->arrays[i] = (ArrayFacts){
+            .align_log2 = MAX_ALIGN_LOG2, .fits_i32 = true, .nonzero = uses->has_products};
+        assume_rows(signature, i, vector_log2(signature->params[i].elem), facts);
     }
 }
 

@@ -4,6 +4,7 @@ import math
 import random
 
 from harness import DTYPES, LAYOUTS
+from harness.numerics import PACKED
 
 from .control import statements, store_unused
 from .covers import covers
@@ -39,7 +40,7 @@ def general(p, sizes=(32, 128, 256, 256, 512, 1024, 1024, 4096)):
 def large_tiles(p):
     """Any few operations, on tiles that are walked in loops and kept in shared memory."""
     p.max_size = p.one_of(8192, 8192, 18432, 24576)
-    load(p, type=p.one_of("bf16", "e4m3", "i8", "u16", "f32", "bool"))
+    load(p, type=p.one_of(*p.favourites or ["bf16", "e4m3", "i8", "u16", "f32", "bool"]))
     statements(p, p.rng.randint(1, 3))
     store_unused(p)
 
@@ -69,6 +70,7 @@ def packed(p):
 def wide_rows(p):
     """Too wide for registers, and some too wide for one block."""
     type = p.one_of("bf16", "bf16", "e4m3", "e4m3", "f16", "f32", "f64", "i8", "i32")
+    type = p.one_of(*p.favourites or [type])
     most = 300_000 // DTYPES[type].itemsize if type != "bf16" else 300_000
     size = p.one_of(p.rng.randint(20_000, 60_000), p.rng.randint(20_000, most))
     size = p.one_of(size, size // 1024 * 1024, size // 1024 * 1024, size // 8192 * 8192)
@@ -197,6 +199,7 @@ FAMILIES = {
     "splits": (splits, 10),
     "packed": (packed, 14),
     "views": (views, 8),
+    "four_bits": (None, 12),  # one of the others, mostly on packed arrays
     "large_tiles": (large_tiles, 3),
     "wide_rows": (wide_rows, 4),
 }
@@ -214,8 +217,12 @@ def add_batch_axes(p):
 def generate(seed, family=None, is_inexact=False):
     p = Program(random.Random(seed), is_inexact=is_inexact)
     drawn = p.rng.choices(list(FAMILIES), [share for _, share in FAMILIES.values()])[0]
-    launch_shape(p, family or drawn)
-    FAMILIES[family or drawn][0](p)
+    family = family or drawn
+    if family == "four_bits":
+        p.favourites = PACKED
+        family = p.rng.choice([name for name in FAMILIES if name != family] + ["general"] * 4)
+    launch_shape(p, family)
+    FAMILIES[family][0](p)
     for name, n in p.symbols.items():
         if p.chance(0.1):  # true, and so a fact that the compiler may use
             fact = p.one_of(

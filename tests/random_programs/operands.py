@@ -56,6 +56,8 @@ def with_extent(shape, axis, extent):
 
 
 def any_type(p):
+    if p.favourites and p.chance(0.6):
+        return p.one_of(*p.favourites)
     return p.one_of(*DTYPES, "f64", "f32", "f32", "i32", "i32", "bf16", "i64")
 
 

@@ -8,7 +8,7 @@ from .control import statements, store_unused
 from .memory import ragged, store
 from .operands import BOUND, PAIRS, as_operand, cast, coordinate, small, widened
 from .operations import ELEMENTWISE, reduction
-from .program import Tile
+from .program import INTEGERS, Tile
 
 
 @dataclass
@@ -53,6 +53,7 @@ def operand(p, type, batch, rows, columns):
     """Loaded as it is, or transposed, gathered, masked or computed."""
     transposed, computed = p.chance(0.4), p.chance(0.15)
     stored = p.one_of("f32", "bf16", "i8") if computed else type.replace("tf32", "f32")
+    stored = p.one_of(*p.favourites) if p.favourites and p.chance(0.6) else stored
     sides = [columns, rows] if transposed else [rows, columns]
     extents = [*batch, *(side.extent for side in sides)]
     subscripts = [*(f":{size}" for size in batch), *(side.window() for side in sides)]
@@ -69,7 +70,7 @@ def operand(p, type, batch, rows, columns):
         subscripts[-1] = f"{p.one_of(1, -8, 8)} + {subscripts[-1]}"
     if p.chance(0.2):
         extents, subscripts = [2, *extents], ["block % 2", *subscripts]
-    bound = math.inf if stored in ("i8", "u8") else BOUND
+    bound = math.inf if stored in INTEGERS else BOUND
     array = p.array("", stored, extents, bound=bound)
     options = p.one_of(*[""] * 18, ", pad = 1", f", mask = {coordinate(shape[-2:], 0)} % 5 > 0")
     options *= cut == "{}" or "mask" not in options

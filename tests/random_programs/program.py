@@ -147,6 +147,7 @@ class Program:
     scopes: list = field(default_factory=lambda: [[]])
     used: set = field(default_factory=set)
     scratch: list = field(default_factory=list)  # arrays that are both read and written
+    favourites: list = field(default_factory=list)  # types that are drawn more often
     loops: int = 0
     names: int = 0
     max_size: int = 1024  # of a tile

@@ -29,6 +29,7 @@ from .reproducible import disagreement, trial
         ("splits", 100),
         ("packed", 150),
         ("views", 150),
+        ("four_bits", 40),
         ("large_tiles", 12),
         ("wide_rows", 12),
     ],
