@@ -26,9 +26,9 @@ static Operand from_e2m1(Ptx *p, Operand x)
     return lower_math(p, OP_MUL, OPERANDS(ptx_and(p, x, imm(0x81c00000)), imm(TWO_TO_126)));
 }
 
-/* The values are 4 steps from 0 to 2, 2 from there to 4, and 1 to 6. Each stretch adds the steps that
- * it has covered to 2^23, where a sum is rounded to a whole number. That leaves the work to the units
- * that multiply, which are twice as many as those that compare and shift. */
+/* The values are 4 steps from 0 to 2, 2 from there to 4, and 1 to 6. Each stretch adds the steps
+ * that it has covered to 2^23, where a sum is rounded to a whole number. That leaves the work to
+ * the units that multiply, which are twice as many as those that compare and shift. */
 static Operand to_e2m1(Ptx *p, Operand x)
 {
     enum { TWO_TO_23 = 0x4b000000 };

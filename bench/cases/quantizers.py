@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from bench.cases.rows import case, shapes
-from bench.model import BF16, F32, Case, Tile
+from bench.model import BF16, F32, Case, Shape, Tile
 
 U8 = torch.uint8
 
@@ -48,7 +48,7 @@ def cases(tiny: bool) -> Iterator[Case]:
     x, _, each = shapes(8192, tiny)
     n, k = x[0]
     w, tile = ((n, k // 2), U8), Tile("kernels/quantize_weights.tile", kernel="quantize_w4")
-    outputs = [w, ((k // 128, n), BF16), ((k // 128, n // 2), U8)]
+    outputs: list[Shape] = [w, ((k // 128, n), BF16), ((k // 128, n // 2), U8)]
     yield case("rows/quantize_w4/8192", quantize_w4, [x], outputs, tile)
     tile = tile.but(kernel="quantize_mxfp4")
     yield case("rows/quantize_mxfp4/8192", quantize_mxfp4, [x], [w, ((n, k // 32), U8)], tile)
