@@ -15,15 +15,18 @@ typedef struct {
 
 static Passing passing_of(const TileParam *param)
 {
-    static const Passing integers[] = {
-        [TILE_NO_TYPE] = {"TileArg", ""},     [TILE_BOOL] = {"bool", "tile_uint"},
-        [TILE_I8] = {"int8_t", "tile_int"},   [TILE_U8] = {"uint8_t", "tile_uint"},
-        [TILE_I16] = {"int16_t", "tile_int"}, [TILE_U16] = {"uint16_t", "tile_uint"},
-        [TILE_I32] = {"int32_t", "tile_int"}, [TILE_U32] = {"uint32_t", "tile_uint"},
-        [TILE_I64] = {"int64_t", "tile_int"}, [TILE_U64] = {"uint64_t", "tile_uint"},
+    static const Passing exact[] = {
+        [TILE_NO_TYPE] = {"TileArg", ""},      [TILE_BOOL] = {"bool", "tile_uint"},
+        [TILE_I8] = {"int8_t", "tile_int"},    [TILE_U8] = {"uint8_t", "tile_uint"},
+        [TILE_I16] = {"int16_t", "tile_int"},  [TILE_U16] = {"uint16_t", "tile_uint"},
+        [TILE_I32] = {"int32_t", "tile_int"},  [TILE_U32] = {"uint32_t", "tile_uint"},
+        [TILE_I64] = {"int64_t", "tile_int"},  [TILE_U64] = {"uint64_t", "tile_uint"},
+        [TILE_I4] = {"int8_t", "tile_int"},    [TILE_U4] = {"uint8_t", "tile_uint"},
+        [TILE_F64] = {"double", "tile_float"},
     };
     TileType type = param->kind == TILE_PARAM_SCALAR ? param->type : TILE_NO_TYPE;
-    return (int)type < COUNT_OF(integers) ? integers[type] : (Passing){"float", "tile_float"};
+    return (int)type < COUNT_OF(exact) && exact[type].c_type ? exact[type]
+                                                             : (Passing){"float", "tile_float"};
 }
 
 static const char *prefix_for(Context *c, const char *path)

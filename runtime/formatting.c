@@ -72,7 +72,8 @@ const char *format_param(TextBuffer *buffer, const Param *param)
     if (param->formula)
         return buffer_printf(buffer, " = %s", param->formula);
     if (elem_is_float(param->elem))
-        return buffer_printf(buffer, " = %g", elem_to_double(param->elem, param->fallback));
+        return buffer_printf(buffer, " = %.*g", param->elem == ELEM_F64 ? 15 : 6,
+                             elem_to_double(param->elem, param->fallback));
     if (elem_is_signed(param->elem))
         return buffer_printf(buffer, " = %" PRId64, (int64_t)param->fallback);
     return buffer_printf(buffer, " = %" PRIu64, param->fallback);

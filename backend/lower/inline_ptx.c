@@ -20,7 +20,7 @@ static Operand constant_of(PtxType type, Bits bits)
     return x;
 }
 
-/* A byte is extended to its 16 bits, as its type says. */
+/* A narrow element is extended to 16 bits, with its sign if it is a signed integer. */
 static Operand hand_in(Lowering *l, const Value *value, const Slot *slot)
 {
     Elem elem = value->type.elem;
@@ -28,7 +28,10 @@ static Operand hand_in(Lowering *l, const Value *value, const Slot *slot)
     Operand x = emit(l, value, slot);
     if (type != B16)
         return ptx_resize(l->p, x, type);
-    Elem bits = elem_size(elem) == 2 ? ELEM_U16 : elem_is_integer(elem) ? elem : ELEM_U8;
+    Elem bits = elem_is_integer(elem)  ? elem
+                : elem_is_packed(elem) ? ELEM_U4
+                : elem_size(elem) == 1 ? ELEM_U8
+                                       : ELEM_U16;
     return PURE_PTX(l->p, B16, "cvt.u16.u32",
                     lower_convert(l->p, bits, ELEM_I32, ptx_in_reg(l->p, x)));
 }

@@ -50,7 +50,7 @@ typedef struct {
 static noreturn void refuse(const Reader *r, Word word, const char *why)
 {
     Node place = *r->line->at;
-    if (place.kind == NODE_STRING) {
+    if (place.kind == NODE_STRING && !place.parenthesized) {
         place.loc.begin++;
         for (const char *at = r->line->string; at < word.start; at++)
             place.loc.begin += 1 + (place.loc.source->text[place.loc.begin] == '\\');
@@ -225,7 +225,8 @@ static Bits constant_of(const Reader *r, Word word, int bits, Word type)
     errno = 0;
     Bits size = strtoull(start + (float_bits ? 2 : negative), &end, float_bits ? 16 : 0);
     Bits most = negative ? (Bits)1 << (bits - 1) : UINT64_MAX >> (64 - bits);
-    bool is_read = end == start + word.length && !errno && !memchr(start + 1, '-', word.length - 1);
+    bool is_read = end == start + word.length && !errno &&
+                   !memchr(start + 1, '-', word.length - 1) && word.length > negative;
     if (is_read && (float_bits ? float_bits == bits && word.length == 2 + bits / 4
                                : !is_float && size <= most))
         return negative ? 0 - size : size;

@@ -132,9 +132,11 @@ void describe_kernel(Describer *d, const Signature *any_variant)
     }
 }
 
-static void put_type(Text *row, Elem elem)
+static void put_type(Describer *d, Text *row, Elem elem)
 {
     int type = (int)type_of_elem(elem);
+    if (type >= TF32_NUMBER)
+        d->version = MAX(d->version, 2);
     put(row, elem == ELEM_TF32 ? TF32_NUMBER : type + (type >= TF32_NUMBER));
 }
 
@@ -144,7 +146,7 @@ static void put_terms(Describer *d, Text *row, const Term *terms, int count)
     for (const Term *term = terms; term < terms + count; term++) {
         int arity = op_info[term->code].arity;
         put_numbered(d, row, op_numbers, term->code);
-        put_type(row, term->elem);
+        put_type(d, row, term->elem);
         if (arity == 0)
             put(row, term->bits);
         for (int operand = 0; operand < arity; operand++)
@@ -158,7 +160,7 @@ static void put_param(Describer *d, Text *row, const Param *param)
         put(row, TILE_NO_TYPE);
         return;
     }
-    put_type(row, param->elem);
+    put_type(d, row, param->elem);
     if (param->kind == PARAM_SCALAR)
         put(row, param->fallback);
     for (int axis = 0; axis < param->rank; axis++) {

@@ -224,7 +224,8 @@ def test_too_many_instructions_are_refused(tilec):
 
 
 AWKWARD = """
-kernel int(class: f32[n], NULL: out f32[n], module: u8, error: bf16, args: bool, errno: i64 = 1)
+kernel int(class: f32[n], NULL: out f32[n], module: u8, error: bf16, args: bool, errno: i64 = 1,
+           double: f64 = 0.1, short: i4 = 1)
     require(n < 9, "*/ \\" ??/ é")
     grid(1)
 {
@@ -232,6 +233,15 @@ kernel int(class: f32[n], NULL: out f32[n], module: u8, error: bf16, args: bool,
 }
 kernel open_module[T in {f32, i32}](stream: T, linux: out T[], tile_int: f32[2] = none) grid(1) {}
 """
+
+
+@pytest.mark.parametrize("type, version", [("f32", 1), ("f64", 2), ("e8m0", 2)])
+def test_a_new_type_raises_the_format(tilec, type, version):
+    """So that an older tilec calls the module too new, and not damaged."""
+    Path("k.tile").write_text(f"kernel k(x: {type}, y: out f32[]) grid(1) {{ store(y, x); }}")
+    tilec("k.tile -o k.ptx")
+    numbers = re.search(r"\.b8 \w+\[\d+\] = \{([^}]*)", Path("k.ptx").read_text())[1].split(",")
+    assert int(numbers[8]) == version
 
 
 @pytest.mark.parametrize("compiler", ["cc -x c -std=c99", "cc -x c", "c++ -x c++ -std=c++11"])
@@ -245,8 +255,8 @@ def test_header_compiles_whatever_the_names(tilec, compiler):
         #include "2-é.h"
         #include "2-é.h"
         #include "tile.h"
-        TileStatus (*typed)(TileModule *, TileArg, TileArg, uint8_t, float, bool, int64_t, void *,
-                            TileError *) = module_2____launch_int;
+        TileStatus (*typed)(TileModule *, TileArg, TileArg, uint8_t, float, bool, int64_t, double,
+                            int8_t, void *, TileError *) = module_2____launch_int;
     """)
     flags = "-Wall -Wextra -Wshadow -Wconversion -pedantic -Werror -fsyntax-only user.c -I"
     subprocess.run([*compiler.split(), *flags.split(), tilec.root / "runtime"], check=True)

@@ -174,6 +174,15 @@ def test_a_result_is_the_next_operand(check):
     check({"mma(mma(a, b), c)": a @ b @ c}, a=a, b=b, c=c)
 
 
+def test_products_are_added_atomically(device):
+    kernel = device.kernel("""
+        kernel k(a: f64[z, 64, 16], b: f64[16, 64], c: inout f64[64, 64]) grid(z) {
+            atomic_add(c, mma(load(a[bid(0)]), load(b)));
+        }""")
+    a, b = whole((3, 64, 16)), whole((16, 64), 1)
+    assert_same_bits(kernel(a, b, np.ones((64, 64))), (a @ b).sum(0) + 1)
+
+
 def test_long_functions_are_called_in_either_precision(check):
     """On an accumulator they come to too much code to inline."""
     a, b = whole((128, 8)) % 3, whole((8, 128), 1) % 3

@@ -60,12 +60,14 @@ def test_bytes_are_extended_and_halves_are_paired(check):
         {
             'ptx("mov.b16 $0, $1;", longer, i)': i.astype(np.int16),
             'ptx("mov.b16 $0, $1;", longer, i as u8)': i.view(np.uint8).astype(np.int16),
+            'ptx("mov.b16 $0, $1;", code, bitcast(i, e2m1)[:, ::2])': (i & 15).astype(np.int16),
             "even": h[0] * h[0],
             "odd": h[1] * h[1],
             'ptx("mov.b64 {_, $0}, $1;", upper, arange(9) - 4)': np.int32([-1] * 4 + [0] * 5),
         },
         top="""
         fn longer(x) { return x as i16; }
+        fn code(x) { return bitcast(x, u4) as i16; }
         fn upper(x) { return (x >> 32) as i32; }
         fn squares(a, b) { return (a * a) as f16, (b * b) as f16; }""",
         before="""let even, odd = ptx(
