@@ -17,6 +17,7 @@ add_library(
   gpu/rounding.c
   gpu/scheduler.c
   gpu/select.c
+  gpu/spans.c
   gpu/tail.c
   gpu/tma.c
   gpu/verify.c
@@ -85,6 +86,7 @@ add_library(
   plan/inline_ptx.c
   plan/lifetimes.c
   plan/matrices.c
+  plan/microscales.c
   plan/occupancy.c
   plan/operands.c
   plan/orders.c

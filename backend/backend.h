@@ -109,8 +109,9 @@ const char *pass_name(int index);
 typedef struct {
     Target target; /* a copy, so that a caller can lower a limit to its GPU's */
     bool lineinfo;
-    bool strict_fp;    /* no rewrite may change a float's value */
-    bool reproducible; /* every entry of a variant must give the same bits, whatever its facts */
+    bool native_scales; /* tensor cores apply MX and NVFP4 scales, where they can */
+    bool strict_fp;     /* no rewrite may change a float's value */
+    bool reproducible;  /* every entry of a variant must give the same bits, whatever its facts */
     bool report;
     bool print_ir;           /* Entry.ptx is the GPU IR instead */
     const char *print_after; /* as that pass left it; NULL for the last */

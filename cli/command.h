@@ -25,7 +25,7 @@ typedef struct {
     Tolerance tolerance;
     const char *print_after;
     Words disabled;
-    bool emit_ir, lineinfo, strict_fp, reproducible, verbose, check, json;
+    bool emit_ir, lineinfo, strict_fp, reproducible, native_scales, verbose, check, json;
 } Options;
 
 struct Command {

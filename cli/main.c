@@ -75,7 +75,9 @@ void open_module(Command *command)
         .defines = given->defines.items,
         .define_count = (size_t)given->defines.count,
         .arch = given->arch,
-        .flags = (given->lineinfo ? TILE_LINEINFO : 0) | (given->strict_fp ? TILE_STRICT_FP : 0) |
+        .flags = (given->lineinfo ? TILE_LINEINFO : 0) |
+                 (given->native_scales ? TILE_NATIVE_SCALES : 0) |
+                 (given->strict_fp ? TILE_STRICT_FP : 0) |
                  (given->reproducible ? TILE_REPRODUCIBLE : 0) |
                  (command->c->color ? TILE_COLOR : 0),
         .import_dirs = given->import_dirs.items,

@@ -133,6 +133,8 @@ static const Option options[] = {
      "make no rewrite that changes a float's value"},
     {"--reproducible", NULL, COMPILE | LAUNCHES, set_flag, AT(reproducible),
      "give the same bits at any batch size or alignment"},
+    {"--native-scales", NULL, COMPILE | LAUNCHES, set_flag, AT(native_scales),
+     "use sm_120f's MX and NVFP4 products, which no card has run"},
     {"-v", NULL, COMPILE | RUN, set_flag, AT(verbose), "report what the compiler chose, and why"},
     {"--device", "DEVICE", LAUNCHES, set_device, AT(device), "auto (default), cpu, cuda or cuda:N"},
     {"--expect", "GOLDEN", RUN, set_text, AT(expect), "compare the results with a file"},

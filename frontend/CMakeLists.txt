@@ -25,4 +25,5 @@ add_library(tilec_frontend OBJECT
   elaborate/scope.c elaborate/statement.c elaborate/view.c
   builtins/math.c builtins/memory.c builtins/merge.c builtins/meta.c builtins/mma.c builtins/reduce.c
   builtins/parts.c builtins/ptx.c builtins/ptx_text.c
+  builtins/scales.c
   builtins/shape.c builtins/sort.c builtins/table.c)

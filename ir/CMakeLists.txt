@@ -38,6 +38,7 @@ add_library(
   passes/quotients.c
   passes/repeats.c
   passes/runs.c
+  passes/scales.c
   passes/sensitivity.c
   passes/simplify.c
   passes/sums.c

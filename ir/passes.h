@@ -2,6 +2,7 @@
 #ifndef IR_PASSES_H
 #define IR_PASSES_H
 
+#include "ir/builder.h"
 #include "ir/facts.h"
 
 /* The pipeline that needs no facts, run once a variant. */
@@ -20,6 +21,19 @@ bool has_ragged_loop(Context *c, const Function *f, int axis);
 /* A function whose every block does the work of `count` of this one's. It is still to be optimised.
  * The first axis of each `assert`'s condition says which of them it is about. */
 Function *pack_blocks(Context *c, const Function *f, int axis, int count);
+/* Whether the op is an `mma` with a scale for each group along K. */
+static inline bool has_group_scales(const Op *op)
+{
+    return op->code == OP_MMA && op->arg_count == 5;
+}
+/* Spells out such products in plainer ops, but for those that `keeps`, which may be NULL, accepts.
+ */
+typedef bool ProductTest(const Op *mma);
+void expand_scales(Function *f, ProductTest *keeps);
+/* A scale with each value repeated, so that it has that shape. */
+Value *repeat_scale(Builder *b, Value *scale, Shape shape);
+/* The type to which an operand of 4 bits is widened beside the other; else its own. */
+Elem multiplied_as(Elem operand, Elem other);
 /* The `mma` of that block whose result `value` is, as it comes or converted to f32, if it has no
  * other use and adds to nothing; else NULL. */
 Op *bare_product(const Value *value, const Block *block, const int *uses);

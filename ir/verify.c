@@ -219,6 +219,7 @@ static void check_merge(const Verifier *v, const Op *op)
 
 static void check_mma(const Verifier *v, const Op *op, Type type)
 {
+    REQUIRE(op->arg_count >= 3 && op->arg_count <= 5);
     Type a = op->args[0]->type;
     Type b = op->args[1]->type;
     int rank = type.shape.rank;
@@ -226,10 +227,21 @@ static void check_mma(const Verifier *v, const Op *op, Type type)
     int depth = a.shape.dims[rank - 1];
     REQUIRE(shape_equal(a.shape, with_extent(type.shape, rank - 1, depth)));
     REQUIRE(shape_equal(b.shape, with_extent(type.shape, rank - 2, depth)));
-    REQUIRE(a.elem == b.elem || (elem_size(a.elem) == 1 && elem_size(b.elem) == 1));
+    bool has_fp4 = op->arg_count == 5 && (a.elem == ELEM_E2M1 || b.elem == ELEM_E2M1);
+    REQUIRE(a.elem == b.elem || (elem_size(a.elem) == 1 && elem_size(b.elem) == 1) || has_fp4);
     REQUIRE(elem_is_float(a.elem) == elem_is_float(b.elem));
     REQUIRE(type.elem == (op->arg_count > 3 ? ELEM_F32 : elem_info[a.elem].wide));
-    REQUIRE(op->arg_count == 3 || (op->arg_count == 4 && type_equal(op->args[3]->type, type)));
+    REQUIRE(op->arg_count != 4 || type_equal(op->args[3]->type, type));
+    for (int which = 0; op->arg_count == 5 && which < 2; which++) {
+        Type scale = op->args[3 + which]->type;
+        REQUIRE(elem_is_float(scale.elem) && scale.shape.rank == rank);
+        REQUIRE(scale.shape.dims[rank - 1 - which] == op->args[3]->type.shape.dims[rank - 1]);
+        for (int axis = 0; axis < rank; axis++) {
+            int extent = op->args[which]->type.shape.dims[axis];
+            REQUIRE(axis < rank - 2 ? scale.shape.dims[axis] == extent
+                                    : extent % scale.shape.dims[axis] == 0);
+        }
+    }
 }
 
 static void check_subscripts(const Verifier *v, const Op *op)

@@ -36,8 +36,8 @@ static TileStatus read_options(const TileOptions *given, TileOptions *options, T
         return error_set(error, TILE_ERROR_USAGE,
                          "TileOptions.size is %zu: set it to sizeof(TileOptions)", given->size);
     memcpy(options, given, MIN(given->size, sizeof *options));
-    bool unknown = options->flags &
-                   ~(uint64_t)(TILE_LINEINFO | TILE_COLOR | TILE_STRICT_FP | TILE_REPRODUCIBLE);
+    bool unknown = options->flags & ~(uint64_t)(TILE_LINEINFO | TILE_COLOR | TILE_STRICT_FP |
+                                                TILE_REPRODUCIBLE | TILE_NATIVE_SCALES);
     for (size_t i = sizeof *options; i < given->size; i++)
         unknown |= ((const char *)given)[i] != 0;
     if (unknown)

@@ -232,7 +232,10 @@ enum {
     TILE_STRICT_FP = 4, /* no rewrite may change a float's value */
     /* An output's bits do not depend on the batch round it, on how arrays lie in memory, or on the
      * number of SMs. A compiled module is refused unless it was compiled so. */
-    TILE_REPRODUCIBLE = 8
+    TILE_REPRODUCIBLE = 8,
+    /* On sm_120f, tensor cores apply MXFP8, MXFP4 and NVFP4 scales. No card has yet run such code.
+     */
+    TILE_NATIVE_SCALES = 16
 };
 
 /* Opens source, or PTX or a cubin that tilec wrote, told apart by their contents; needs no GPU.

@@ -10,7 +10,7 @@
 
 #include <string.h>
 
-enum { MAX_BLOCKS_PER_SM = 32, REGISTER_FILE = 65536, LINE_BYTES = 128 };
+enum { MAX_BLOCKS_PER_SM = 32, REGISTER_FILE = 65536, LINE_BYTES = 128, REPEAT_DEPTH = 4 };
 
 typedef struct {
     const Plan *plan;
@@ -109,6 +109,41 @@ static int slots_of(const Plan *plan, const Value *tile)
     return is_distributed(plan, tile)
                ? layout_size(layout, LEVEL_REG) * layout_size(layout, LEVEL_LOOP)
                : 0;
+}
+
+/* How many neighbours along the axis have each of the tile's values, as far as its last ops tell.
+ */
+static int repeats_along(const Value *tile, int axis, int depth)
+{
+    const Op *op = tile->op;
+    Shape shape = tile->type.shape;
+    int map[MAX_RANK], least = shape.dims[axis];
+    if (is_constant_along(tile, axis))
+        return least;
+    if (!op || !depth || !(is_view(op) || op->code == OP_RESHAPE || op_is(op, ELEMENTWISE)))
+        return 1;
+    Shape from = op->args[0]->type.shape;
+    if (op->code == OP_RESHAPE && !match_axes(shape, from, map)) {
+        int last = from.rank - 1;
+        bool merges = axis == shape.rank - 1 && least % from.dims[last] == 0;
+        return merges && is_constant_along(op->args[0], last) ? from.dims[last] : 1;
+    }
+    axis = op->code == OP_RESHAPE ? map[axis] : op->code == OP_PERMUTE ? op->order[axis] : axis;
+    for (int i = 0; i < op->arg_count; i++)
+        least = MIN(least, repeats_along(op->args[i], axis, depth - 1));
+    return least;
+}
+
+/* Equal elements are worked out once, as where many columns of a product share a scale. */
+static int distinct_slots(const Plan *plan, const Value *tile)
+{
+    int slots = slots_of(plan, tile);
+    for (int axis = 0; slots && plan->has_products && axis < tile->type.shape.rank; axis++) {
+        int held = layout_span(place(plan, tile)->layout, LEVEL_REG, axis);
+        int values = tile->type.shape.dims[axis] / repeats_along(tile, axis, REPEAT_DEPTH);
+        slots = slots / held * MIN(held, values);
+    }
+    return slots;
 }
 
 static void add_product(Profiler *p, const Op *op)
@@ -247,7 +282,7 @@ static void add_op(Profiler *p, const Op *op)
     } else if (op_is(op, ELEMENTWISE)) {
         bool is_redone = result->storage == STORAGE_REMAT && !plan->has_products;
         int64_t slots =
-            (int64_t)slots_of(plan, op->results[0]) * (is_redone ? MIN(result->uses, 2) : 1);
+            (int64_t)distinct_slots(plan, op->results[0]) * (is_redone ? MIN(result->uses, 2) : 1);
         add_instructions(p, slots * instructions_for(op));
         add_work(p, WORK_SPECIAL, uses_special_unit(op) * slots * plan->warps);
     }

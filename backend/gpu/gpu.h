@@ -22,7 +22,7 @@
 
 #include "backend/plan/plan.h"
 
-enum { MAX_ASYNC_LOADS = 16, MAX_STAGES = 8, NO_STAGE = -1 };
+enum { MAX_ASYNC_LOADS = 16, MAX_STAGES = 8, NO_STAGE = -1, SPAN_COLUMNS = 8 };
 
 typedef enum {
     BARRIER_WARP,
@@ -46,6 +46,14 @@ struct Pipeline {
     int mbarriers; /* the offset of the full ones, which the empty ones follow */
 };
 
+/* Neighbouring columns of an array, which the side warp fetches together: see spans.c. */
+typedef struct {
+    const Op *fetch; /* a load that is in no block; its last axis runs along `axis` of the array */
+    int axis;
+    int pitch; /* in bytes, from one column to the next in the buffer */
+    Buffer *buffer;
+} Span;
+
 /* A load that the producer runs ahead of the consumer. */
 struct AsyncLoad {
     Value *tile;          /* as the consumer sees it */
@@ -59,6 +67,7 @@ struct AsyncLoad {
     bool is_early;    /* the producer's early warp copies it */
     bool is_side;     /* its side warp does, by cp.async */
     unsigned trimmed; /* a bit for each axis of the map along which TMA pads a stage only once */
+    Span *span;       /* through which it comes, in `layout`; or NULL */
     Pipeline *pipeline;
     int offset; /* in a stage */
 };
@@ -71,6 +80,7 @@ void choose_bulk_adds(Plan *plan);
 void tie_accumulators(Plan *plan);
 void build_pipelines(Plan *plan);
 void choose_early_copies(Plan *plan);
+void choose_spans(Plan *plan);
 void schedule_tiles(Plan *plan);
 void trim_boxes(Plan *plan);
 void insert_barriers(Plan *plan);
@@ -102,6 +112,9 @@ const char *plan_tensor_map(const Plan *plan, const Op *op, Shape shape, Tiling 
 int count_boxes(const AsyncLoad *load);
 /* Cuts a copy into an even number of boxes, so that two blocks can each multicast half. */
 bool halve_boxes(AsyncLoad *load);
+
+/* Whether a scalar is the same in every iteration of the loop whose body that is. */
+bool is_steady(const Value *value, const Block *body, int *budget);
 
 /* edit.c */
 /* An op with no result, or with a stage for one. */

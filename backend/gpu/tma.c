@@ -92,8 +92,7 @@ bool halve_boxes(AsyncLoad *load)
     return true;
 }
 
-/* Whether a scalar is the same in every iteration of the loop whose body that is. */
-static bool is_steady(const Value *value, const Block *body, int *budget)
+bool is_steady(const Value *value, const Block *body, int *budget)
 {
     if (value->block != body)
         return true;

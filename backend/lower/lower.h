@@ -22,7 +22,8 @@ typedef struct {
     int warps, barrier;
     Operand thread, lane, warp; /* counted within the role */
     Cursor cursors[MAX_ASYNC_LOADS];
-    Operand fills[MAX_ASYNC_LOADS]; /* of each trimmed load: the stages that its loop has filled */
+    Operand
+        fills[MAX_ASYNC_LOADS]; /* the stages that a trimmed load has filled; where a span starts */
 } Role;
 
 /* A position along one axis of a tile: base + offset. */

@@ -66,8 +66,102 @@ static void multiply_widened(Lowering *l, const Multiply *x, Operand acc, Operan
     }
 }
 
+static bool is_fp8(Elem elem)
+{
+    return elem_is_float(elem) && elem_size(elem) == 1;
+}
+
+static bool takes_scales(const Lowering *l, const Multiply *x)
+{
+    return has_group_scales(x->op) ||
+           (is_fp8(x->op->args[0]->type.elem) && target_has(l->plan, HAS_BLOCK_SCALES));
+}
+
+/* How many a row or a column has in one step of K. */
+static int scales_in_step(const Multiply *x)
+{
+    return product_depth(ELEM_U8) * x->op->args[3]->type.shape.dims[x->n] /
+           x->op->args[0]->type.shape.dims[x->n];
+}
+
+/* The scales of one step, a byte each, for the row or column `below` that of the lane's quad. */
+static Operand scale_word(Lowering *l, const Multiply *x, int which, const int corner[MAX_RANK],
+                          int k, Operand below)
+{
+    Ptx *p = l->p;
+    int outer = which == 0 ? x->m : x->n, inner = which == 0 ? x->n : x->m;
+    int count = scales_in_step(x), reach = round_down(x->chunk.reach[outer], 8) + 15;
+    Operand line = ptx_add(p, ptx_div(p, l->role.lane, imm(4)), below), elements[4];
+    line = ptx_add(p, thread_position(l, x->chunk.layout, outer, 1 << LEVEL_WARP), line);
+    Slot slot = chunk_slot_at(l, &x->chunk, corner);
+    slot.at[outer] = coord_at(l, line, corner[outer], 1, reach, x->chunk.shape.dims[outer]);
+    slot.at[inner] = first_slot.at[inner];
+    slot.at[inner].offset = k / product_depth(ELEM_U8) * count;
+    emit_run(l, x->op->args[3 + which], slot, inner, count, elements);
+    return ptx_in_reg(p, pack_word(p, 1, elements, count));
+}
+
+/* NVFP4's scales have no sign, so each goes to its group's elements. Those in a fragment's first
+ * half belong to the first two groups, of which the lane's place in its quad picks one. */
+static void move_signs(Lowering *l, const Multiply *x, int which, const int corner[MAX_RANK], int k,
+                       Operand *words)
+{
+    Ptx *p = l->p;
+    int lines = which == 0 ? 2 : 1;
+    Operand second = ptx_mul(p, lane_bit(l, 1), imm(8));
+    for (int i = 0; i < 2 * lines; i++) {
+        Operand scales = scale_word(l, x, which, corner, k, imm(i % lines * 8));
+        Operand sign =
+            PURE_PTX(p, B32, "shr.u32", scales, ptx_add(p, second, imm(i / lines * 16 + 7)));
+        words[i] =
+            ptx_xor(p, words[i], ptx_mul(p, ptx_and(p, sign, imm(1)), imm((int32_t)0x88888888)));
+    }
+}
+
+/* With selectors of 0, a quad's first lane gives the scales of its row and its column, and the
+ * second those of the row 8 below. A product that has none gets ones. */
+static void multiply_scaled(Lowering *l, const Multiply *x, const char *mnemonic,
+                            const int corner[MAX_RANK], int k, Operand acc, Operand a,
+                            const Operand *b)
+{
+    enum { E8M0_ONE = 127 };
+    Ptx *p = l->p;
+    Operand words[2][4] = {{a.items[0], a.items[1], a.items[2], a.items[3]}, {b[0], b[1]}},
+            scales[2];
+    for (int which = 0; which < 2; which++) {
+        Operand below = which == 0 ? ptx_mul(p, lane_bit(l, 0), imm(8)) : imm(0);
+        scales[which] = has_group_scales(x->op) ? scale_word(l, x, which, corner, k, below)
+                                                : ptx_in_reg(p, imm(E8M0_ONE));
+        if (has_group_scales(x->op) && x->op->args[3]->type.elem == ELEM_E4M3) {
+            move_signs(l, x, which, corner, k, words[which]);
+            scales[which] = ptx_and(p, scales[which], imm(0x7f7f7f7f));
+        }
+    }
+    Operand selectors = named("{0, 0}");
+    PTX(p, mnemonic, acc, ptx_list(p, words[0], 4), ptx_list(p, words[1], 2), acc, scales[0],
+        selectors, scales[1], selectors);
+}
+
+static const char *mnemonic_of(const Lowering *l, const Multiply *x)
+{
+    Elem a = x->op->args[0]->type.elem, b = x->op->args[1]->type.elem;
+    const char *acc = elem_is_float(a) ? "f32" : "s32";
+    if (!takes_scales(l, x))
+        return format_string(l->c, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s",
+                             product_depth(a), acc, operand_type(a), operand_type(b), acc);
+    if (is_fp8(a))
+        return format_string(l->c,
+                             "mma.sync.aligned.m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_"
+                             "vec::1X.f32.%s.%s.f32.ue8m0",
+                             operand_type(a), operand_type(b));
+    return scales_in_step(x) == 2 ? "mma.sync.aligned.m16n8k64.row.col.kind::mxf4.block_scale."
+                                    "scale_vec::2X.f32.e2m1.e2m1.f32.ue8m0"
+                                  : "mma.sync.aligned.m16n8k64.row.col.kind::mxf4nvf4.block_scale."
+                                    "scale_vec::4X.f32.e2m1.e2m1.f32.ue4m3";
+}
+
 static void multiply_piece(Lowering *l, const Multiply *x, const char *mnemonic,
-                           const int corner[MAX_RANK], Operand a, const Operand *b)
+                           const int corner[MAX_RANK], int k, Operand a, const Operand *b)
 {
     Ptx *p = l->p;
     Elem elem = x->op->args[0]->type.elem;
@@ -83,8 +177,9 @@ static void multiply_piece(Lowering *l, const Multiply *x, const char *mnemonic,
             ptx_list(p, OPERANDS(zero, zero, zero, zero), 4));
         for (int i = 0; i < 4; i++)
             PTX(p, "add.rn.f32", piece[i], piece[i], sums.items[i]);
-    } else if (elem_is_float(elem) && elem_size(elem) == 1 &&
-               !target_has(l->plan, HAS_FP8_PRODUCTS)) {
+    } else if (takes_scales(l, x)) {
+        multiply_scaled(l, x, mnemonic, corner, k, acc, a, b);
+    } else if (is_fp8(elem) && !target_has(l->plan, HAS_FP8_PRODUCTS)) {
         multiply_widened(l, x, acc, a, b);
     } else {
         PTX(p, mnemonic, acc, a, ptx_list(p, b, 2), acc);
@@ -114,19 +209,16 @@ static void multiply_step(Lowering *l, const Multiply *x, const char *mnemonic,
             b = is_held ? right_fragment(l, x, 8 * j, k) : load_fragments(l, x, 1, corner, k);
         for (int i = 0; i < down; i++) {
             corner[x->m] = i * row_step;
-            multiply_piece(l, x, mnemonic, corner, a[i], b.items + (j % 2 && !is_held ? 2 : 0));
+            multiply_piece(l, x, mnemonic, corner, k, a[i], b.items + (j % 2 && !is_held ? 2 : 0));
         }
     }
 }
 
 void multiply_by_warps(Lowering *l, Multiply *x)
 {
-    Type a = x->op->args[0]->type, b = x->op->args[1]->type;
-    const char *acc = elem_is_float(a.elem) ? "f32" : "s32";
+    Type a = x->op->args[0]->type;
     int step = product_depth(a.elem);
-    const char *mnemonic =
-        format_string(l->c, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s", step, acc,
-                      operand_type(a.elem), operand_type(b.elem), acc);
+    const char *mnemonic = mnemonic_of(l, x);
     for (int reg = 0; reg < x->chunk.count; reg++) {
         int corner[MAX_RANK];
         layout_offsets(x->chunk.layout, reg, corner);

@@ -33,11 +33,15 @@ static int arriving_lanes(const Pipeline *pipeline)
     return !pipeline->by_tma ? WARP_SIZE : pipeline->multicast ? 2 : 1;
 }
 
-/* One thread of each warp that drives TMA arrives to fill a stage, and all that copy vectors. */
+/* One thread of each warp that drives TMA arrives to fill a stage, all that copy vectors, and one
+ * for each span. */
 static int filling_threads(const Plan *plan, const Pipeline *pipeline)
 {
     int warps = pipeline->has_sides ? 1 : pipeline->by_tma ? 0 : plan->producer.warps;
-    return warps * WARP_SIZE + (pipeline->by_tma ? 1 + plan->producer.starts_early : 0);
+    int spans = 0;
+    for (int i = 0; i < plan->loads.count; i++)
+        spans += plan->loads.items[i]->pipeline == pipeline && plan->loads.items[i]->span;
+    return warps * WARP_SIZE + spans + (pipeline->by_tma ? 1 + plan->producer.starts_early : 0);
 }
 
 void lower_pipeline_init(Lowering *l, const Op *op)

@@ -1,6 +1,6 @@
 /* Decides which tiles need no layout, and gives a distributed operand to each op that walks over a
  * tile. It runs again when more tiles have gone to shared memory. */
-#include "backend/plan/plan.h"
+#include "backend/plan/scales.h"
 
 /* A formula is worked out afresh for each use, as a tree. Past this many ops it is distributed. */
 enum { MAX_FORMULA_COST = 48 };
@@ -39,6 +39,10 @@ static void prepare_operands(Plan *plan, Op *op)
         break;
     case OP_STORE:
         make_distributed(plan, op, &op->args[ARG_VALUE]);
+        break;
+    case OP_MMA:
+        for (int i = 3; has_group_scales(op) && i < op->arg_count; i++)
+            make_layout_free(plan, op, &op->args[i]);
         break;
     case OP_HISTOGRAM:
         place_in_shared(plan, op->results[0], op->axis);

@@ -34,6 +34,7 @@ static const Pass passes[] = {
     {.name = "accumulators", .run = tie_accumulators},
     {.name = "pipelines", .run = build_pipelines},
     {.name = "head-start", .run = choose_early_copies},
+    {.name = "spans", .run = choose_spans},
     {.name = "buffers", .run = allocate_shared},
     {.name = "occupancy", .run = choose_occupancy},
     {.name = "stages", .run = allocate_stages},

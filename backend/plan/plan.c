@@ -224,10 +224,12 @@ static Plan *plan_shares(Plan base, const Function *f, int shares)
 {
     base.f = ir_clone(base.c, f);
     resolve_inline_ptx(&base);
+    choose_native_scales(&base);
     specialize(base.f, base.facts);
     pair_elements(base.f, base.facts);
     tabulate_bytes(&base);
     split_loop(&base, shares);
+    fit_native_scales(&base);
     fold_scales(&base);
     swap_operands(&base);
     /* A clone of a clone has the same numbering, so one analysis serves every attempt. */

@@ -113,6 +113,8 @@ static void report_copy(const Plan *plan, const Op *op, Text *out)
     if (load->map.type == MAP_TF32)
         text_put(out, ", rounded to tf32");
     text_put(out, load->trimmed ? ", each padded only once" : "");
+    if (load->span)
+        text_printf(out, ", fetched %d columns at a time", SPAN_COLUMNS);
     if (load->shares_rows)
         text_put(out, ", with one lane to find each row");
     put_loss(out, place(plan, load->tile)->note);
@@ -179,6 +181,8 @@ static void report_product(const Plan *plan, const Op *op, Text *out)
         text_put(out, ", B in registers");
     if (is_added_by_threads(plan, op))
         text_put(out, scale_of(op) ? ", scaled as it is added" : ", promoted to f32");
+    if (has_group_scales(op))
+        text_put(out, ", which applies the scales itself");
     text_put(out, overlaps[product->overlap]);
     put_loss(out, place(plan, op->results[0])->note);
     if (product->why_awaited)

@@ -6,7 +6,6 @@
  * makes a few columns of it at a time, and threads add those to the total while another warpgroup
  * multiplies. So the total may be as large as any other accumulator. */
 #include "backend/plan/scales.h"
-#include "ir/passes.h"
 
 enum { WHOLE_PART_REGISTERS = 96 };
 

@@ -3,8 +3,12 @@
 #define BACKEND_SCALES_H
 
 #include "backend/plan/plan.h"
+#include "ir/passes.h"
 
-/* Rewrites `plan->f`, before any pass. */
+/* These rewrite `plan->f`, before any pass. The first two are in microscales.c: one spells out the
+ * products whose scales no instruction will take, and the other prepares the rest. */
+void choose_native_scales(const Plan *plan);
+void fit_native_scales(const Plan *plan);
 void fold_scales(const Plan *plan);
 
 /* Of the part of a product that threads add at a time. */

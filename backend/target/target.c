@@ -37,6 +37,8 @@ const Target targets[] = {
      "shared::cta", .tuning = &hopper, no_tcgen05},
     {"sm_120", 87, 120, REACH_LATER, SINCE_HOPPER, SM(100, 1536), 8, "shared::cta",
      .tuning = &hopper},
+    {"sm_120f", 88, 120, REACH_FAMILY, SINCE_HOPPER | HAS_FP4 | HAS_SETMAXNREG | HAS_BLOCK_SCALES,
+     SM(100, 1536), 8, "shared::cta", .tuning = &hopper},
     {0},
 };
 

@@ -20,7 +20,8 @@ typedef enum {
     HAS_EARLY_LAUNCH = 1 << 9, /* a launch can start before the last has ended */
     HAS_WGMMA = 1 << 10,
     HAS_SETMAXNREG = 1 << 11,
-    HAS_MULTICAST = 1 << 12, /* in hardware */
+    HAS_MULTICAST = 1 << 12,    /* in hardware */
+    HAS_BLOCK_SCALES = 1 << 13, /* mma.sync with scales, without which fp8 runs at half rate */
 } Feature;
 
 /* The GPUs that run code for a capability. */

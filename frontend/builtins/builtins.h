@@ -4,7 +4,7 @@
 
 #include "frontend/elaborate/elaborator.h"
 
-enum { MAX_BUILTIN_PARAMS = 5 };
+enum { MAX_BUILTIN_PARAMS = 6 };
 
 /* A call, with its arguments in the order of the row's parameters. */
 typedef struct {
@@ -39,6 +39,12 @@ static inline bool given(const Item *argument)
     return argument->kind != ITEM_NOTHING;
 }
 
+/* Given, and not as `none`. */
+static inline bool is_present(const Item *argument)
+{
+    return given(argument) && argument->kind != ITEM_NONE;
+}
+
 /* elaborate/call.c: evaluates them, and returns where they begin among the operands. */
 int evaluate_arguments(Elaborator *e, const Node *call);
 
@@ -62,6 +68,9 @@ Item start_of_tile(Elaborator *e, Item tile, int axis, int count);
  */
 const InlinePtx *read_ptx(Elaborator *e, const Item *text, Value *const *values, int result_count,
                           int operand_count);
+
+/* scales.c: checks the two of an `mma`, and puts them after its first three operands. */
+void give_scales(Elaborator *e, const BuiltinCall *call, const Item scales[2], Value *args[5]);
 
 /* shape.c: these move both halves of the tile. */
 Item reshaped(Elaborator *e, Item tile, Shape shape);

@@ -78,7 +78,7 @@ static void demand_operand(Demand *d, const Op *op, int i, const Conditions *wan
     if (is_rearrangement(op)) {
         for (int j = 0; j < wanted->count; j++)
             add_condition(d->x->f->c, &own, affine_backward(*wanted->items[j], op));
-    } else if (op_is(op, ELEMENTWISE | ACCESSES) || op->code == OP_MMA) {
+    } else if (op_is(op, ELEMENTWISE | ACCESSES) || (op->code == OP_MMA && i == 2)) {
         own = *wanted;
         if (op->code == OP_SELECT && i > 0 && !defined_by(operand, OP_BROADCAST))
             add_mask_conditions(d->x, &own, op->args[0], i == 2);

@@ -112,6 +112,17 @@ static void add_multiple(double *restrict sums, double factor, const double *row
         sums[i] += factor * row[i];
 }
 
+/* The scale of an operand's element, at a row and a column of the batch's matrices end to end. */
+static float scale_at(Machine *m, const Op *op, int which, size_t row, size_t column)
+{
+    const Value *scales = op->args[3 + which];
+    int last = scales->type.shape.rank - 1;
+    const int *own = scales->type.shape.dims, *whole = op->args[which]->type.shape.dims;
+    size_t at = row / (size_t)(whole[last - 1] / own[last - 1]) * (size_t)own[last] +
+                column / (size_t)(whole[last] / own[last]);
+    return (float)elem_to_double(scales->type.elem, items_of(m, scales)[at]);
+}
+
 /* In doubles every narrower product is exact, and so is any sum of 8-bit products. */
 void run_mma(Machine *m, const Op *op)
 {
@@ -124,12 +135,24 @@ void run_mma(Machine *m, const Op *op)
     const double *a = (void *)operands[0]->items;
     const double *b = (void *)operands[1]->items;
     double *sums = (void *)operands[2]->items;
+    bool is_scaled = op->arg_count == 5;
+    size_t group =
+        is_scaled ? depth / (size_t)op->args[3]->type.shape.dims[type.shape.rank - 1] : depth;
+    Buffer *partial = buffer_take(m, c.inner);
     for (size_t row = 0; row < c.outer * c.extent; row++) {
-        const double *matrix = b + row / c.extent * depth * c.inner;
-        for (size_t k = 0; k < depth; k++)
-            add_multiple(sums + row * c.inner, a[row * depth + k], matrix + k * c.inner, c.inner);
+        size_t top = row / c.extent * depth;
+        double *total = sums + row * c.inner, *part = is_scaled ? (void *)partial->items : total;
+        for (size_t first = 0; first < depth; first += group) {
+            memset(partial->items, 0, c.inner * sizeof *part);
+            for (size_t k = first; k < first + group; k++)
+                add_multiple(part, a[row * depth + k], b + (top + k) * c.inner, c.inner);
+            for (size_t i = 0; is_scaled && i < c.inner; i++)
+                total[i] +=
+                    part[i] * (scale_at(m, op, 0, row, first) * scale_at(m, op, 1, top + first, i));
+        }
         tick(m);
     }
+    buffer_drop(m, partial);
     Bits *result = buffer_define(m, op->results[0]);
     for (size_t i = 0, count = size_of(op->results[0]); i < count; i++)
         result[i] = elem_is_float(type.elem) ? elem_from_double(type.elem, sums[i])

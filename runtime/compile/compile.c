@@ -8,6 +8,7 @@ BackendOptions backend_options(const TileModule *module, const Limits *limits)
     const Target *best = limits ? limits->target : default_target();
     BackendOptions options = {.target = module->target ? *module->target : *best,
                               .lineinfo = module->flags & TILE_LINEINFO,
+                              .native_scales = module->flags & TILE_NATIVE_SCALES,
                               .strict_fp = module->flags & TILE_STRICT_FP,
                               .reproducible = module->flags & TILE_REPRODUCIBLE};
     Target *target = &options.target;

@@ -102,6 +102,16 @@ def quantize(x, group):
     return (q, 2 * APPROXIMATE * abs(q)), (scales, APPROXIMATE * scales)
 
 
+def quantize_blocks(x):
+    """The same for blocks of 128 by 128."""
+    largest = abs(x)
+    for axis in -1, -2:
+        largest = np.maximum.reduceat(largest, np.arange(0, x.shape[axis], 128), axis=axis)
+    scales = np.maximum(largest, 1e-12) / 448
+    q = x / scales.repeat(128, -1).repeat(128, -2)[..., : x.shape[-2], : x.shape[-1]]
+    return (q, 2 * APPROXIMATE * abs(q)), (scales, APPROXIMATE * scales)
+
+
 def cumulative_sum(x):
     return x.cumsum(-1), summing(x.shape[-1]) * abs(x).cumsum(-1)
 

@@ -129,6 +129,14 @@ def test_quantize_groups(device, type, n):
     assert_all_close(results, reference.quantize(wide(x), 128))
 
 
+@pytest.mark.parametrize("type, shape", [("bf16", (2, 136, 256)), ("f32", (130, 131))])
+def test_quantize_blocks(device, type, shape):
+    x = normal(shape, type)
+    x[..., :128, :128] = 0
+    results = shipped(device, "quantize", "quantize_blocks")(x)
+    assert_all_close(results, reference.quantize_blocks(wide(x)))
+
+
 @pytest.mark.parametrize(
     "type, shape, layout",
     [

@@ -95,13 +95,36 @@ def test_fp8(device, fast, k):
     assert_close(kernel(a, b, narrow([0.5], "f32"), narrow([3], "f32")), 1.5 * c, 1.5 * error)
 
 
-def test_fp8_blocks(device):
-    a, b = operands(72, 136, 272, "e4m3")
-    a_scales, b_scales = normal((72, 3), "f32", seed=2), normal((2, 3), "f32", seed=3)
-    kernel = device.kernel(KERNELS / "matmul_fp8.tile", "matmul_fp8_blocks")
-    scaled_a = wide(a) * a_scales.repeat(128, 1)[:, :272]
-    scaled_b = wide(b) * b_scales.repeat(128, 0).repeat(128, 1)[:136, :272]
-    assert_close(kernel(a, b, a_scales, b_scales), *product(scaled_a, scaled_b, reference.FP8_SUM))
+def block_scaled(a, b, a_scales, b_scales):
+    (n, k), b_scales = b.shape, b_scales.repeat(128, 0).repeat(128, 1)
+    scaled_a = wide(a) * a_scales.repeat(128, 1)[:, :k]
+    return product(scaled_a, wide(b) * b_scales[:n, :k], reference.FP8_SUM)
+
+
+@pytest.mark.parametrize(
+    "k, layout, statics",
+    [
+        (272, "dense", {}),
+        (1168, "dense", {"BM": 128, "BN": 128}),
+        (272, "column_major", {"BN": 192}),
+    ],
+)
+def test_fp8_blocks(device, k, layout, statics):
+    a, b = operands(72, 136, k, "e4m3")
+    a_scales, b_scales = (normal((rows, -(-k // 128)), "f32", seed=rows) for rows in (72, 2))
+    kernel = device.kernel(KERNELS / "matmul_fp8.tile", "matmul_fp8_blocks", **statics)
+    c = kernel(a, b, place(a_scales, layout), b_scales)
+    assert_close(c, *block_scaled(a, b, a_scales, b_scales))
+
+
+def test_fp8_blocks_grouped(device):
+    starts = narrow(np.cumsum([0, 0, 5, 131, 0, 20]), "i32")
+    a, b = normal((starts[-1], 272), "e4m3"), normal((5, 136, 272), "e4m3", seed=1)
+    a_scales, b_scales = normal((len(a), 3), "f32", seed=2), normal((5, 2, 3), "f32", seed=3)
+    kernel = device.kernel(KERNELS / "matmul_fp8.tile", "matmul_fp8_blocks_grouped", BN=128)
+    c = kernel(a, b, a_scales, b_scales, starts)
+    for expert, rows in enumerate(map(slice, starts, starts[1:])):
+        assert_close(c[rows], *block_scaled(a[rows], b[expert], a_scales[rows], b_scales[expert]))
 
 
 @pytest.mark.parametrize("shared", [False, True])

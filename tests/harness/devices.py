@@ -2,6 +2,7 @@
 
 With `:ptx` the command compiles the source ahead of time, and the library loads what it wrote.
 With `:linked` in its place, each launch is the middle of a sequence: see linked.py.
+With `:native`, tensor cores apply the scales that they can, as under --native-scales.
 """
 
 import ctypes
@@ -15,14 +16,14 @@ from pathlib import Path
 from unittest import mock
 
 from .kernel import Kernel
-from .library import REPRODUCIBLE, STRICT_FP, Library, Options, TileError
+from .library import NATIVE_SCALES, REPRODUCIBLE, STRICT_FP, Library, Options, TileError
 from .linked import LinkedKernel
 
 ROOT = Path(__file__).resolve().parents[2]
 KERNELS = ROOT / "kernels"
 BUILD = Path(os.environ.get("TILEC_BUILD", ROOT / "build")).resolve()
 ARCHES = ["sm_90", "sm_90a", "sm_120"]
-OTHER_ARCHES = ["sm_80", "sm_86", "sm_89", "sm_100", "sm_100f"]
+OTHER_ARCHES = ["sm_80", "sm_86", "sm_89", "sm_100", "sm_100f", "sm_120f"]
 GROUPS = {
     "sim": [f"sim:{arch}{how}" for arch in ARCHES for how in ["", ":ptx"]],
     "gpu": ["gpu:sm_90", "gpu:sm_90a", "gpu:sm_90a:ptx", "gpu:sm_120:ptx", "gpu:sm_90a:linked"],
@@ -120,6 +121,7 @@ class Device:
         """`machine` sets the simulator's variables, as `sms=2` does SIMCUDA_SMS."""
         self.kind, self.arch, how = (*name.split(":"), None, None)[:3]
         self.ahead_of_time, self.is_linked = how == "ptx", how == "linked"
+        self.has_native_scales = how == "native"
         self.scratch, self.modules = scratch, []
         self.card, self.is_rewritten = None, False
         if self.kind == "sim":
@@ -144,6 +146,7 @@ class Device:
         ]
         options = Options(ctypes.sizeof(Options))
         options.flags = STRICT_FP * strict_fp | REPRODUCIBLE * reproducible
+        options.flags |= NATIVE_SCALES * self.has_native_scales
         if self.ahead_of_time:
             switches = ["--strict-fp"] * strict_fp + ["--reproducible"] * reproducible
             path = self.compile(path, name, defines, switches)

@@ -6,7 +6,7 @@ from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_int64, c_size_t, c
 MAX_RANK = 6
 ARG_NONE, ARG_ARRAY, ARG_INT, ARG_UINT, ARG_FLOAT, ARG_LIST = range(6)
 PARAM_SCALAR, PARAM_IN, PARAM_OUT, PARAM_INOUT = range(4)
-STRICT_FP, REPRODUCIBLE = 4, 8
+STRICT_FP, REPRODUCIBLE, NATIVE_SCALES = 4, 8, 16
 
 
 class Error(ctypes.Structure):

@@ -113,11 +113,14 @@ class Pipelines:
         """The scales come from memory, before the product or after it."""
         p, (rows, columns) = self.p, acc.shape
         scales = p.array("", acc.type, [TILES_ACROSS * max(acc.shape), 12], bound=BOUND).name
-        scale = p.one_of(
+        shared = f"({self.number()} * {columns} + arange({columns})) // {p.one_of(8, 24, 32, 128)}"
+        choices = [
             f"load({scales}[0, {self.number()}])",
             f"load({scales}[{self.window(rows)}, {self.number()}])[:, none]",
             f"load({scales}[{self.window(columns)}, {self.number()}])",
-        )
+            f"load({scales}[{shared}, {self.number()}])",
+        ]
+        scale = " * ".join(p.rng.sample(choices, p.one_of(1, 1, 2)))
         if p.chance(0.5):
             p.emit(f"let {(early := p.name('t'))} = {scale};")
             scale = early
@@ -259,7 +262,7 @@ class Pipelines:
         for step in range(steps):
             options = [self.disturb] * (2 if step and not self.is_plain else 0)
             if self.products_left > 0:
-                options += [*[self.product] * 5, self.scaled_product]
+                options += [*[self.product] * 5, *[self.scaled_product] * 2]
                 options += [self.chain] * (7 if self.is_plain else 2)
                 options += [self.crossed_chain] * (4 if self.is_plain else 1)
             if self.products_left > 0 and len(p.scopes) <= MAX_DEPTH:

@@ -80,8 +80,33 @@ def operand(p, type, batch, rows, columns):
     return as_operand(Tile(text, stored, (*batch, rows.size, columns.size), bound, True), type)
 
 
+def scale(p, type, which, operand, groups):
+    """Of -1, 0 or 1, or in e8m0 of 1 or 2."""
+    length = operand.shape[which - 2]
+    lines = p.one_of(length, length, *(n for n in (1, 2, 3, 4) if length % n == 0))
+    shape = [*operand.shape[:-2] * p.chance(0.5), *((groups, lines) if which else (lines, groups))]
+    stored = type.replace("e8m0", "u8")
+    array = p.array("", stored, [2, *shape], bound=1)
+    text = f"load({array.name}[block % 2, {', '.join(f':{n}' for n in shape)}])"
+    return f"bitcast(({text} % 2 + 127) as u8, e8m0)" if type == "e8m0" else text
+
+
+def scales(p, a, b):
+    depth = a.shape[-1]
+    groups = p.one_of(1, *(depth // size for size in (16, 32, 32, 64, 128) if depth % size == 0))
+    type = p.one_of("f32", "f32", "bf16", "e4m3", "e8m0", "e8m0")
+    sides = p.one_of([0], [1], *[[0, 1]] * 4)
+    return "".join(
+        f", {'ab'[i]}_scale = {scale(p, type, i, (a, b)[i], p.one_of(1, *[groups] * 5))}"
+        for i in sides
+    )
+
+
 def add_product(p, acc, a, b):
     fast = ", fast = true" if a.type.startswith("e") and p.chance(0.3) else ""
+    if acc.type == "f32" and p.chance(0.2):
+        fast += scales(p, a, b)
+        a, b = (cast(x, "e2m1") if p.chance(0.4) else x for x in (a, b))
     forms = [f"{acc} = mma({a}, {b}, {acc}{fast});"] * 5 + [f"{acc} += mma({a}, {b}{fast});"]
     p.emit(p.one_of(*forms, f"{acc} = mma({a}, {b}, -{acc});", f"{acc} -= 2 * mma({a}, {b});"))
 

@@ -133,6 +133,12 @@ def fp8_blocks(size):
     return a, b, noise((len(a), groups), "f32"), noise((-(-len(b) // 128), groups), "f32")
 
 
+def fp8_blocks_grouped(size):
+    a, b, a_scales, b_scales = fp8_blocks(size)
+    starts = narrow([0, 5, len(a)], "i32")
+    return a, np.stack([b, b[::-1]]), a_scales, np.stack([b_scales, -b_scales]), starts
+
+
 def attention(size, d=128):
     h, sq, sk = size((36, 1024, 1024), (1, 32, 640))
     return noise((1, h, sq, d)), noise((1, h, sk, d), seed=1), noise((1, h, sk, d), seed=2)
@@ -296,7 +302,8 @@ CASES = [
     case("matmul_split_k", split_k, "matmul_few_rows", SPLIT=4),
     case("matmul_fp8", fp8, BN=128),
     case("matmul_fp8", fp8, FAST=True, BM=64, BN=64, BK=64),
-    case("matmul_fp8_blocks", fp8_blocks, "matmul_fp8"),
+    case("matmul_fp8_blocks", fp8_blocks, "matmul_fp8", BM=128, BN=128),
+    case("matmul_fp8_blocks_grouped", fp8_blocks_grouped, "matmul_fp8", BM=64, BN=128),
     case("matmul_w4a16", w4a16, "matmul_quantized"),
     case("matmul_w8a16", w8a16, "matmul_quantized", W="e4m3"),
     case("matmul_mxfp4", mxfp4, "matmul_quantized"),

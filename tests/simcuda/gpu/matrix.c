@@ -8,6 +8,7 @@
 #define FP8 "e4m3|e5m2"
 #define INT8 "s8|u8"
 #define MMA "mma sync aligned row col "
+#define SCALED MMA "block_scale "
 #define PRODUCT "wgmma mma_async sync aligned m64n* "
 #define MATRICES " sync aligned m8n8 x1|x2|x4 trans? shared|shared::cta b16"
 
@@ -184,6 +185,66 @@ static bool multiply(Warp *w, const Instruction *in, Mask active)
     read_a_fragment(w, &o[1], in->types[1], &f);
     read_b_fragment(w, &o[2], in->types[2], &f);
     multiply_columns(w, &f, in->types[0] == S32, &o[0], &o[3], 0);
+    return true;
+}
+
+static float e2m1_value(uint64_t bits)
+{
+    static const float sizes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+    return bits & 8 ? -sizes[bits & 7] : sizes[bits & 7];
+}
+
+/* Of a row of A or a column of B. A register holds four bytes of depth, which at k64 are eight
+ * elements. */
+static double factor_at(const Warp *w, const Instruction *in, int which, int line, int k)
+{
+    int each = in->depth / 8, word = k / each;
+    const Operand *reg = &in->operands[1 + which].items[which ? word / 4 : word / 4 * 2 + line / 8];
+    uint64_t bits = values(w, reg)[line % 8 * 4 + word % 4] >> k % each * (32 / each);
+    return each == 8 ? e2m1_value(bits) : widen(in->types[1 + which], bits & 0xff);
+}
+
+/* The selectors say which of a quad's lanes has a line's scales, and from which byte on. Rows 8 to
+ * 15 have theirs in the next lane. Four scales are e4m3 with no sign; fewer are e8m0. */
+static double scale_at(Warp *w, const Instruction *in, int which, int line, int group)
+{
+    const Operand *word = &in->operands[4 + 2 * which], *selectors = word[1].items;
+    uint64_t byte = values(w, &selectors[0])[0], thread = values(w, &selectors[1])[0];
+    if (selectors[0].bits > 16 || selectors[1].bits > 16 || byte % in->count || byte > 3 ||
+        thread > (which ? 3 : 1))
+        fault(w->machine, ILLEGAL_INSTRUCTION, "a scale's selector is too wide, or out of range");
+    uint64_t lane = line % 8 * 4 + (which ? thread : 2 * thread + line / 8);
+    uint32_t bits = values(w, word)[lane] >> 8 * (byte + group) & 0xff;
+    if (in->count == 4 && bits & 0x80)
+        fault(w->machine, ILLEGAL_INSTRUCTION, "a ue4m3 scale has its sign set");
+    return in->count == 4 ? widen(E4M3, bits) : bits == 0xff ? NAN : ldexp(1, (int)bits - 127);
+}
+
+static bool multiply_scaled(Warp *w, const Instruction *in, Mask active)
+{
+    const Operand *o = in->operands;
+    require_all_lanes(w, active);
+    if (o[0].count != 4 || o[1].count != 4 || o[2].count != 2 || o[3].count != 4 ||
+        o[5].count != 2 || o[7].count != 2)
+        fault(w->machine, ILLEGAL_INSTRUCTION, "the fragments have the wrong sizes");
+    double factors[2][ROWS][2 * DEPTH_BYTES];
+    for (int which = 0, size = in->depth / in->count; which < 2; which++)
+        for (int line = 0; line < (which ? 8 : ROWS); line++)
+            for (int group = 0; group < in->count; group++) {
+                double scale = scale_at(w, in, which, line, group);
+                for (int k = group * size; k < (group + 1) * size; k++)
+                    factors[which][line][k] = factor_at(w, in, which, line, k) * scale;
+            }
+    Lanes sums[4];
+    for (int i = 0; i < 4; i++)
+        for (int lane = 0; lane < WARP_SIZE; lane++) {
+            double sum = as_float((uint32_t)values(w, &o[3].items[i])[lane]);
+            for (int k = 0; k < in->depth; k++)
+                sum += factors[0][lane / 4 + i / 2 * 8][k] * factors[1][lane % 4 * 2 + i % 2][k];
+            sums[i][lane] = float_bits((float)sum);
+        }
+    for (int i = 0; i < 4; i++)
+        set_values(w, &o[0].items[i], sums[i], active);
     return true;
 }
 
@@ -396,6 +457,12 @@ const Row matrix_rows[] = {
     {MMA "m16n8k16 f32 bf16 bf16 f32", "Vvvv", multiply, CONVERGED},
     {MMA "m16n8k8 f32 tf32 tf32 f32", "Vvvv", multiply, CONVERGED},
     {MMA "m16n8k32 f32 " FP8 " " FP8 " f32", "Vvvv", multiply, CONVERGED},
+    {SCALED "m16n8k32 kind::mxf8f6f4 scale_vec::1X f32 " FP8 " " FP8 " f32 ue8m0", "Vvvvuvuv",
+     multiply_scaled, CONVERGED},
+    {SCALED "m16n8k64 kind::mxf4 scale_vec::2X f32 e2m1 e2m1 f32 ue8m0", "Vvvvuvuv",
+     multiply_scaled, CONVERGED},
+    {SCALED "m16n8k64 kind::mxf4nvf4 scale_vec::4X f32 e2m1 e2m1 f32 ue4m3", "Vvvvuvuv",
+     multiply_scaled, CONVERGED},
     {MMA "m16n8k32 s32 " INT8 " " INT8 " s32", "Vvvv", multiply, CONVERGED},
     {MMA "m8n8k4|m16n8k8 f64 f64 f64 f64", "Vvvv", multiply_doubles, CONVERGED},
     {PRODUCT "f32 f16|bf16 f16|bf16", "Vnnpuuuu", start_product, HOPPER | WGMMA},

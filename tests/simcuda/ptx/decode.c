@@ -73,6 +73,8 @@ static const struct {
     {"v4", .count = 4},
     {"x2", .count = 2},
     {"x4", .count = 4},
+    {"scale_vec::2X", .count = 2},
+    {"scale_vec::4X", .count = 4},
     {"2d", .count = 2},
     {"3d", .count = 3},
     {"4d", .count = 4},

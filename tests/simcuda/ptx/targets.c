@@ -8,7 +8,7 @@ static const struct {
 } targets[] = {
     {"sm_80", 80, 0, 70},      {"sm_86", 86, 0, 71},   {"sm_89", 89, 0, 78},
     {"sm_90", 90, 0, 78},      {"sm_90a", 90, 90, 80}, {"sm_100", 100, 0, 86},
-    {"sm_100f", 100, 109, 88}, {"sm_120", 120, 0, 87},
+    {"sm_100f", 100, 109, 88}, {"sm_120", 120, 0, 87}, {"sm_120f", 120, 129, 88},
 };
 
 /* A word is named by how it starts, and by a part that it has. */
@@ -65,6 +65,8 @@ void parse_target(Parser *p)
 void require_target(Parser *p, Word word)
 {
     const char *text = copy_word(p, word);
+    if (strstr(text, ".block_scale") && !(p->program->is_specific && p->program->target == 120))
+        reject(p, "'%s' needs .target sm_120f", text);
     for (size_t i = 0; i < COUNT_OF(newer); i++)
         if (p->program->target < newer[i].capability &&
             strncmp(text, newer[i].start, strlen(newer[i].start)) == 0 &&
