@@ -85,17 +85,19 @@ class Tile:
     kernel: str | None = None
     fixed: dict[str, Any] = field(default_factory=dict)  # statics that are part of the problem
     scalars: dict[str, Any] = field(default_factory=dict)
-    names: tuple[str, ...] = ()  # of the arrays, where they are not in the parameters' order
+    names: tuple[str, ...] = ()  # of the arrays, where they are not in order; `_` leaves one out
     flat: bool = False  # the kernel takes its arrays with rank 1
     arrange: Callable[..., Any] = tuple  # makes the kernel's arguments from the case's arrays
     hint: str = ""  # a clause to add to the source
     arch: str | None = None  # to compile ahead of time for
     reproducible: bool = False
+    grad: tuple[str, ...] = ()  # to run the kernel's gradient along
 
     @property
     def shipped(self) -> str | None:
         """The kernel's name, if it is one of the shipped ones."""
-        return self.kernel or Path(self.file).stem if self.file.startswith("kernels/") else None
+        is_shipped = self.file.startswith("kernels/") and not self.grad
+        return self.kernel or Path(self.file).stem if is_shipped else None
 
     def but(self, **changes: Any) -> "Tile":
         return replace(self, **changes)
@@ -109,7 +111,8 @@ class Tile:
         def run(*arrays: torch.Tensor) -> None:
             arrays = tuple(array.view(-1) for array in arrays) if self.flat else arrays
             if self.names:
-                kernel()(**dict(zip(self.names, arrays)), **self.scalars)
+                named = {name: array for name, array in zip(self.names, arrays) if name != "_"}
+                kernel()(**named, **self.scalars)
             else:
                 kernel()(*self.arrange(arrays), **self.scalars)
 
@@ -124,7 +127,8 @@ class Tile:
             return tilec.compile(ahead_of_time(path, name, self.arch, label(statics)))[name]
         source = re.sub(r"(?m)^\s*grid\(", lambda found: self.hint + found[0], path.read_text())
         module = tilec.compile(source, name=path, reproducible=self.reproducible)
-        return module[name if len(module) > 1 else next(iter(module))].fix(**statics)
+        kernel = module[name if len(module) > 1 else next(iter(module))].fix(**statics)
+        return kernel.grad(*self.grad) if self.grad else kernel
 
 
 @functools.cache

@@ -312,9 +312,7 @@ Arguments *collect_arguments(Command *command)
     Context *c = command->c;
     Arguments *arguments = NEW(c, Arguments);
     open_module(command);
-    arguments->kernel =
-        tile_module_kernel(command->module, command->options.kernel, &command->error);
-    require(command, arguments->kernel);
+    arguments->kernel = find_kernel(command);
     for (const TileParam *param; (param = tile_kernel_param(arguments->kernel, arguments->count));)
         arguments->params[arguments->count++] = param;
 

@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     void (*action)(Command *);
-    const char *file, *output, *arch, *kernel, *expect, *tuning;
+    const char *file, *output, *arch, *kernel, *gradient, *expect, *tuning;
     Words defines, import_dirs, arguments;
     int device;
     Tolerance tolerance;
@@ -50,6 +50,8 @@ void require(Command *command, bool succeeded);
     require(command, function(__VA_ARGS__, &(command)->error) == TILE_OK)
 /* Opens FILE as `command->module`. */
 void open_module(Command *command);
+/* The one that --kernel names, or its gradient if there is a --grad. */
+TileKernel *find_kernel(Command *command);
 /* Prints the module's notes that are new. */
 void show_notes(Command *command);
 

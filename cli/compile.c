@@ -90,7 +90,8 @@ static void add_part(Command *command, const char *arch, Form form, Text *module
                            options->print_after,
                            options->disabled.items,
                            options->disabled.count,
-                           arch};
+                           arch,
+                           options->gradient ? find_kernel(command) : NULL};
     build_release(build);
     CALL(command, module_build, command->module, &wanted, build);
 

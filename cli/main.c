@@ -99,6 +99,25 @@ void open_module(Command *command)
     show_notes(command);
 }
 
+TileKernel *find_kernel(Command *command)
+{
+    const char *list = command->options.gradient;
+    TileKernel *kernel =
+        tile_module_kernel(command->module, command->options.kernel, &command->error);
+    require(command, kernel);
+    if (!list)
+        return kernel;
+    Words names = {0};
+    do {
+        int length = (int)strcspn(list, ",");
+        PUSH(command->c, names, format_string(command->c, "%.*s", length, list));
+        list += length;
+    } while (*list++);
+    kernel = tile_kernel_grad(kernel, names.items, (size_t)names.count, &command->error);
+    require(command, kernel);
+    return kernel;
+}
+
 void show_notes(Command *command)
 {
     for (const char *note; (note = tile_module_note(command->module, command->notes_shown));

@@ -125,6 +125,8 @@ static const Option options[] = {
     {"-I", "DIR", COMPILE | LAUNCHES | INFO, add_word, AT(import_dirs),
      "look for imports in this folder too"},
     {"--kernel", "NAME", COMPILE | LAUNCHES, set_text, AT(kernel), "take this kernel alone"},
+    {"--grad", "NAME[,NAME...]", COMPILE | LAUNCHES, set_text, AT(gradient),
+     "run the gradient of these parameters, or compile it too"},
     {"--emit", "ir[:PASS]", COMPILE, set_emit, AT(emit_ir),
      "print the IR instead of PTX, optimised or after a pass"},
     {"--disable", "NAME", COMPILE, add_word, AT(disabled), "switch one optimisation off"},

@@ -17,7 +17,7 @@ add_library(tilec_frontend OBJECT
   ${FLEX_lexer_OUTPUTS} ${BISON_parser_OUTPUTS} shipped_tables.c
   syntax/encoding.c syntax/hints.c syntax/literal.c syntax/name_map.c syntax/outline.c
   syntax/program.c syntax/tree.c
-  variants/define.c variants/inference.c variants/ladder.c
+  variants/define.c variants/gradient.c variants/inference.c variants/ladder.c
   variants/list.c variants/ragged.c variants/signature.c variants/terms.c
   elaborate/access.c elaborate/advice.c elaborate/call.c elaborate/control.c elaborate/derive.c
   elaborate/exact.c elaborate/expression.c elaborate/members.c

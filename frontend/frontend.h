@@ -14,6 +14,7 @@
 enum { MAX_SOURCE_SIZE = 4 << 20, MAX_VARIANTS = 1024, MAX_AUTOS = 8, MAX_LADDER = 64 };
 
 typedef struct KernelSyntax KernelSyntax;
+typedef struct Derivation Derivation;
 
 /* What is known of a kernel before a variant is chosen. */
 typedef struct {
@@ -29,6 +30,7 @@ typedef struct {
     uint64_t automatic; /* bit i: it is `auto` */
     uint64_t listed;    /* bit i: it has several values, as `in {...}` gives */
     const KernelSyntax *syntax;
+    const Derivation *derivation; /* NULL unless it is the gradient of that kernel */
 } KernelOutline;
 
 typedef struct {
@@ -90,6 +92,13 @@ Ladder *list_ladders(Context *c, const KernelOutline *kernel, const Define *defi
  * Defines that the kernel has no use for are ignored. */
 Variants list_variants(Context *c, const KernelOutline *kernel, const Define *defines,
                        int define_count, const Argument *args);
+
+/* The gradient of a kernel along some of the parameters that it only reads, given by index. */
+KernelOutline outline_gradient(Context *c, const KernelOutline *forward, const char *name,
+                               const int *wanted, int count);
+/* A gradient's variant is listed without its grid, since that takes far longer to find. This adds
+ * it, and does nothing to any other variant. */
+void finish_variant(Context *c, Variant *variant);
 
 /* Checks the variant's body and returns its IR, verified and not optimised. */
 Function *elaborate(Context *c, const Variant *variant);

@@ -11,6 +11,18 @@ add_library(
   clone.c
   elementwise.c
   evaluate.c
+  gradient/adds.c
+  gradient/edit.c
+  gradient/footprints.c
+  gradient/forward.c
+  gradient/grid.c
+  gradient/reverse.c
+  gradient/shifts.c
+  gradient/slopes.c
+  gradient/stores.c
+  gradient/survey.c
+  gradient/traits.c
+  gradient/transposes.c
   interpreter/combine.c
   interpreter/effects.c
   interpreter/lifetimes.c

@@ -155,7 +155,9 @@ struct Op {
             int first[MAX_RANK], step[MAX_RANK]; /* a step may be negative */
         };
         struct {
-            bool has_merge; /* of a `for`: a `merge` takes its results */
+            bool has_merge;   /* of a `for`: a `merge` takes its results */
+            bool is_parallel; /* its iterations have no order, as blocks have none, and it only sums
+                               */
             int shares; /* if it is the one that an entry would split: 1, or how many ways it has */
         };
         bool fast;

@@ -43,7 +43,8 @@ typedef struct {
     bool optional; /* an array `= none`, or a scalar with a default */
     bool absent;   /* this variant is the one without the optional array */
     Bits fallback; /* the scalar's default */
-    /* If instead that follows from the named extents: its text as written, and its term. */
+    /* If instead that follows from the named extents: its text as written, and its term. Of a
+     * gradient's result, the term is a bool: unless it holds, a launch zeroes the array first. */
     const char *formula;
     int formula_term;
 } Param;

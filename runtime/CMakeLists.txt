@@ -1,6 +1,6 @@
 add_library(tilec_runtime OBJECT
-  error.c formatting.c hash_table.c kernel.c locks.c module.c shipped.c targets.c
-  bind/arguments.c bind/batches.c bind/bind.c bind/choose.c bind/facts.c
+  error.c formatting.c gradient.c hash_table.c kernel.c locks.c module.c shipped.c targets.c
+  bind/arguments.c bind/batches.c bind/bind.c bind/choose.c bind/clearing.c bind/facts.c
   bind/lists.c bind/mismatch.c bind/overlap.c
   choose/ahead.c choose/anchors.c choose/compiled.c choose/portfolio.c choose/profiles.c choose/samples.c
   choose/search.c choose/settled.c

@@ -24,6 +24,9 @@ const char *shipped_kernel_file(size_t index, const char **text);
  * if each call has its own. */
 const char *kernel_formula(const TileKernel *kernel, const char *name, size_t *length);
 
+/* The name of the kernel that this one was derived from in source, or NULL. */
+const char *kernel_origin(const TileKernel *kernel);
+
 /* ---- Compiling ahead of time ---- */
 
 typedef struct {
@@ -41,7 +44,8 @@ typedef struct {
     const char *print_after; /* with `emit_ir`: each entry's IR after this pass of the back end */
     const char *const *disabled; /* the names of optimisations */
     int disabled_count;
-    const char *arch; /* a target's name, in place of the module's */
+    const char *arch;           /* a target's name, in place of the module's */
+    const TileKernel *gradient; /* to compile as well, or NULL */
 } BuildOptions;
 
 typedef struct {

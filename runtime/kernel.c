@@ -213,7 +213,9 @@ static void find_autos(Context *c, TileKernel *kernel, const KernelOutline *outl
 static void init_for_part(Context *c, TileKernel *kernel, TileModule *module, const Image *part,
                           int index, Defines defines)
 {
-    const KernelOutline *outline = module->program ? &module->program->kernels[index] : NULL;
+    if (module->program && index < module->kernel_count)
+        kernel->outline = &module->program->kernels[index];
+    const KernelOutline *outline = kernel->outline;
     const DescribedKernel *described = outline ? NULL : &part->description.kernels[index];
     const Signature *first = outline ? NULL : described->variants[0].signature;
     kernel->module = module;
@@ -314,7 +316,7 @@ const char *kernel_formula(const TileKernel *kernel, const char *name, size_t *l
     *length = text ? strlen(text) : 0;
     if (text || !program)
         return text;
-    Loc formula = find_formula(&program->kernels[kernel->index], name);
+    Loc formula = find_formula(kernel->outline, name);
     *length = formula.end - formula.begin;
     return formula.source ? formula.source->text + formula.begin : NULL;
 }
@@ -337,6 +339,7 @@ static void make_fixed(Context *c, void *data)
 {
     Fixing *fixing = data;
     fixing->result = NEW(c, TileKernel);
+    fixing->result->outline = fixing->base->outline;
     init_kernel(c, fixing->result, fixing->base->module, fixing->base->index, fixing->defines);
 }
 
@@ -371,8 +374,9 @@ static bool is_fixed_so(const void *item, const void *key)
 
 static TileKernel *find_fixed(TileModule *module, const Fixing *fixing)
 {
-    if (is_fixed_so(&module->kernels[fixing->base->index], fixing))
-        return &module->kernels[fixing->base->index];
+    TileKernel *plain = kernel_at(module, fixing->base->index);
+    if (is_fixed_so(plain, fixing))
+        return plain;
     return table_find(&module->fixed, hash_defines(fixing->base, fixing->defines), is_fixed_so,
                       fixing);
 }

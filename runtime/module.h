@@ -80,10 +80,12 @@ typedef struct {
 } Auto;
 
 typedef struct Settled Settled;
+typedef struct DerivedKernel DerivedKernel;
 
 struct TileKernel {
     TileModule *module;
-    int index; /* in the program or the description */
+    int index; /* in the program or the description; gradients from source come after those */
+    const KernelOutline *outline; /* NULL unless it is source */
     const char *name;
     int param_count, static_count;
     TileParam *params;
@@ -120,6 +122,7 @@ struct TileModule {
     Defines defines;
     int kernel_count;
     TileKernel *kernels;
+    _Atomic(const DerivedKernel *) gradients; /* the newest first */
     HashTable fixed; /* the handles that have more defines, by their values */
     _Atomic(Note *) notes;
     _Atomic(const Record *) records; /* of tuning, the newest first */
@@ -142,6 +145,7 @@ TileStatus read_module_file(const char *path, char **bytes, size_t *size, TileEr
 /* `base`, and then each "NAME=VALUES" of `texts`, which check_defines() has passed. */
 Defines add_defines(Context *c, Defines base, const char *const *texts, size_t count);
 TileStatus check_defines(const char *const *texts, size_t count, TileError *error);
+/* `kernel` has its outline already, if it is a gradient from source. */
 void init_kernel(Context *c, TileKernel *kernel, TileModule *module, int index, Defines defines);
 /* An error if the defines select no variant of a compiled module. */
 TileStatus check_selection(const TileKernel *kernel, TileError *error);
@@ -160,6 +164,11 @@ TileStatus check_arch(const char *arch, TileError *error);
 const Image *best_part(const TileModule *module, const Limits *limits);
 /* The handle whose variants are those of that part. From source, it is `kernel`. */
 TileKernel *kernel_for_gpu(TileKernel *kernel, const Limits *limits);
+
+/* ---- gradient.c ---- */
+
+/* The handle with that index, and with no defines but the module's. */
+TileKernel *kernel_at(const TileModule *module, int index);
 
 /* ---- bind/choose.c ---- */
 
@@ -335,7 +344,7 @@ void free_workspaces(ContextState *state, bool context_is_alive);
 /* Finds the chosen entry, and counts its blocks. They are 0 if the grid is empty. */
 TileStatus plan_launch(TileKernel *kernel, ContextState *state, const Choice *choice,
                        const Arguments *arguments, LaunchPlan *plan, TileError *error);
-/* Queues a plan that has blocks, for arguments whose scalars are bound. */
+/* Queues a plan, for arguments whose scalars are bound. */
 TileStatus start_launch(TileKernel *kernel, const LaunchPlan *plan, const Arguments *arguments,
                         void *stream, TileError *error);
 /* What a recipe for an address, a stride or a fold gives. */

@@ -302,6 +302,14 @@ TILE_API const TileStatic *tile_kernel_static(const TileKernel *kernel, size_t i
 TILE_API TileKernel *tile_kernel_fix(TileKernel *kernel, const char *const *defines, size_t count,
                                      TileError *error);
 
+/* The kernel that works out the gradients of `count` parameters, which are float arrays that this
+ * one only reads, or float scalars. It takes `d_NAME` in place of each float `out` array, and after
+ * each float `inout` one; last come the `out` arrays `d_NAME`, in the order of `names`. It keeps
+ * the defines. The module owns it, and gives the same handle for the same names. A compiled module
+ * has those that it was compiled with. NULL on failure. */
+TILE_API TileKernel *tile_kernel_grad(TileKernel *kernel, const char *const *names, size_t count,
+                                      TileError *error);
+
 /* The functions below take arguments in the order of the parameters. `count` may stop short of
  * optional ones. */
 

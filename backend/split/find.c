@@ -1,6 +1,6 @@
-/* Finds the loop to split. It must have a `merge`, or only add products to what it carries. All
- * that comes before it will run in every share, but for effects, which will run in the first. Its
- * own only effects may be blind adds. */
+/* Finds the loop to split. It must have a `merge`, be parallel, or only add products to what it
+ * carries. All that comes before it will run in every share, but for effects, which will run in the
+ * first. Its own only effects may be blind adds. */
 #include "backend/split/split.h"
 
 enum { MAX_MERGED_BYTES = 1 << 18 };
@@ -181,9 +181,10 @@ static const char *why_not_merged(const Plan *plan, const Op *loop, const Op *me
 {
     Value *const *values = merge ? merge->args : loop->results;
     int count = merge ? merge->arg_count : loop->result_count, other_uses = 0, bytes = 0;
-    if (!merge && !only_adds_products(plan, loop))
+    bool is_reordered = !merge && !(loop->is_parallel && count);
+    if (is_reordered && !only_adds_products(plan, loop))
         return "the loop does more than add products, and has no `merge`";
-    if (!merge && plan->options->strict_fp && !plan->f->hints.split)
+    if (is_reordered && plan->options->strict_fp && !plan->f->hints.split)
         return "sums keep their order under --strict-fp";
     if (count > MAX_MERGED || plan->f->signature->param_count + 2 * count + 1 >= MAX_PARAMS)
         return "the loop carries too many values";
@@ -220,7 +221,9 @@ static const char *why_not_split(const Plan *plan, const Op *loop, const Range *
             return "the loop is in a branch, and work follows that";
     const Op *merge = merge_of(loop);
     const char *why = why_not_merged(plan, loop, merge, uses);
-    return why ? why : why_not_repeatable(plan, loop, (merge ? merge : loop)->next, uses);
+    return why || loop->is_parallel
+               ? why
+               : why_not_repeatable(plan, loop, (merge ? merge : loop)->next, uses);
 }
 
 /* ---- The choice ---- */

@@ -92,6 +92,8 @@ static void apply_hints(Elaborator *e, const Node *clause)
 
 Function *elaborate(Context *c, const Variant *variant)
 {
+    if (variant->kernel->derivation)
+        return elaborate_gradient(c, variant);
     const KernelSyntax *kernel = variant->kernel->syntax;
     Elaborator *e = new_elaborator(c, kernel);
     Function *f = e->b.f;

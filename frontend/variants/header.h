@@ -8,6 +8,7 @@
 struct Binding {
     NameMap consts; /* as in Elaborator, and all computed */
     const Item *statics;
+    const Variant *forward; /* a gradient's has only this */
 };
 
 /* elaborate/kernel.c */
@@ -48,6 +49,11 @@ const Node *complete_signature(Elaborator *e, Signature *signature, const Item *
 /* list.c: with the top-level constants in scope. */
 Elaborator *new_header_elaborator(Context *c, const KernelOutline *kernel, const Define *defines,
                                   int define_count);
+
+/* gradient.c: list_variants() and elaborate() for a gradient. */
+Variants list_gradient_variants(Context *c, const KernelOutline *kernel, const Define *defines,
+                                int define_count, const Argument *args);
+Function *elaborate_gradient(Context *c, const Variant *variant);
 
 /* ladder.c */
 Ladder ladder_of(Elaborator *e, const StaticSyntax *item);

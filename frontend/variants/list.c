@@ -58,8 +58,8 @@ static void add_variant(Listing *listing)
     signature.statics = copy_of(c, signature.statics, signature.static_count, sizeof(StaticValue));
     signature.params = copy_of(c, signature.params, signature.param_count, sizeof(Param));
     Binding *binding = NEW(c, Binding);
-    *binding =
-        (Binding){e->consts, copy_of(c, listing->statics, signature.static_count, sizeof(Item))};
+    *binding = (Binding){
+        e->consts, .statics = copy_of(c, listing->statics, signature.static_count, sizeof(Item))};
     PUSH(c, listing->variants, (Variant){signature, listing->outline, binding});
 }
 
@@ -205,6 +205,8 @@ Elaborator *new_header_elaborator(Context *c, const KernelOutline *kernel, const
 Variants list_variants(Context *c, const KernelOutline *kernel, const Define *defines,
                        int define_count, const Argument *args)
 {
+    if (kernel->derivation)
+        return list_gradient_variants(c, kernel, defines, define_count, args);
     const KernelSyntax *syntax = kernel->syntax;
     Elaborator *e = new_header_elaborator(c, kernel, defines, define_count);
     int count = kernel->static_count;

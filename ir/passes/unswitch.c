@@ -30,7 +30,9 @@ static Value *unswitch(Builder *b, Op *loop, void *data)
 {
     (void)data;
     Function *f = b->f;
-    Value *condition = loop->code == OP_FOR && !loop->has_merge ? find_switch(f, loop) : NULL;
+    Value *condition = loop->code == OP_FOR && !loop->has_merge && !loop->is_parallel
+                           ? find_switch(f, loop)
+                           : NULL;
     if (!condition)
         return NULL;
     Op *choice = ir_op(b, OP_IF, &condition, 1, NULL, 0);

@@ -344,19 +344,45 @@ static PyObject *kernel_save_tuning(PyObject *self, PyObject *path)
     return while_open(self, save_tuning, path);
 }
 
-static PyObject *fix(Kernel *kernel, PyObject *defines)
+typedef TileKernel *Deriver(TileKernel *, const char *const *, size_t, TileError *);
+
+static PyObject *derive(Kernel *kernel, Deriver *deriver, PyObject *words)
 {
     const char **texts;
-    PyObject *fixed = NULL;
-    if (borrow_texts(defines, "s", &texts)) {
+    PyObject *derived = NULL;
+    if (borrow_texts(words, "s", &texts)) {
         TileError error;
-        size_t count = (size_t)PyTuple_Size(defines);
-        TileKernel *handle = tile_kernel_fix(kernel->handle, texts, count, &error);
-        fixed = handle ? wrap(Py_TYPE((PyObject *)kernel), kernel->library, handle)
-                       : raise_error(&error);
+        TileKernel *handle = deriver(kernel->handle, texts, (size_t)PyTuple_Size(words), &error);
+        derived = handle ? wrap(Py_TYPE((PyObject *)kernel), kernel->library, handle)
+                         : raise_error(&error);
     }
     PyMem_Free((void *)texts);
-    return fixed;
+    return derived;
+}
+
+static PyObject *fix(Kernel *kernel, PyObject *defines)
+{
+    return derive(kernel, tile_kernel_fix, defines);
+}
+
+static PyObject *grad(Kernel *kernel, PyObject *names)
+{
+    return derive(kernel, tile_kernel_grad, names);
+}
+
+static PyObject *kernel_grad(PyObject *self, PyObject *names)
+{
+    return while_open(self, grad, names);
+}
+
+static PyObject *origin(Kernel *kernel, PyObject *Py_UNUSED(nothing))
+{
+    return Py_BuildValue("z", kernel_origin(kernel->handle));
+}
+
+static PyObject *kernel_origin_name(PyObject *self, PyObject *nothing)
+{
+    return while_open(self, origin, nothing);
 }
 
 static PyObject *kernel_fix(PyObject *self, PyObject *defines)
@@ -472,6 +498,8 @@ static PyMethodDef methods[] = {
     {"_tune", kernel_tune, METH_VARARGS, NULL},
     {"_save_tuning", kernel_save_tuning, METH_O, NULL},
     {"_fix", kernel_fix, METH_O, NULL},
+    {"_grad", kernel_grad, METH_O, NULL},
+    {"_origin", kernel_origin_name, METH_NOARGS, NULL},
     {"_infer", kernel_infer, METH_O, NULL},
     {"_formula", kernel_find_formula, METH_O, NULL},
     {"_remember_for_xla", kernel_remember, METH_O, NULL},

@@ -99,6 +99,15 @@ class Kernel(_native.Kernel):
         """The same kernel with these static values. A list gives a variant for each item."""
         return self._fix(self._defines(statics))
 
+    def grad(self, /, *names: str) -> "Kernel":
+        """The kernel that returns the gradients `d_NAME` of these float inputs.
+
+        It takes the same arguments, with the gradient `d_NAME` in place of each float output.
+        """
+        if not all(isinstance(name, str) and "\0" not in name for name in names):
+            raise ArgumentError(f"{self.name}: grad takes the names of parameters, not {names!r}")
+        return self._grad(names)
+
     def tune(self, /, *args: Any, **kwargs: Any) -> "Kernel":
         """Times each variant that fits these arguments, and returns the kernel with the best fixed.
 
@@ -216,6 +225,9 @@ class Kernel(_native.Kernel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         fixed = tuple(f"{name}={values}" for name, values in self.statics.items() if values)
+        if origin := self._origin():
+            wanted = (param.name.removeprefix("d_") for param in self.params if param.kind == "out")
+            return restore, (self._library, origin, fixed, *wanted), vars(self)
         return restore, (self._library, self.name, fixed), vars(self)
 
     def __deepcopy__(self, memo: object = None) -> "Kernel":
@@ -238,6 +250,7 @@ def _call_as_traced(self: Kernel, /, *args: Any, **kwargs: Any) -> Any:
 gc.get_referents(vars(Kernel))[0]["__call__"] = _call_as_traced
 
 
-def restore(library: _native.Library, name: str, defines: tuple[str, ...]) -> Kernel:
+def restore(library: _native.Library, name: str, defines: tuple[str, ...], *wanted: str) -> Kernel:
     """Pickles name this function."""
-    return Kernel(library, name)._fix(defines)
+    kernel = Kernel(library, name)._fix(defines)
+    return kernel.grad(*wanted) if wanted else kernel

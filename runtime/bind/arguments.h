@@ -153,6 +153,12 @@ bool may_share_bytes(const TileArg *a, Span a_span, const TileArg *b, Span b_spa
  * In rare cases it is set for arrays that only interleave. */
 TileStatus find_overlaps(Arguments *arguments, TileError *error);
 
+/* clearing.c. Sets bit i of `cleared` if this call must zero the span of array i first. */
+TileStatus find_cleared(const Signature *signature, const Arguments *arguments, const Call *call,
+                        uint64_t *cleared, TileError *error);
+/* Whether any call might. */
+bool may_clear(const Signature *signature);
+
 /* The facts worth compiling for, in a kernel that uses its arrays so. */
 void facts_of_call(const Signature *signature, const ArrayUses *uses, const Arguments *arguments,
                    const Call *call, Facts *facts);

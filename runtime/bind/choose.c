@@ -34,12 +34,11 @@ void use_variant_list(TileKernel *kernel, const VariantList *list)
 
 Variants list_source_variants(Context *c, const TileKernel *kernel, const Argument *args)
 {
-    const Program *program = kernel->module->program;
-    Variants variants = list_variants(c, &program->kernels[kernel->index], kernel->defines.items,
-                                      kernel->defines.count, args);
+    Variants variants =
+        list_variants(c, kernel->outline, kernel->defines.items, kernel->defines.count, args);
     for (int i = 0; i < variants.count; i++)
         if (variants.items[i].signature.term_count > MAX_TERMS)
-            fail_at(c, program->kernels[kernel->index].loc,
+            fail_at(c, kernel->outline->loc,
                     "the extents and clauses of `%s` take %d operations, and the limit is %d",
                     kernel->name, variants.items[i].signature.term_count, MAX_TERMS);
     return variants;
@@ -101,6 +100,8 @@ static bool is_same_list(const void *item, const void *key)
 static void keep_list(Context *c, void *data)
 {
     Listing *listing = data;
+    for (int i = 0; i < listing->list->count; i++)
+        finish_variant(c, (Variant *)listing->list->items[i]->source);
     table_add(c, &listing->kernel->lists, hash_list(listing->list), listing->list);
 }
 
@@ -117,9 +118,8 @@ bool search_list(const VariantList *list, Arguments *arguments, Choice *choice)
 
 static uint64_t find_floats(const TileKernel *kernel, const Arguments *arguments)
 {
-    const Program *program = kernel->module->program;
     uint64_t floats = 0;
-    for (int i = 0; program && program->kernels[kernel->index].open && i < arguments->count; i++)
+    for (int i = 0; kernel->outline && kernel->outline->open && i < arguments->count; i++)
         if (arguments->args[i].given && arguments->passed[i].kind == TILE_ARG_FLOAT)
             floats |= 1ULL << i;
     return floats;
@@ -155,6 +155,8 @@ static TileStatus choose_from_source(TileKernel *kernel, Arguments *arguments, C
             explain_mismatch(list->items, list->count, arguments, (int)choice->call.num_sms, error);
     else if (!known)
         status = module_attempt(module, keep_list, &listing, error);
+    if (!status && !known && kernel->outline->derivation)
+        search_list(list, arguments, choice); /* for the grid that it has by now */
     if (status || known)
         arena_rewind(&module->store.arena, mark);
     if (!status)

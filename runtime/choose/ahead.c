@@ -46,10 +46,9 @@ Failure probe(Context *c, void (*body)(Context *, void *), void *data)
 
 static uint64_t family_of(const TileKernel *kernel, const Signature *signature)
 {
-    const KernelOutline *outline = &kernel->module->program->kernels[kernel->index];
     uint64_t key = 0;
     for (int i = 0; i < signature->static_count; i++)
-        if (kernel->statics[i].values || outline->listed >> i & 1)
+        if (kernel->statics[i].values || kernel->outline->listed >> i & 1)
             key = hash_string(key, signature->statics[i].text);
     for (int i = 0; i < signature->param_count; i++)
         key = hash_bytes(key, &signature->params[i].absent, sizeof(bool));
@@ -62,7 +61,7 @@ static Variants variants_at(Context *c, const TileKernel *kernel, const Rungs *r
     for (int axis = 0; axis < kernel->auto_count; axis++)
         texts[axis] = format_string(c, "%s", format_rungs(&(TextBuffer){0}, kernel, rungs, axis));
     TileKernel fixed = {.module = kernel->module,
-                        .index = kernel->index,
+                        .outline = kernel->outline,
                         .name = kernel->name,
                         .defines = add_defines(c, kernel->defines, texts, kernel->auto_count)};
     return list_source_variants(c, &fixed, NULL);
@@ -73,8 +72,10 @@ const Variant *variant_of_family(Context *c, const TileKernel *kernel, const Run
 {
     Variants variants = variants_at(c, kernel, rungs);
     for (int i = 0; i < variants.count; i++)
-        if (family_of(kernel, &variants.items[i].signature) == family)
+        if (family_of(kernel, &variants.items[i].signature) == family) {
+            finish_variant(c, &variants.items[i]);
             return &variants.items[i];
+        }
     return NULL;
 }
 
@@ -174,7 +175,7 @@ static Carried *carry(Context *c, Loader *l, const Variant *variant, int split)
             break;
     if (at - l->cargo.items == l->cargo.count) {
         if (l->cargo.count == MAX_VARIANTS)
-            fail_at(c, kernel->module->program->kernels[kernel->index].loc,
+            fail_at(c, kernel->outline->loc,
                     "`%s` needs over %d variants to take every call; narrow its `auto` values, "
                     "or give some with -D",
                     kernel->name, MAX_VARIANTS);
@@ -260,8 +261,10 @@ static void load_last_resort(Context *c, Loader *l, const Family *family)
 static void load_variants(Context *c, Loader *l)
 {
     Variants variants = variants_at(c, l->kernel, &l->rungs);
-    for (int i = 0; i < variants.count; i++)
+    for (int i = 0; i < variants.count; i++) {
+        finish_variant(c, &variants.items[i]);
         carry(c, l, &variants.items[i], 1)->is_general = true;
+    }
 }
 
 /* ---- Tuning ---- */
@@ -280,7 +283,8 @@ static void load_record(Context *c, Loader *l, const Record *record)
     if (!rungs_of_record(l->kernel, record, &l->rungs) || probe(c, survey, l))
         return;
     Variants variants = variants_at(c, l->kernel, &l->rungs);
-    for (const Variant *at = variants.items; at < variants.items + variants.count; at++) {
+    for (Variant *at = variants.items; at < variants.items + variants.count; at++) {
+        finish_variant(c, at);
         if (!record_names(c, record, &at->signature) || probe(c, plan_variant, &(Trial){l, at}))
             continue;
         Carried *carried = carry(c, l, at, split_of_record(record));

@@ -44,7 +44,7 @@ static bool find_settled(Settling *s)
 static TileStatus close_kernel(TileKernel *kernel, const Signature *signature, TileKernel **closed,
                                TileError *error)
 {
-    const KernelOutline *outline = &kernel->module->program->kernels[kernel->index];
+    const KernelOutline *outline = kernel->outline;
     *closed = kernel;
     for (int i = 0; i < signature->static_count; i++) {
         const StaticValue *value = &signature->statics[i];

@@ -175,9 +175,11 @@ static void build_variant(Context *c, Builder *b, const Carried *carried)
 static void build_kernels(Context *c, void *data)
 {
     Builder *b = data;
-    for (int i = 0; i < b->module->kernel_count; i++) {
-        const TileKernel *kernel = &b->module->kernels[i];
-        if (b->options->kernel && strcmp(b->options->kernel, kernel->name) != 0)
+    const BuildOptions *options = b->options;
+    for (int i = 0; i < b->module->kernel_count + (options->gradient != NULL); i++) {
+        bool is_gradient = i == b->module->kernel_count;
+        const TileKernel *kernel = is_gradient ? options->gradient : &b->module->kernels[i];
+        if (!is_gradient && options->kernel && strcmp(options->kernel, kernel->name) != 0)
             continue;
         Arena before_list = c->arena;
         Cargo cargo = choose_cargo(c, kernel, &b->backend, &b->warnings);

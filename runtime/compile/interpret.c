@@ -90,6 +90,12 @@ static TileStatus interpret_call(TileKernel *kernel, const TileArg *args, size_t
         status = choose_variant(kernel, &arguments, HOST_NUM_SMS, &choice, error);
     TRY(status);
     TRY(count_blocks(&choice.call, &blocks, error));
+    uint64_t cleared;
+    TRY(find_cleared(choice.variant->signature, &arguments, &choice.call, &cleared, error));
+    for (; cleared; cleared &= cleared - 1) {
+        Span span = arguments.spans[__builtin_ctzll(cleared)];
+        memset((void *)(uintptr_t)span.begin, 0, span.end - span.begin);
+    }
     return run_choice(kernel, &(Run){&choice, &arguments, blocks == 0, observer}, error);
 }
 

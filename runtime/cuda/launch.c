@@ -68,6 +68,7 @@ TileStatus plan_launch(TileKernel *kernel, ContextState *state, const Choice *ch
     int64_t blocks;
     *plan = (LaunchPlan){0};
     TRY(count_blocks(&choice->call, &blocks, error));
+    TRY(find_cleared(choice->variant->signature, arguments, &choice->call, &plan->cleared, error));
     if (blocks == 0)
         return TILE_OK;
     TRY(find_entry(kernel, state, choice, arguments, &loaded, error));
@@ -228,9 +229,23 @@ static TileStatus queue_with_table(TileModule *module, const LaunchPlan *plan,
     return status;
 }
 
+static TileStatus clear_arrays(const LaunchPlan *plan, const Arguments *arguments, void *stream,
+                               TileError *error)
+{
+    for (uint64_t rest = plan->cleared; rest; rest &= rest - 1) {
+        Span span = arguments->spans[__builtin_ctzll(rest)];
+        TRY(DRIVER(error, cuMemsetD8Async, (span.begin, 0, span.end - span.begin, stream),
+                   "zeroing `%s`", arguments->params[__builtin_ctzll(rest)].name));
+    }
+    return TILE_OK;
+}
+
 TileStatus start_launch(TileKernel *kernel, const LaunchPlan *plan, const Arguments *arguments,
                         void *stream, TileError *error)
 {
+    TRY(clear_arrays(plan, arguments, stream, error));
+    if (!plan->blocks)
+        return TILE_OK;
     const Entry *entry = plan->loaded->entry;
     uint64_t words[MAX_RECIPES];
     CUtensorMap maps[MAX_TENSOR_MAPS], *map = maps;
@@ -271,7 +286,7 @@ static TileStatus launch_in(const ContextGuard *guard, TileKernel *kernel, Argum
     }
     if (forced || arguments->lists || !recall_plan(kernel, state, arguments, &plan))
         TRY(make_plan(kernel, state, arguments, forced, &plan, error));
-    return plan.blocks ? start_launch(kernel, &plan, arguments, stream, error) : TILE_OK;
+    return start_launch(kernel, &plan, arguments, stream, error);
 }
 
 TileStatus launch_choice(TileKernel *kernel, const Choice *choice, const TileArg *args,

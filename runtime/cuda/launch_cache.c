@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-enum { SLOT_BITS = 7, PLAN_HEAD = 2 };
+enum { SLOT_BITS = 7, PLAN_HEAD = 3 };
 
 typedef _Atomic uint64_t Word;
 
@@ -94,6 +94,7 @@ static bool read_slot(const LaunchCache *cache, const Word *slot, const CallKey 
         return false;
     plan->loaded = (const Loaded *)(uintptr_t)get(at++);
     plan->blocks = (int64_t)get(at++);
+    plan->cleared = get(at++);
     for (int i = 0; i < cache->symbol_count; i++)
         plan->symbols[i] = (int64_t)get(at++);
     return get(slot) == count;
@@ -118,6 +119,7 @@ void launch_cache_add(LaunchCache *cache, const CallKey *key, const LaunchPlan *
         set(at++, key->words[i]);
     set(at++, (uintptr_t)plan->loaded);
     set(at++, (uint64_t)plan->blocks);
+    set(at++, plan->cleared);
     for (int i = 0; i < cache->symbol_count; i++)
         set(at++, (uint64_t)plan->symbols[i]);
     set(slot, count + 2);

@@ -214,8 +214,9 @@ static void read_param(Reader *r, Row *row, const Signature *signature, Param *p
 static void read_formula(Reader *r, Row *row, const Signature *signature)
 {
     Param *param = &signature->params[take_below(r, row, signature->param_count, "a default")];
-    expect(r, param->kind == PARAM_SCALAR && param->optional, "a default");
-    param->formula_term = take_term(r, row, signature, param->elem);
+    bool is_cleared = param->kind == PARAM_OUT && !param->list;
+    expect(r, is_cleared || (param->kind == PARAM_SCALAR && param->optional), "a default");
+    param->formula_term = take_term(r, row, signature, is_cleared ? ELEM_BOOL : param->elem);
     param->formula = take_string(r, row);
 }
 

@@ -183,9 +183,8 @@ static TileStatus start_step(TileSequence *s, Step *step, Arguments *arguments, 
                              TileError *error)
 {
     (void)s;
-    if (!step->plan.blocks)
-        return TILE_OK;
-    bind_scalars(step->plan.loaded->signature, step->plan.symbols, arguments);
+    if (step->plan.blocks)
+        bind_scalars(step->plan.loaded->signature, step->plan.symbols, arguments);
     return start_launch(step->kernel, &step->plan, arguments, stream, error);
 }
 

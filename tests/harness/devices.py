@@ -138,8 +138,9 @@ class Device:
         else:
             self.library = real_library()
 
-    def kernel(self, source, name=None, strict_fp=False, reproducible=False, **statics):
-        """The kernel of a Path or of source text. Ahead of time, open statics must be given."""
+    def kernel(self, source, name=None, strict_fp=False, reproducible=False, grad=(), **statics):
+        """The kernel of a Path or of source text, or its gradient along the parameters in `grad`.
+        Ahead of time, open statics must be given."""
         path = source if isinstance(source, Path) else self.save(source)
         defines = [
             f"{k}={str(v).lower() if isinstance(v, bool) else v}" for k, v in statics.items()
@@ -149,13 +150,20 @@ class Device:
         options.flags |= NATIVE_SCALES * self.has_native_scales
         if self.ahead_of_time:
             switches = ["--strict-fp"] * strict_fp + ["--reproducible"] * reproducible
+            switches += ["--grad", ",".join(grad)] if grad else []
             path = self.compile(path, name, defines, switches)
         else:
             options.defines = (ctypes.c_char_p * len(defines))(*(d.encode() for d in defines))
             options.define_count, options.arch = len(defines), self.arch and self.arch.encode()
         module = self.library.module_open(bytes(path), options)
         self.modules.append(module)
-        handle = self.library.module_kernel(module, name and name.encode())
+        name = (
+            name.encode() if name else self.library.module_kernel_name(module, 0) if grad else None
+        )
+        handle = self.library.module_kernel(module, name)
+        if grad:
+            names = (ctypes.c_char_p * len(grad))(*map(str.encode, grad))
+            handle = self.library.kernel_grad(handle, names, len(grad))
         return (LinkedKernel if self.is_linked else Kernel)(self, module, handle)
 
     def scratch_file(self, key, suffix):

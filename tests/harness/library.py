@@ -61,6 +61,7 @@ CALL = [c_void_p, POINTER(Arg), c_size_t]
 FALLIBLE = {
     "module_open": [c_void_p, c_char_p, POINTER(Options)],
     "module_kernel": [c_void_p, c_void_p, c_char_p],
+    "kernel_grad": [c_void_p, c_void_p, POINTER(c_char_p), c_size_t],
     "kernel_infer": [c_int, *CALL],
     "kernel_explain": [c_void_p, *CALL, c_int],
     "launch": [c_int, *CALL, c_void_p],
@@ -78,6 +79,7 @@ FALLIBLE = {
 }
 INFALLIBLE = {
     "status_name": [c_char_p, c_int],
+    "module_kernel_name": [c_char_p, c_void_p, c_size_t],
     "module_close": [None, c_void_p],
     "sequence_free": [None, c_void_p],
     "kernel_param": [POINTER(Param), c_void_p, c_size_t],

@@ -1,4 +1,4 @@
-"""The examples of docs/python.md, each after the first one, and of docs/frameworks.md."""
+"""The examples of docs/python.md, each after the first one, and those of two other pages."""
 
 import re
 import sys
@@ -12,7 +12,12 @@ def examples_of(page):
 
 
 FIRST, *OTHERS = examples_of("python.md")
-EXAMPLES = [FIRST, *(FIRST + each for each in OTHERS), *examples_of("frameworks.md")]
+EXAMPLES = [
+    FIRST,
+    *(FIRST + each for each in OTHERS),
+    *examples_of("frameworks.md"),
+    *examples_of("gradients.md"),
+]
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))

@@ -1,0 +1,321 @@
+/* Gives a gradient its grid. If the blocks along some axes all read the same part of an array, one
+ * block takes those axes as a loop, and sums that part's gradient. A loop that walks over the array
+ * then takes their place in the grid. So for c[i, j] = the sum over p of a[i, p] b[p, j],
+ *
+ *     grid(i, j), for p     becomes     grid(i, p), for j     for d_a
+ *                                       grid(p, j), for i     for d_b
+ *
+ * Those are two *passes*, and one launch has the blocks of both. */
+#include "ir/gradient/derive.h"
+
+#include "ir/passes.h"
+
+enum { AXES = 3 };
+/* An iteration of a summing loop takes the work of so many blocks that its tiles are this large. */
+enum { PACKED_ELEMENTS = 8192 };
+
+typedef struct {
+    Wanted wanted;
+    unsigned summed; /* a bit for each axis of the grid that becomes a loop */
+    bool lifts;      /* the loops round the adds become an axis of the grid */
+    Function *f;
+} Pass;
+
+static Function *derive_adds(const Function *forward, const Wanted *wanted)
+{
+    Function *f = differentiate(forward, wanted);
+    unmask_adds(f);
+    gather_adds(f);
+    return f;
+}
+
+static Op *loop_round(const Op *op)
+{
+    Op *owner = op->parent->owner;
+    return owner && owner->code == OP_IF ? loop_round(owner) : owner;
+}
+
+/* ---- Planning ---- */
+
+static bool can_lift(const Survey *s, const Op *loop)
+{
+    for (int i = 0; loop && i < loop->arg_count; i++)
+        if (loop->result_count || !is_term(s, loop->args[i]))
+            return false;
+    return !loop || can_lift(s, loop_round(loop));
+}
+
+static Pass pass_for(const Function *forward, int param, int result)
+{
+    Pass pass = {0};
+    memset(pass.wanted.of, NO_PARAM, sizeof pass.wanted.of);
+    pass.wanted.of[param] = (int8_t)result;
+    Survey s = survey_function(derive_adds(forward, &pass.wanted));
+    OpList adds = list_ops(s.f, WRITES);
+    const Op *loop = adds.count ? loop_round(adds.items[0]) : NULL;
+    Inputs placing = adds.count && can_lift(&s, loop) ? 0 : GRID_INPUTS;
+    for (int i = 0; i < adds.count; i++)
+        placing |=
+            loop_round(adds.items[i]) == loop ? inputs_of_position(&s, adds.items[i]) : GRID_INPUTS;
+    for (int axis = 0; axis < AXES; axis++)
+        pass.summed |= (unsigned)(!(placing >> axis & 1) && !is_known(s.f->grid[axis], 1)) << axis;
+    pass.lifts = pass.summed && loop;
+    return pass;
+}
+
+/* An array that is not summed over the grid can be done in any pass that has all of each block. */
+static bool join_pass(Pass *pass, const Pass *other)
+{
+    if (pass->lifts || other->lifts ||
+        (pass->summed && other->summed && pass->summed != other->summed))
+        return false;
+    pass->summed |= other->summed;
+    for (int i = 0; i < MAX_PARAMS; i++)
+        pass->wanted.of[i] = (int8_t)MAX(pass->wanted.of[i], other->wanted.of[i]);
+    return true;
+}
+
+/* ---- One pass ---- */
+
+static int largest_tile(const Block *block)
+{
+    int largest = 1;
+    EACH_OP(op, block) {
+        for (int i = 0; i < op->result_count; i++)
+            largest = MAX(largest, shape_size(op->results[i]->type.shape));
+        for (int i = 0; i < op->block_count; i++)
+            largest = MAX(largest, largest_tile(op->blocks[i]));
+    }
+    return largest;
+}
+
+static const Function *packed_for(const Function *forward, const Pass *pass)
+{
+    int count = 1, room = PACKED_ELEMENTS / largest_tile(forward->body);
+    while (2 * count <= room)
+        count *= 2;
+    int axis = pass->summed ? __builtin_ctz(pass->summed) : 0;
+    if (count == 1 || !pass->summed || block_contains(forward->body, OP_FOR) ||
+        block_contains(forward->body, OP_WHILE) || obstacle_to_packing(forward->c, forward, axis))
+        return forward;
+    Function *packed = pack_blocks(forward->c, forward, axis, count);
+    tidy(packed);
+    return packed;
+}
+
+/* Counts that are taken as one, the first changing fastest. */
+typedef struct {
+    LIST(Value *) counts;
+} Radix;
+
+static void add_digit(Builder *b, Radix *radix, Value *count)
+{
+    PUSH(b->f->c, radix->counts, ir_with(b, OP_MAX, count, 0));
+}
+
+static Value *count_all(Builder *b, const Radix *radix)
+{
+    Value *product = ir_i64(b, 1);
+    for (int i = radix->counts.count - 1; i >= 0; i--)
+        product = ir_binary(b, OP_MUL, radix->counts.items[i], product);
+    return product;
+}
+
+static Value *digit_of(Builder *b, const Radix *radix, Value *number, int place)
+{
+    for (int i = 0; i < place; i++)
+        number = ir_binary(b, OP_FLOORDIV, number, radix->counts.items[i]);
+    return place + 1 < radix->counts.count
+               ? ir_binary(b, OP_MOD, number, radix->counts.items[place])
+               : number;
+}
+
+typedef struct {
+    Value *bids[AXES]; /* for those that are summed */
+    Value *own_bid;
+    OpList lifted;
+    Radix trips;
+} Interchange;
+
+static Value *interchange_op(Builder *b, Op *op, void *data)
+{
+    const Interchange *x = data;
+    for (int i = 0; i < x->lifted.count; i++) {
+        if (op != x->lifted.items[i])
+            continue;
+        Value *trip = digit_of(b, &x->trips, x->own_bid, i);
+        ir_replace(b, op->blocks[0]->params[0],
+                   ir_binary(b, OP_ADD, op->args[0], ir_binary(b, OP_MUL, trip, op->args[2])));
+        ir_inline(b, op, op->blocks[0]);
+    }
+    return op->code == OP_BID && op->results[0] != x->own_bid ? x->bids[op->axis] : NULL;
+}
+
+static void sum_over_blocks(const Pass *pass)
+{
+    Function *f = pass->f;
+    Survey s = survey_function(f);
+    Builder *top = &s.top;
+    int first_axis = __builtin_ctz(pass->summed);
+    Interchange x = {.own_bid = ir_leaf(top, OP_BID, ELEM_I64, first_axis)};
+    Op *loop = pass->lifts ? loop_round(list_ops(f, WRITES).items[0]) : NULL;
+    for (; loop; loop = loop_round(loop)) {
+        PUSH(f->c, x.lifted, loop);
+        add_digit(top, &x.trips, count_trips(top, loop->args[0], loop->args[1], loop->args[2]));
+    }
+    Radix blocks = {0};
+    for (int axis = 0; axis < AXES; axis++) {
+        if (!(pass->summed >> axis & 1))
+            continue;
+        add_digit(top, &blocks, f->grid[axis]);
+        f->grid[axis] = axis == first_axis ? count_all(top, &x.trips) : ir_i64(top, 1);
+    }
+    Builder in = open_loop(top, ir_i64(top, 0), count_all(top, &blocks), ir_i64(top, 1));
+    loop = in.block->owner;
+    loop->is_parallel = true;
+    for (int axis = 0, place = 0; axis < AXES; axis++)
+        if (pass->summed >> axis & 1)
+            x.bids[axis] = digit_of(&in, &blocks, in.block->params[0], place++);
+    while (loop->next != f->body->last)
+        ir_move(&in, loop->next);
+    ir_yield(&in, NULL, 0);
+    ir_rewrite(f, interchange_op, &x);
+    gather_adds(f);
+}
+
+/* The given gradients are loaded where the stores were, which is after all the reductions. A block
+ * should wait for memory once, so they go before those, and a weight is loaded before the summing
+ * loop. Products have pipelines to do that. */
+static void load_early(Function *f, Block *block)
+{
+    Op *loop = block->owner && block->owner->code == OP_FOR && block->owner->is_parallel
+                   ? block->owner
+                   : NULL;
+    Op *reduction = NULL;
+    for (Op *op = block->first, *next; op; op = next) {
+        next = op->next;
+        reduction = !reduction && op->code == OP_REDUCE ? op : reduction;
+        if (op->code == OP_FOR && op->is_parallel)
+            load_early(f, op->blocks[0]);
+        if (op->code == OP_LOAD && !(loop && move_before(f, loop, op)) && reduction)
+            move_before(f, reduction, op);
+    }
+}
+
+/* ---- Several passes ---- */
+
+static Value *copy_term(Builder *b, Value *value, Value **copies)
+{
+    for (int i = 0; !copies[value->id] && i < value->op->arg_count; i++)
+        copy_term(b, value->op->args[i], copies);
+    return copies[value->id] ? copies[value->id] : ir_clone_op(b, value->op, copies)->results[0];
+}
+
+/* The grid is one row, with the blocks of each pass in turn. */
+static Function *join_passes(const Pass *passes, int count, Value **covered)
+{
+    Function *f = ir_function(passes->f->c, passes->f->signature, passes->f->loc);
+    Builder top = {f, f->body, .loc = f->loc};
+    ir_yield(&top, NULL, 0);
+    Builder rest = top = ir_builder_before(f, f->body->last);
+    Value *bid = ir_leaf(&top, OP_BID, ELEM_I64, 0), *total = ir_i64(&top, 0);
+    for (const Pass *pass = passes; pass < passes + count; pass++) {
+        Value **copies = NEW_ARRAY(f->c, Value *, pass->f->value_count);
+        Radix blocks = {0};
+        for (int axis = 0; axis < AXES; axis++)
+            add_digit(&top, &blocks, copy_term(&top, pass->f->grid[axis], copies));
+        for (const int8_t *param = pass->wanted.of; param < pass->wanted.of + MAX_PARAMS; param++)
+            if (*param != NO_PARAM)
+                covered[*param] = copy_term(&top, covered[*param], copies);
+        Value *own = ir_with(&top, OP_MAX, ir_binary(&top, OP_SUB, bid, total), 0);
+        total = ir_binary(&top, OP_ADD, total, count_all(&top, &blocks));
+
+        Builder in = rest;
+        if (pass + 1 < passes + count) {
+            Op *branch =
+                ir_op(&rest, OP_IF, (Value *[]){ir_binary(&top, OP_LT, bid, total)}, 1, NULL, 0);
+            top.before = pass == passes ? branch : top.before;
+            in = open_branch(&rest, branch);
+            rest = open_branch(&rest, branch);
+        }
+        for (const Op *op = pass->f->body->first; op != pass->f->body->last; op = op->next)
+            if (op->code == OP_BID)
+                copies[op->results[0]->id] = digit_of(&in, &blocks, own, op->axis);
+            else
+                ir_clone_op(&in, op, copies);
+    }
+    f->grid[0] = total;
+    f->grid[1] = f->grid[2] = ir_i64(&top, 1);
+    return f;
+}
+
+/* A function must have its grid before any `bid`. */
+static void put_grid_first(Function *f)
+{
+    Survey s = survey_function(f);
+    for (Op *op = s.top.before->prev, *earlier; op; op = earlier) {
+        earlier = op->prev;
+        if (op->code == OP_BID)
+            ir_move(&s.top, op);
+    }
+}
+
+/* In which the given gradients can be written, and the wanted ones are wide. */
+static const Signature *working_signature(Context *c, const Signature *real, int count,
+                                          const GradientParams *params)
+{
+    Signature *signature = NEW(c, Signature);
+    *signature = *real;
+    signature->params = NEW_ARRAY(c, Param, real->param_count);
+    memcpy(signature->params, real->params, real->param_count * sizeof(Param));
+    for (int i = 0; i < count; i++) {
+        if (params->seeds[i] != NO_PARAM)
+            signature->params[params->seeds[i]].kind = PARAM_INOUT;
+        Param *result =
+            params->results[i] == NO_PARAM ? NULL : &signature->params[params->results[i]];
+        if (result)
+            result->elem = elem_info[result->elem].wide;
+    }
+    return signature;
+}
+
+Function *derive_gradient(Function *forward, const Signature *signature,
+                          const GradientParams *params, Value *covered[MAX_PARAMS])
+{
+    Context *c = forward->c;
+    int param_count = forward->signature->param_count;
+    Wanted all;
+    memset(all.of, NO_PARAM, sizeof all.of);
+    for (int i = 0; i < param_count; i++)
+        if (params->results[i] != NO_PARAM)
+            all.of[params->inputs[i]] = params->results[i];
+    prepare_forward(forward, working_signature(c, signature, param_count, params), params);
+    tame_broadcasts(forward, &all);
+    make_stores_final(forward, &all);
+
+    LIST(Pass) passes = {0};
+    for (int i = 0; i < MAX_PARAMS; i++) {
+        if (all.of[i] == NO_PARAM)
+            continue;
+        Pass own = pass_for(forward, i, all.of[i]);
+        int at = 0;
+        while (at < passes.count && !join_pass(&passes.items[at], &own))
+            at++;
+        if (at == passes.count)
+            PUSH(c, passes, own);
+    }
+    for (Pass *pass = passes.items; pass < passes.items + passes.count; pass++) {
+        pass->f = derive_adds(packed_for(forward, pass), &pass->wanted);
+        if (pass->summed)
+            sum_over_blocks(pass);
+        list_ops(pass->f, 0);
+        if (!block_contains(pass->f->body, OP_MMA))
+            load_early(pass->f, pass->f->body);
+        place_adds(pass->f, signature, &pass->wanted, covered);
+    }
+    Function *f =
+        passes.count > 1 ? join_passes(passes.items, passes.count, covered) : passes.items->f;
+    put_grid_first(f);
+    ir_verify(f, "deriving a gradient");
+    return f;
+}

@@ -1,0 +1,208 @@
+/* Which values have a gradient, and which may not be finite. Both spread forwards, round loops too.
+ *
+ * An integer is active if it holds a float's bits, so that a float which is made of it again can be
+ * refused. Any other integer is a step function of the floats, whose slope is 0. */
+#include "ir/gradient/derive.h"
+
+#include <math.h>
+
+enum { MAX_SHIFTS = 64 }; /* each takes a walk of the function */
+
+typedef struct {
+    const Function *f;
+    const Wanted *wanted;
+    uint8_t *traits;
+    bool *cancels; /* by id */
+    int shifts;
+    bool is_first, changed;
+} Spread;
+
+static void mark(Spread *s, const Value *value, unsigned traits)
+{
+    traits &= elem_is_float(value->type.elem) ? ACTIVE | SUNK | WILD : ACTIVE;
+    s->changed |= (traits & ~s->traits[value->id]) != 0;
+    s->traits[value->id] |= traits;
+}
+
+/* A count is 0 only if there is nothing to divide. */
+static bool is_count(const Value *value)
+{
+    while (value->op && is_rearrangement(value->op))
+        value = value->op->args[0];
+    return defined_by(value, OP_CONST) ||
+           (defined_by(value, OP_CONVERT) && defined_by(value->op->args[0], OP_SYMBOL));
+}
+
+/* Whether the op or its slope has a pole, or ends to its domain. */
+static bool is_singular(const Op *op)
+{
+    switch (op->code) {
+    case OP_DIV:
+    case OP_DIV_RN:
+        return !is_count(op->args[1]);
+    case OP_SQRT:
+    case OP_SQRT_RN:
+    case OP_RSQRT:
+    case OP_FMOD:
+    case OP_LOG:
+    case OP_LOG2:
+    case OP_LOG1P:
+    case OP_ASIN:
+    case OP_ACOS:
+    case OP_ATAN2:
+    case OP_ERFINV:
+    case OP_LGAMMA:
+    case OP_POW:
+    case OP_BITCAST:
+        return true;
+    default:
+        return false;
+    }
+}
+
+Value *tame(Builder *b, Value *x)
+{
+    Elem elem = x->type.elem;
+    return ir_with(b, OP_FMIN, ir_with(b, OP_FMAX, x, elem_min(elem)), elem_max(elem));
+}
+
+bool is_taming(const Op *op)
+{
+    Elem elem = op->results[0]->type.elem;
+    return (op->code == OP_FMAX && is_known(op->args[1], elem_min(elem))) ||
+           (op->code == OP_FMIN && is_known(op->args[1], elem_max(elem)));
+}
+
+/* A huge number stands for an infinity, and overflows as easily. */
+static unsigned traits_of_number(Elem elem, Bits bits)
+{
+    double number = elem_is_float(elem) ? elem_to_double(elem, bits) : 0;
+    return fabs(number) < 1e18 ? 0 : number < 0 ? SUNK : WILD;
+}
+
+/* What an operand that may be minus infinity makes of the result. */
+static unsigned follow_sunk(const Op *op, int operand)
+{
+    Bits bits;
+    switch (op->code) {
+    case OP_EXP:
+    case OP_EXP2:
+    case OP_SIGMOID:
+    case OP_TANH:
+        return 0;
+    case OP_SUB:
+        return operand ? WILD : SUNK;
+    case OP_MUL:
+        return ir_constant(op->args[!operand], &bits) &&
+                       elem_to_double(op->args[0]->type.elem, bits) > 0
+                   ? SUNK
+                   : WILD;
+    case OP_ADD:
+    case OP_MAX:
+    case OP_SELECT:
+    case OP_CONVERT:
+        return SUNK;
+    default:
+        return op_is(op, ELEMENTWISE) || op->code == OP_MMA ? WILD : SUNK;
+    }
+}
+
+static unsigned traits_of_op(Spread *s, const Op *op)
+{
+    const Value *result = op->results[0];
+    if (op->code == OP_LOAD)
+        return (s->wanted->of[op->access.param] != NO_PARAM ? ACTIVE : 0) |
+               (op->args[ARG_VALUE] ? s->traits[op->args[ARG_VALUE]->id] : WILD);
+    if (op_is(op, ACCESSES | COMPARES))
+        return 0;
+    if (is_taming(op))
+        return s->traits[op->args[0]->id] &
+               (op->code == OP_FMIN && defined_by(op->args[0], OP_FMAX) ? ACTIVE : ~0U);
+    unsigned traits = is_singular(op) ? WILD : 0;
+    for (int i = 0; i < op->arg_count; i++) {
+        unsigned own = s->traits[op->args[i]->id];
+        traits |= (own & ~SUNK) | (own & SUNK ? follow_sunk(op, i) : 0);
+    }
+    switch (op->code) {
+    case OP_CONST:
+        return traits_of_number(result->type.elem, op->bits);
+    case OP_SCALAR:
+        return s->wanted->of[op->index] != NO_PARAM ? ACTIVE : 0;
+    case OP_CONVERT:
+        return elem_is_float(op->args[0]->type.elem) == elem_is_float(result->type.elem) &&
+                       result->type.elem != ELEM_BOOL
+                   ? traits
+                   : 0;
+    case OP_FLOOR:
+    case OP_CEIL:
+    case OP_ROUND:
+    case OP_TRUNC:
+        return traits & ~ACTIVE;
+    case OP_TAKE:
+        return s->traits[op->args[0]->id];
+    case OP_REDUCE:
+        if (s->is_first && op->combine == OP_MAX && s->shifts++ < MAX_SHIFTS)
+            s->cancels[result->id] = cancels_out(s->f, op);
+        return s->cancels[result->id] ? traits & ~ACTIVE : traits;
+    default:
+        return traits;
+    }
+}
+
+static void spread_in_block(Spread *s, const Block *block);
+
+/* The values that match the results come last in each list. A combiner takes them twice. */
+static void spread_through_blocks(Spread *s, const Op *op)
+{
+    int count = op->result_count;
+    for (int side = 0; side < op->block_count; side++) {
+        const Block *block = op->blocks[side];
+        for (int i = 0; op->code != OP_IF && i < count; i++) {
+            mark(s, op->results[i], s->traits[op->args[op->arg_count - count + i]->id]);
+            for (int at = block->param_count - count + i; at >= (op->code == OP_FOR); at -= count)
+                mark(s, block->params[at], s->traits[op->results[i]->id]);
+        }
+        spread_in_block(s, block);
+        for (int i = 0; i < count; i++)
+            mark(s, op->results[i],
+                 s->traits[block->last->args[block->last->arg_count - count + i]->id]);
+    }
+}
+
+static void spread_in_block(Spread *s, const Block *block)
+{
+    EACH_OP(op, block) {
+        if (op->block_count) {
+            spread_through_blocks(s, op);
+            continue;
+        }
+        for (int i = 0; i < op->result_count; i++)
+            mark(s, op->results[i], traits_of_op(s, op));
+    }
+}
+
+const uint8_t *find_traits(const Function *f, const Wanted *wanted)
+{
+    Spread s = {f, wanted, NEW_ARRAY(f->c, uint8_t, f->value_count),
+                NEW_ARRAY(f->c, bool, f->value_count), .is_first = true};
+    do {
+        s.changed = false;
+        spread_in_block(&s, f->body);
+        s.is_first = false;
+    } while (s.changed);
+    return s.traits;
+}
+
+static Value *tame_broadcast(Builder *b, Op *op, void *traits)
+{
+    Value *x = op->code == OP_BROADCAST ? op->args[0] : NULL;
+    if (x && elem_is_wide_float(x->type.elem) && !defined_by(x, OP_CONST) &&
+        ((const uint8_t *)traits)[x->id] & (SUNK | WILD))
+        op->args[0] = tame(b, x);
+    return NULL;
+}
+
+void tame_broadcasts(Function *f, const Wanted *wanted)
+{
+    ir_rewrite(f, tame_broadcast, (void *)find_traits(f, wanted));
+}

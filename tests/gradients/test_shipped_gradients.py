@@ -1,0 +1,121 @@
+"""The gradients of shipped kernels at sizes that fill their tiles, against formulas in NumPy, and
+the plans that make them fast."""
+
+import re
+
+import numpy as np
+import pytest
+from harness import KERNELS, assert_close, blank, normal, place, wide
+from harness.devices import Device
+
+
+def gradient(device, name, *wanted, **statics):
+    return device.kernel(KERNELS / f"{name}.tile", name, grad=wanted, T="bf16", **statics)
+
+
+def assert_near(actual, expected, share=2e-5):
+    assert_close(actual, expected, share * np.abs(expected).max())
+
+
+# A row in pieces adds to a gradient that has been rounded already.
+PIECES = {"LOOPED": True, "TS": 8192}
+
+
+@pytest.mark.parametrize("name", ["rms_norm", "layer_norm"])
+@pytest.mark.parametrize("m, n, statics", [(75, 120, {"TS": 128}), (2, 33000, PIECES)], ids=str)
+def test_norms(device, name, m, n, statics):
+    x, weight, dy = normal((m, n), "bf16"), normal(n, "bf16", 1), normal((m, n), "bf16", 2)
+    centred = wide(x) - (name == "layer_norm") * wide(x).mean(1, keepdims=True)
+    scale = (np.mean(centred**2, 1, keepdims=True) + 1e-3) ** -0.5
+    normed, g = centred * scale, wide(dy) * wide(weight)
+    dx = g - normed * np.mean(g * normed, 1, keepdims=True)
+    dx -= (name == "layer_norm") * g.mean(1, keepdims=True)
+    others = {"bias": weight} if name == "layer_norm" else {}
+    derived = gradient(device, name, "x", "weight", *others, **statics)
+    results = derived(x, weight, d_y=dy, eps=1e-3, **others)
+    assert_near(results[0], dx * scale, 4e-3 if statics is PIECES else 2e-5)
+    for result, expected in zip(results[1:], [wide(dy) * normed, wide(dy)]):
+        assert_near(result, expected.sum(0))
+
+
+def probabilities(x):
+    e = np.exp(wide(x) - wide(x).max(1, keepdims=True))
+    return e / e.sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize("layout", ["dense", "padded"])
+def test_softmax(device, layout):
+    x, dy = normal((7, 250), "bf16", scale=3), normal((7, 250), "bf16", 1)
+    x[3, 5:] = -np.inf
+    p, derived = probabilities(x), gradient(device, "softmax", "input", TS=256, ROWS=4)
+    dx = derived(x, dy, place(blank(x.shape, "bf16"), layout))
+    assert_near(dx, p * (wide(dy) - np.sum(p * wide(dy), 1, keepdims=True)))
+
+
+def test_cross_entropy_is_accurate_at_a_likely_label(device):
+    x, labels, dloss = normal((4, 250), "bf16"), np.array([9, -100, 0, 249]), normal(4, "f32")
+    x[0, 9] = 14
+    dx = gradient(device, "cross_entropy", "logits", TS=256)(x, labels, dloss)
+    expected = (probabilities(x) - (np.arange(250) == labels[:, None])) * wide(dloss)[:, None]
+    assert_near(dx, np.where(labels[:, None] < 0, 0, expected), 2e-6)
+
+
+@pytest.mark.parametrize("width, D", [(64, 64), (40, 64), (300, 256)])
+def test_rope(device, width, D):
+    dy, positions = normal((3, 5, width), "bf16"), np.array([0, 7, 30])
+    frequencies = np.float32(0.9 ** np.arange(width // 2))
+    dx = gradient(device, "rope", "x", D=D, HEADS=4)(dy, positions, frequencies, dy)
+    turned = wide(dy[..., : width // 2]) + 1j * wide(dy[..., width // 2 :])
+    turned *= np.exp(-1j * positions[:, None, None] * wide(frequencies))
+    assert_near(dx, np.concatenate([turned.real, turned.imag], -1))
+
+
+def test_a_product(device):
+    a, b, dc = normal((70, 136), "bf16"), normal((136, 72), "bf16", 1), normal((70, 72), "bf16", 2)
+    da, db = gradient(device, "matmul", "a", "b", BM=64, BN=64, BK=64)(a, b, dc)
+    assert_near(da, wide(dc) @ wide(b).T)
+    assert_near(db, wide(a).T @ wide(dc))
+
+
+def test_an_embedding_counts_each_use_of_a_row(device):
+    ids, dy = (
+        np.array([3, 1, 3, -1, 3, 7]),
+        np.ones((6, 24), np.float32).astype(normal(1, "bf16").dtype),
+    )
+    table = gradient(device, "embedding", "table")(normal((5, 24), "bf16"), ids, dy)
+    assert wide(table).tolist() == [[uses] * 24 for uses in (0, 1, 0, 3, 0)]
+
+
+def test_a_shared_weight_is_the_same_in_every_launch(device):
+    x, weight = normal((300, 256), "bf16"), normal(256, "bf16", 1)
+    gradient(device, "rms_norm", "weight", TS=256)(x, weight, x, repeats=2)
+
+
+@pytest.fixture
+def plan_of(tmp_path):
+    device = Device("cpu", tmp_path)
+    yield lambda name, wanted, *args: gradient(device, name, *wanted.split()).explain(*args)
+    device.close()
+
+
+X, ROW = blank((4096, 4096), "bf16"), blank(4096, "bf16")
+
+
+def test_a_norm_sums_its_weight_in_shares_of_one_loop(plan_of):
+    plan, _ = plan_of("layer_norm", "x weight bias", X, ROW, ROW, X)
+    assert re.search(r"loop: \d\d\d shares", plan) and "atomic" not in plan
+    assert [plan.count(f"load {name} ") for name in ("x", "d_y", "d_x")] == [1, 1, 0]
+
+
+def test_a_maximum_that_cancels_has_no_gradient(plan_of):
+    assert "setp.eq.f32" not in plan_of("softmax", "input", X, X)[1]
+
+
+def test_a_label_joins_its_row(plan_of):
+    plan, _ = plan_of("cross_entropy", "logits", X, blank(4096, "i64"), blank(4096, "f32"))
+    assert re.findall(r"\w+ d_logits", plan) == ["store d_logits"]
+
+
+def test_a_product_has_two_products_and_no_atomics(plan_of):
+    plan, _ = plan_of("matmul", "a b", X, X, X)
+    assert plan.count(": mma f32") == 2 and "atomic" not in plan
