@@ -73,6 +73,8 @@ static Operand is_positive_finite(Ptx *p, Operand x)
 
 /* ---- Exponentials ---- */
 
+enum { FARTHEST = 1100 }; /* past which every power of 2 or of e has overflowed or vanished */
+
 /* 2^exponent (1 + excess), where the excess is from -0.3 to 0.42. */
 typedef struct {
     Operand exponent;
@@ -90,12 +92,12 @@ static Pair excess_of(Ptx *p, Pair r)
     return (Pair){r.high, F(FMA, F(MUL, x, x), rest, r.low)};
 }
 
-/* Past 1000, every result has overflowed or vanished. */
+/* For x up to FARTHEST in size. */
 static Power exponential(Ptx *p, Pair x)
 {
     Power power;
-    Operand high = limited(p, x.high, 1000), k = nearest_multiple(p, high, LOG2_E, &power.exponent);
-    Operand rest = F(FMA, k, f64(-LN_2), high);
+    Operand k = nearest_multiple(p, x.high, LOG2_E, &power.exponent);
+    Operand rest = F(FMA, k, f64(-LN_2), x.high);
     power.excess = excess_of(p, (Pair){rest, F(FMA, k, f64(-LN_2_LOW), x.low)});
     return power;
 }
@@ -122,13 +124,13 @@ static Operand value_of(Ptx *p, Power power)
 
 static Operand exp_of(Ptx *p, const Operand *x)
 {
-    return value_of(p, exponential(p, alone(*x)));
+    return value_of(p, exponential(p, alone(limited(p, *x, FARTHEST))));
 }
 
 static Operand exp2_of(Ptx *p, const Operand *args)
 {
     Power power;
-    Operand x = limited(p, *args, 1500), k = nearest_multiple(p, x, 1, &power.exponent);
+    Operand x = limited(p, *args, FARTHEST), k = nearest_multiple(p, x, 1, &power.exponent);
     power.excess = excess_of(p, long_product(p, alone(F(SUB, x, k)), LN_2, LN_2_LOW));
     return value_of(p, power);
 }
@@ -146,7 +148,7 @@ static Operand expm1_of(Ptx *p, const Operand *x)
 /* (e^|x| + sign e^-|x|) / 2 */
 static Operand hyperbolic(Ptx *p, Operand x, double sign)
 {
-    Power power = exponential(p, alone(F(ABS, x)));
+    Power power = exponential(p, alone(F(ABS, limited(p, x, FARTHEST))));
     power.exponent = ptx_sub(p, power.exponent, imm(1));
     Operand half = value_of(p, power);
     return F(ADD, half, F(DIV, f64(sign / 4), half));
@@ -264,7 +266,8 @@ static Operand pow_of(Ptx *p, const Operand *args)
     base = long_sum(p, base.high, base.low);
     base.high = or_at_edges(p, size, base.high);
     Pair product = pair_product(p, base, alone(args[1]));
-    product.low = ptx_select(p, F(LT, F(ABS, product.high), f64(1000)), product.low, f64(0));
+    product.low = ptx_select(p, F(LT, F(ABS, product.high), f64(FARTHEST)), product.low, f64(0));
+    product.high = limited(p, product.high, FARTHEST);
     Power power = exponential(p, product);
     Pair sum = long_sum(p, f64(1), power.excess.high);
     sum.low = F(ADD, sum.low, power.excess.low);
@@ -273,26 +276,22 @@ static Operand pow_of(Ptx *p, const Operand *args)
 
 /* ---- The error function and the gamma function ---- */
 
-/* Below 1, erf(x) / x - 1 is P(x^2) to within 3.6e-17. Up to 6, where it rounds away, erfc(x) is
- * e^(x Q(x - 1)) to within 2.2e-18 of erf(x). */
+/* Up to 6, where it rounds away, erfc(x) is e^(-x - x P(x)) to within 2.2e-17 of erf(x). */
 static Operand erf_of(Ptx *p, const Operand *x)
 {
     Operand size = F(ABS, limited(p, *x, 6));
-    Operand near = POLYNOMIAL(
-        F(MUL, size, size), 0.12837916709551256, -0.3761263890318355, 0.11283791670945247,
-        -0.0268661706432754, 0.005223977607418187, -0.0008548325989498095, 0.00012055295315884896,
-        -1.4924744596059048e-05, 1.6447517068630108e-06, -1.6209172682900505e-07,
-        1.3722967622996087e-08, -7.801181310181786e-10);
-    near = F(FMA, near, size, size);
     Operand rate = POLYNOMIAL(
-        F(SUB, size, f64(1)), -1.8496055099332482, -0.7893620043015432, -0.05374525205692979,
-        0.012184154010146499, -0.0021503285734270176, 0.0001724255415279802, 6.489918051014607e-05,
-        -3.862872634396493e-05, 1.148712139291801e-05, -1.908412393103473e-06,
-        -1.1263767331100105e-07, 2.1818942729719666e-07, -9.348581536006762e-08,
-        2.655842736383341e-08, -5.548142661166686e-09, 8.509621940784593e-10,
-        -9.108208544858619e-11, 6.075179466153346e-12, -1.8961815293331647e-13);
-    Operand far = F(SUB, f64(1), F(EXP, F(MUL, size, rate)));
-    return F(COPYSIGN, ptx_select(p, F(LT, size, f64(1)), near, far), *x);
+        size, 0.12837916709551256, 0.6366197723675823, 0.10277260330186629, -0.01912844700688445,
+        -0.00020919467259696988, 0.0016962062202540299, -0.0005901247382622678,
+        2.5875796531908647e-05, 6.449890620567382e-05, -2.9737278539438866e-05,
+        3.4262392734379173e-06, 2.814084062070805e-06, -1.7233091613161624e-06,
+        3.239912566197615e-07, 1.437441527910362e-07, -1.44457545271545e-07, 6.657342730535663e-08,
+        -2.1152277316654213e-08, 5.025128914356082e-09, -9.094708646431993e-10,
+        1.2438806439495743e-10, -1.248869940658617e-11, 8.695826617879404e-13,
+        -3.752878655423779e-14, 7.560096944060875e-16);
+    Power power = exponential(p, alone(F(NEG, F(FMA, size, rate, size))));
+    Operand scale = power_of_two(p, power.exponent);
+    return F(COPYSIGN, F(FMA, rounded(p, power.excess), scale, F(SUB, scale, f64(1))), *x);
 }
 
 /* With w = -log(1 - x^2), erfinv(x) / x is P(w) to within 1.2e-17 up to w = 4. From there it is

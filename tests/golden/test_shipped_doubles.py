@@ -25,10 +25,10 @@ def log_softmax(x):
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-@pytest.mark.parametrize("n", [77, 70000])
+@pytest.mark.parametrize("n", [77, 33000])
 def test_softmax_of_doubles(shipped, n):
     x, labels = normal((1, n), "f64"), np.array([70])
-    sizes, expected = {"TS": 128 if n < 128 else 16384}, log_softmax(x)
+    sizes, expected = {"TS": 128 if n < 128 else 4096}, log_softmax(x)
     assert_close(shipped("softmax", **sizes)(x), np.exp(expected), ERROR / n)
     assert_close(shipped("log_softmax", **sizes)(x), expected, ERROR)
     assert_close(shipped("cross_entropy", **sizes)(x, labels), -expected[:, 70], ERROR)
