@@ -98,7 +98,8 @@ static TileArg place_array(const Run *run, const TileArg *array, int64_t call)
     return tile_array(data, array->type, array->rank, array->extents, NULL);
 }
 
-/* Turns an array of rank 0, of i64, u64 or f32, into its number. On a GPU that has to wait for it.
+/* Turns an array of rank 0, of i64, u64, f32 or f64, into its number. On a GPU that has to wait for
+ * it.
  */
 static TileStatus read_scalar(const Run *run, TileArg *arg, TileError *error)
 {
@@ -106,6 +107,7 @@ static TileStatus read_scalar(const Run *run, TileArg *arg, TileError *error)
         int64_t i;
         uint64_t u;
         float f;
+        double d;
     } number = {0};
     if (!run->on_gpu)
         memcpy(&number, arg->value.data, count_bytes(arg));
@@ -113,6 +115,7 @@ static TileStatus read_scalar(const Run *run, TileArg *arg, TileError *error)
              tile_copy_to_host(&number, arg->value.data, count_bytes(arg), error))
         return error->code;
     *arg = arg->type == TILE_F32   ? tile_float(number.f)
+           : arg->type == TILE_F64 ? tile_float(number.d)
            : arg->type == TILE_U64 ? tile_uint(number.u)
                                    : tile_int(number.i);
     return TILE_OK;

@@ -6,6 +6,9 @@ kernels.softmax(x, output=y, TS=8192)   # parameters and static parameters go by
 y = tilec.kernels.softmax(x)            # one of the shipped kernels
 """
 
+import importlib
+import types
+
 from tilec import kernels
 from tilec._errors import (
     ArgumentError,
@@ -40,6 +43,14 @@ __all__ = [
     "kernels",
     "load",
 ]
+
+
+def __getattr__(name: str) -> types.ModuleType:
+    """These take time to import, and the second needs transformers."""
+    if name not in ("functional", "huggingface"):
+        raise AttributeError(f"module 'tilec' has no attribute '{name}'")
+    return importlib.import_module(f"tilec.{name}")
+
 
 # Tracebacks and pickles then name each class as users do.
 for _name in __all__:

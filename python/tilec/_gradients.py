@@ -3,6 +3,7 @@
 Everything goes by name. The gradient of an array `x` is `d_x`, whether it is an output's, which the
 backward pass is given, or an input's, which it finds."""
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Collection
@@ -36,6 +37,7 @@ class Rule:
         self.kernel, self.backward = kernel, backward or shipped_backward(kernel)
         self.inputs = [p.name for p in kernel.params if p.kind in ("scalar", "in")]
         self.results = [p.name for p in kernel.params if p.kind == "out" and not p.optional]
+        self._derived = functools.cache(kernel.grad)
         self.needs = self._find_needs()
         optional = [p.name for p in kernel.params if p.kind == "out" and p.optional]
         self.outputs = self.results + [name for name in optional if name in self.needs]
@@ -67,7 +69,7 @@ class Rule:
 
     def gradients(self, values: dict[str, Any], wanted: Collection[str]) -> list[Any]:
         """Those of the `wanted` inputs. `values` holds what the backward pass needs."""
-        backward = self.backward or self.kernel.grad(*wanted)  # type: ignore[attr-defined]
+        backward = self.backward or self._derived(*wanted)
         ask = self._ask_kernel if isinstance(backward, _native.Kernel) else self._ask_function
         found = ask(backward, values)
         for name in wanted:

@@ -90,9 +90,9 @@ def _read(kernel: Kernel, param: Param, value: Any) -> Any:
     if not isinstance(value, jax.core.Tracer) or value.ndim:
         return _arrays.number(kernel.name, name, value)
     type_ = "i64" if jnp.issubdtype(value.dtype, jnp.signedinteger) else "u64"
-    type_ = "f32" if jnp.issubdtype(value.dtype, jnp.floating) else type_
-    dtype = _WIDE[type_] if _is_halved(type_) else _arrays.DTYPE_NAMES[type_]
-    return _read_array(kernel, name, value.astype(dtype), type_)
+    type_ = "f64" if jnp.issubdtype(value.dtype, jnp.floating) else type_
+    widest = jax.dtypes.canonicalize_dtype(_arrays.DTYPE_NAMES[type_])
+    return _read_array(kernel, name, value.astype(widest), type_)
 
 
 def _describe(param: Param, arg: Any) -> Any:
@@ -101,7 +101,7 @@ def _describe(param: Param, arg: Any) -> Any:
         return [member[:2] for member in arg]
     if not isinstance(arg, _Array):
         return arg
-    return arg[:2] if param.kind != "scalar" else 1.0 if arg.type == "f32" else 1
+    return arg[:2] if param.kind != "scalar" else 1.0 if arg.type in ("f32", "f64") else 1
 
 
 def _bind(kernel: Kernel, values: dict[str, Any], wanted: list[str]) -> dict[Param, Any]:

@@ -44,7 +44,7 @@ def reference(exp, x, w, gain=1):
     return y, y.sum(-1)
 
 
-BACKWARDS = {"by hand": by_hand}
+BACKWARDS = {"derived": None, "by hand": by_hand}
 each_backward = pytest.mark.parametrize("backward", BACKWARDS.values(), ids=BACKWARDS)
 
 
@@ -69,6 +69,12 @@ def test_gradients_with_scalars_and_static_values(backward):
         assert ours[0].stride() == inputs[0].stride()
     (unused,) = torch.autograd.grad(scaled(x, w=w)[1].sum(), w)
     torch.testing.assert_close(unused, x.exp().sum((0, 1)))
+
+
+@each_backward
+def test_gradcheck(backward):
+    scaled = kernels.scaled.differentiable(backward=backward)
+    assert torch.autograd.gradcheck(scaled, tensors((2, 3), 3, dtype=torch.float64))
 
 
 def test_a_kernel_as_the_backward():
@@ -188,3 +194,9 @@ def test_jax_maps_independent_rows_in_one_launch():
     assert jax.vmap(scaled, (None, 0))(w * 0, x[0].T + 2)[1].tolist() == [10] * 3
     with pytest.raises(tilec.ArgumentError, match="'dweight' has no batch axes"):
         tilec.kernels.layer_norm_backward_weights.differentiable(rowwise=True)
+
+
+def test_jax_differentiates_a_plain_call_and_its_scalars():
+    x, w = np.zeros(4, "f4"), np.arange(4, dtype="f4")
+    gradients = jax.grad(lambda w, gain: kernels.scaled(x, w, gain=gain)[1], (0, 1))
+    assert [each.tolist() for each in jax.jit(gradients)(w, 3.0)] == [[3] * 4, 6]

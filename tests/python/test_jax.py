@@ -69,6 +69,8 @@ def test_traced_numbers():
     traced = jax.jit(lambda x, a: kernels.axpy(x, a=a))
     for a in 0.5, -3, np.uint8(200), True:
         assert traced(jnp.ones(2), a).tolist() == [a, a]
+    with jax.enable_x64():
+        assert jax.jit(partial(kernels.fill, None, T="f64"))(0.1).tolist() == [0.1] * 3
     assert jax.vmap(traced, (None, 0))(jnp.ones(1), jnp.arange(3)).tolist() == [[0], [1], [2]]
 
 
