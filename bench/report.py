@@ -29,6 +29,7 @@ TITLES = {
     "untuned": "Row-wise kernels that the compiler was not tuned on",
     "matmul": "Matrix products, M×N×K",
     "attention": "Attention, by head size",
+    "backward": "Attention's backward, by head size and batch × heads:key heads × length",
     "decode": "Paged decode, by the cache's type",
     "models": "Other shipped kernels, at the shapes of real models",
     "ports": "Kernels that are not shipped, written as a user would",

@@ -348,6 +348,8 @@ static void check_types(const Verifier *v, const Op *op)
         check_report(v, op);
     } else if (op->code == OP_ASSIGN) {
         REQUIRE(matches_results(op, op->args, op->arg_count, 0));
+    } else if (op->code == OP_STAGE_PAD) {
+        REQUIRE(defined_by(op->args[0], OP_STAGE_TILE) && op->axis < op->args[0]->type.shape.rank);
     } else if (op_is(op, SCHEDULES)) {
         REQUIRE(!op->arg_count || is_scalar(op->args[0], ELEM_I32));
     } else {

@@ -353,6 +353,14 @@ static bool is_brief(const Model *m)
            block_cycles(m, SAMPLES / 2, &(Turns){1, true, 1, 1}) < m->knobs->brief_cycles;
 }
 
+static bool is_uneven(const Model *m)
+{
+    for (int i = 1; i < m->profile->region_count; i++)
+        if (m->trips[0][i] != m->trips[SAMPLES - 1][i])
+            return m->multiplies;
+    return false;
+}
+
 /* Nothing is read before the first blocks start, or while the last ones merge. */
 static double seconds_with(const Model *m, int split)
 {
@@ -378,8 +386,10 @@ Estimate estimate(const Profile *profile, const Call *call, int split, const Car
         best.steps += m.blocks * executions(&m, SAMPLES / 2, i, 1);
     best.blocks = m.blocks;
     best.multiplies = m.multiplies;
+    /* Blocks of different lengths balance better as more and shorter ones. */
+    double waves = is_uneven(&m) ? 6 : 2;
     for (int i = 0; call && !split && i < COUNT_OF(shares); i++) {
-        if (shares[i] > profile->most_shares || m.blocks * shares[i] > 2.0 * card->sms)
+        if (shares[i] > profile->most_shares || m.blocks * shares[i] > waves * card->sms)
             break;
         double seconds = seconds_with(&m, shares[i]);
         best.split = seconds < best.seconds ? shares[i] : best.split;

@@ -192,9 +192,11 @@ static void sink_wait(Plan *plan, Op *await)
     for (; op->next; op = op->next) {
         if (op != await && !uses_any(op, depends))
             continue;
-        if (op != await && op->code != OP_STAGE_TILE && !runs_at_uses(plan, op))
+        if (op != await && op->code != OP_STAGE_TILE && op->code != OP_STAGE_PAD &&
+            !runs_at_uses(plan, op))
             break;
-        depends[op->results[0]->id] = true;
+        if (op->result_count)
+            depends[op->results[0]->id] = true;
         PUSH(plan->c, moved, op);
     }
     Builder before = ir_builder_before(plan->f, op);
@@ -226,7 +228,7 @@ static bool *find_thread_reads(const Plan *plan)
 {
     bool *read = NEW_ARRAY(plan->c, bool, plan->f->value_count);
     EACH_PLANNED(op, plan)
-        for (int i = 0; i < op->arg_count && !is_window(op); i++) {
+        for (int i = 0; i < op->arg_count && !is_window(op) && op->code != OP_STAGE_PAD; i++) {
             Value *arg = op->args[i];
             const Value *tile = arg ? operand_root(arg, &(int){COPY}) : NULL;
             if (stage_of(tile) && !wgmma_operand(plan, op, i) && !place(plan, tile)->load->is_side)

@@ -47,6 +47,7 @@ Values thread_reads(const Plan *plan, const Op *op)
     for (int i = 0; i < op->arg_count && !runs_at_uses(plan, op); i++) {
         Value *to = destination(op, i);
         if (!wgmma_operand(plan, op, i) && !(op->code == OP_ASYNC_COPY && i == ARG_VALUE) &&
+            !(op->code == OP_STAGE_PAD && i == 0) &&
             !(to && tied_root(plan, to) == tied_root(plan, op->args[i])))
             visit(&s, op->args[i]);
     }

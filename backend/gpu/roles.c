@@ -120,8 +120,21 @@ static void produce(Plan *plan, AsyncLoad *load, Op *op)
         insert_op(plan, op->next, OP_COMMIT, stage, 0);
 }
 
-static void consume(Plan *plan, Op *op)
+/* TMA has copied whatever the array holds, even outside a window. */
+static void pad_stage(Plan *plan, const Op *op, int axis)
 {
+    Builder b = ir_builder_before(plan->f, op->next);
+    Value *args[] = {op->results[0], AXIS_ARG(op, axis, AXIS_START), AXIS_ARG(op, axis, AXIS_LOW),
+                     AXIS_ARG(op, axis, AXIS_HIGH)};
+    ir_op(&b, OP_STAGE_PAD, args, COUNT_OF(args), NULL, 0)->axis = op->access.tile_axis[axis];
+}
+
+static void consume(Plan *plan, const AsyncLoad *load)
+{
+    Op *op = load->tile->op;
+    for (int axis = 0; load->map.rank && op->args[ARG_VALUE] && axis < op->access.rank; axis++)
+        if (access_is_clipped_along(op, axis))
+            pad_stage(plan, op, axis);
     op->code = OP_STAGE_TILE;
     op->args[0] = insert_stage(plan, op, OP_AWAIT);
     op->arg_count = 1;
@@ -158,7 +171,7 @@ void split_roles(Plan *plan)
     for (int i = 0; i < plan->loads.count; i++) {
         AsyncLoad *load = plan->loads.items[i];
         produce(plan, load, copies[load->tile->id]->op);
-        consume(plan, load->tile->op);
+        consume(plan, load);
     }
     remove_dead_code(f);
 }

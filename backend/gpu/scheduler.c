@@ -84,6 +84,8 @@ static unsigned variation_of_length(const uint8_t *varies, const Op *loop)
 {
     if (loop->code != OP_FOR)
         return variation_of(varies, loop);
+    if (loop->shares > 1 && variation_of(varies, loop) == BY_OTHER) /* Its bounds hide that. */
+        return 0;
     const Value *start = loop->args[0], *stop = loop->args[1];
     unsigned by = varies[loop->args[2]->id];
     if (defined_by(start, OP_MUL) && defined_by(stop, OP_MUL) &&

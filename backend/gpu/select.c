@@ -116,9 +116,11 @@ static int64_t bytes_of(const Value *tile)
 static bool suits_side_warp(const Slice *slice, const Value *tile)
 {
     const Plan *plan = slice->plan;
-    return slice->parts[tile->op->position] && plan->streams_operands &&
-           !plan->producer.copies_vectors && bytes_of(tile) <= tuning(plan)->least_operand_bytes &&
-           is_enabled(plan, OPT_SIDE_WARP);
+    bool is_wanted = plan->streams_operands
+                         ? slice->parts[tile->op->position]
+                         : plan->has_products && !is_uniform(tile) && in_loop(tile->op);
+    return is_wanted && !plan->producer.copies_vectors &&
+           bytes_of(tile) <= tuning(plan)->least_operand_bytes && is_enabled(plan, OPT_SIDE_WARP);
 }
 
 /* Neighbouring lanes take neighbouring vectors, whatever the strides. */

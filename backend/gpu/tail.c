@@ -163,6 +163,11 @@ static const char *why_not_rotated(const Plan *plan, const Products *tail, const
     EACH_PRODUCT(at, tail)
     if (!is_rotated(plan, at->op) || !are_alike(plan, mma, at->op))
         return "the loop's branches end with products that differ";
+    const Op *before = mma->prev;
+    while (before && !is_product(before))
+        before = before->prev;
+    if (before && place(plan, before->results[0])->tied && is_distributed(plan, before->args[0]))
+        return "it would have to wait for the product before it, which can run beside it here";
     int registers = leading_registers(plan, loop->blocks[0]);
     if (!registers)
         return "its left operand is in registers, which the next iteration writes again";

@@ -6,14 +6,34 @@ enum {
     MAX_SEARCH = 32, /* ops, for what a start depends on */
 };
 
+static const char *why_not_mapped(const Plan *plan, const Op *op);
+
+/* TMA knows only the array's bounds. For a window of a window it copies too much, and the consumer
+ * zeroes the rest. That takes a barrier, so it must be rare: a loop should move along the window.
+ */
+static const char *why_not_padded(const Plan *plan, const Op *load, int axis)
+{
+    const Op *loop = innermost_loop(load);
+    if (!plan->has_products || !is_enabled(plan, OPT_INNER_WINDOWS) ||
+        (loop && is_steady(AXIS_ARG(load, axis, AXIS_START), loop->blocks[0], &(int){MAX_SEARCH})))
+        return "TMA takes a window of a window only beside products, in a loop that moves along it";
+    EACH_PLANNED(op, plan)
+        if (!loop && op->code == OP_LOAD && in_loop(op) && op->access.shape.rank > 1 &&
+            (access_contiguous_axis(plan, op) < 0 || why_not_mapped(plan, op)))
+            return "TMA takes no window of a window before a loop whose tiles it cannot take";
+    if (axis == access_unit_axis(plan, load) &&
+        access_width(plan, load) * elem_size(access_elem(plan, load)) < VECTOR_BYTES)
+        return "TMA needs a window's ends to be proved multiples of 16 bytes";
+    return NULL;
+}
+
 static const char *why_not_mapped(const Plan *plan, const Op *op)
 {
     const ArrayFacts *facts = &plan->facts->arrays[op->access.param];
     int unit = access_unit_axis(plan, op);
     int aligned = __builtin_ctz(VECTOR_BYTES / elem_size(access_elem(plan, op)));
-    if (op->args[ARG_MASK] || (op->code == OP_LOAD && access_is_clipped(op)) ||
-        op->access.rank > MAX_MAP_RANK)
-        return "TMA takes no mask, no window of a window, and no rank over 5";
+    if (op->args[ARG_MASK] || op->access.rank > MAX_MAP_RANK)
+        return "TMA takes no mask, and no rank over 5";
     if (plan->f->signature->params[op->access.param].list)
         return "TMA takes no member of a list";
     if (facts->folds)
@@ -26,6 +46,11 @@ static const char *why_not_mapped(const Plan *plan, const Op *op)
         if (facts->align_log2 < MAX_ALIGN_LOG2 ||
             (a != unit && facts->stride_log2[a] < aligned + op->access.in_pairs))
             return "TMA needs the address and the strides in multiples of 16 bytes";
+        const char *why = op->code == OP_LOAD && access_is_clipped_along(op, a)
+                              ? why_not_padded(plan, op, a)
+                              : NULL;
+        if (why)
+            return why;
     }
     if (place(plan, AXIS_ARG(op, unit, AXIS_START))->range.zeros < aligned)
         return "TMA needs a start that is proved to be a multiple of 16 bytes";
@@ -94,7 +119,7 @@ bool halve_boxes(AsyncLoad *load)
 
 bool is_steady(const Value *value, const Block *body, int *budget)
 {
-    if (value->block != body)
+    if (!block_encloses(body, value->block))
         return true;
     const Op *op = value->op;
     bool is_formula =

@@ -331,3 +331,47 @@ void lower_async_copy(Lowering *l, const Op *op)
     if (load->is_side == l->role.is_side)
         (load->map.rank ? copy_by_tma : load->span ? copy_from_span : copy_vectors)(l, load);
 }
+
+/* The start of one of a tile's vectors, which are numbered along its rows first. */
+static Slot numbered_vector(Lowering *l, const Value *tile, Operand number)
+{
+    Shape shape = tile->type.shape;
+    int inner = place(l->plan, tile)->buffer->tiling.inner;
+    Slot slot = first_slot;
+    for (int i = 0; i < shape.rank; i++) {
+        int axis = (inner + i) % shape.rank,
+            width = i ? 1 : VECTOR_BYTES / elem_size(tile->type.elem);
+        Operand count = imm(shape.dims[axis] / width);
+        Operand at = ptx_mul(l->p, ptx_rem(l->p, number, count), imm(width));
+        slot.at[axis] = coord_at(l, at, 0, width, 0, shape.dims[axis]);
+        number = ptx_div(l->p, number, count);
+    }
+    return slot;
+}
+
+/* Few tiles come here, so it is a loop that needs no registers of its own between them. */
+void lower_stage_pad(Lowering *l, const Op *op)
+{
+    Ptx *p = l->p;
+    const Value *tile = op->args[0];
+    Operand start = box_start(l, op->args[1]);
+    Operand first = ptx_sub(p, box_start(l, op->args[2]), start);
+    Operand end = ptx_sub(p, box_start(l, op->args[3]), start);
+    int length = op->axis < 0 ? 1 : tile->type.shape.dims[op->axis];
+    int vectors = shape_size(tile->type.shape) * elem_size(tile->type.elem) / VECTOR_BYTES;
+    Branch edge = ptx_if(p, ptx_or(p, ptx_less(p, imm(0), first), ptx_less(p, end, imm(length))));
+    Operand number = ptx_variable(p, l->role.thread);
+    Branch loop = ptx_repeat(p);
+    Slot slot = numbered_vector(l, tile, number);
+    Operand at = op->axis < 0 ? imm(0) : slot.at[op->axis].base;
+    Operand outside = ptx_or(p, ptx_less(p, at, first), ptx_less_equal(p, end, at));
+    PTX_IF(p, ptx_and(p, outside, ptx_less(p, number, imm(vectors))), "st.shared.v4.b32",
+           shared_address(l, tile, &slot, true),
+           ptx_list(p, OPERANDS(imm(0), imm(0), imm(0), imm(0)), 4));
+    Operand next = ptx_add(p, number, imm((int64_t)l->role.warps * WARP_SIZE));
+    ptx_move(p, number, next);
+    ptx_while(p, &loop, ptx_less(p, next, imm(round_up(vectors, WARP_SIZE))));
+    ptx_do(p, "fence.proxy.async.shared::cta");
+    role_barrier(l);
+    ptx_end_if(p, &edge);
+}

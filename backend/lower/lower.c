@@ -67,6 +67,7 @@ static void (*const lowerings[OP_COUNT])(Lowering *, const Op *) = {
     [OP_ASYNC_COPY] = lower_async_copy,
     [OP_COMMIT] = lower_commit,
     [OP_AWAIT] = lower_await,
+    [OP_STAGE_PAD] = lower_stage_pad,
     [OP_RELEASE] = lower_release,
     [OP_MMA_ASYNC] = lower_mma,
     [OP_MMA_WAIT] = lower_sync,

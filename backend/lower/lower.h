@@ -425,6 +425,7 @@ Operand tensor_map_address(Lowering *l, const AsyncLoad *load);
 /* Before each loop. */
 void start_fills(Lowering *l, const Op *loop);
 void lower_async_copy(Lowering *l, const Op *op);
+void lower_stage_pad(Lowering *l, const Op *op);
 
 /* mma.c */
 void lower_mma(Lowering *l, const Op *op);

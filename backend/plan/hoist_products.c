@@ -7,9 +7,8 @@
  *     dp = mma(v, do)                      dv = mma(p, do, dv)
  *     ds = p * dp                          ds = p * dp
  *
- * Products keep their own order, except that one whose result the iteration needs overtakes those
- * that only accumulate. A result that comes early holds its registers for longer, so there must be
- * room for it. */
+ * Of two that are ready together, one whose result the iteration needs goes before one that only
+ * accumulates. A result that comes early holds its registers for longer, so there must be room. */
 #include "backend/plan/plan.h"
 
 enum { RESULT_REGISTERS = 192 }; /* a thread */
@@ -32,7 +31,7 @@ static bool prepares_operand(const Plan *plan, const Op *op)
 static bool can_overtake(const Op *mma, const Op *op)
 {
     if (op->code == OP_MMA)
-        return is_accumulated(op) && !is_accumulated(mma);
+        return is_accumulated(op) || is_accumulated(mma);
     for (int i = 0; i < op->block_count; i++)
         if (block_contains(op->blocks[i], OP_MMA))
             return false;
@@ -66,7 +65,7 @@ static Op *earliest_place(const Plan *plan, const Op *mma, const Op **needed_by)
             return place;
         if (is_taken)
             need_operands(op, mma, needed_by);
-        else if (!prepares_operand(plan, op))
+        else if (op->code == OP_MMA ? !is_accumulated(mma) : !prepares_operand(plan, op))
             place = op;
     }
     return NULL;
@@ -86,8 +85,9 @@ static void hoist(Plan *plan, Op *mma, const Op **needed_by)
     ir_move(&before, mma);
 }
 
-/* For the accumulators, and the two largest other results. */
-static bool has_room(const Plan *plan, const Block *body)
+/* Whether the threads work on some result, and have room for the two largest such beside the
+ * accumulators. */
+static bool is_worth_ordering(const Plan *plan, const Block *body)
 {
     int carried = 0, largest = 0, second = 0;
     for (int i = 0; i < body->param_count; i++)
@@ -99,7 +99,7 @@ static bool has_room(const Plan *plan, const Block *body)
             largest = MAX(largest, size);
         }
     int warps = plan->f->hints.warps ? plan->f->hints.warps : product_warps(plan);
-    return carried + largest + second <= RESULT_REGISTERS * warps * WARP_SIZE;
+    return largest && carried + largest + second <= RESULT_REGISTERS * warps * WARP_SIZE;
 }
 
 static bool suits_wgmma(const Op *mma)
@@ -118,7 +118,7 @@ void hoist_products(Plan *plan)
     bool has_one = false;
     EACH_PLANNED(op, plan) {
         if (op->code == OP_MMA && has_one && in_loop(op) && suits_wgmma(op) &&
-            has_room(plan, op->parent))
+            is_worth_ordering(plan, op->parent))
             hoist(plan, op, needed_by);
         has_one |= op->code == OP_MMA;
     }

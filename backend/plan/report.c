@@ -115,6 +115,8 @@ static void report_copy(const Plan *plan, const Op *op, Text *out)
     text_put(out, load->trimmed ? ", each padded only once" : "");
     if (load->span)
         text_printf(out, ", fetched %d columns at a time", SPAN_COLUMNS);
+    if (load->map.rank && access_is_clipped(op))
+        text_put(out, ", past its window's ends");
     if (load->shares_rows)
         text_put(out, ", with one lane to find each row");
     put_loss(out, place(plan, load->tile)->note);

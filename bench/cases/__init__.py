@@ -3,6 +3,7 @@
 from bench.cases import (
     ampere,
     attention,
+    backward,
     decoding,
     lora,
     matmul,
@@ -24,7 +25,7 @@ from bench.model import Case
 
 
 def all_cases(tiny: bool) -> list[Case]:
-    groups = [softmax, rows, matmul, attention, remaining]
+    groups = [softmax, rows, matmul, attention, backward, remaining]
     groups += [windows, lora, serving, decoding, recurrent, selection]
     groups += [optimizers, quantizers]
     groups += [ports, spellings, reproducible, ampere]

@@ -253,6 +253,24 @@ bool next_rungs(const TileKernel *kernel, Rungs *rungs)
     return false;
 }
 
+/* Halves the values in turn, where the arguments allow that, until the tiles fit. */
+static const Candidate *shrink_to_fit(Search *search, Rungs rungs)
+{
+    const Candidate *fitting = NULL;
+    int axes = search->kernel->auto_count;
+    for (int axis = 0, idle = 0; !fitting && idle < axes; axis = (axis + 1) % axes, idle++) {
+        Rungs less = rungs;
+        int count = search->count;
+        if (step_rung(search->kernel, &less, axis, -1))
+            fitting = try_rungs(search, &less);
+        if (search->count > count) {
+            rungs = less;
+            idle = -1;
+        }
+    }
+    return fitting;
+}
+
 /* A `require` may rule out the usual start. Then the nearest rung of one ladder will do, or else
  * any rungs at all. */
 static const Candidate *find_start(Search *search)
@@ -268,6 +286,8 @@ static const Candidate *find_start(Search *search)
             if (rung >= 0 && rung < ladder_at(search, i / 2)->count)
                 start = try_rungs(search, &rungs);
         }
+    if (!start && search->count)
+        start = shrink_to_fit(search, search->tried[0].rungs);
     Rungs rungs = {0};
     for (int probes = 0; !start && count > 1 && probes < MAX_PROBES; probes++) {
         start = try_rungs(search, &rungs);

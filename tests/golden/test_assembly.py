@@ -22,7 +22,12 @@ CHOSEN = {
 }
 
 # Whole, these files take seconds for each target. tests/repeats compiles them so for one.
-NARROWED = {"linear_fused": ["-DT=bf16"], "matmul_quantized": ["-DT=bf16"]}
+NARROWED = {
+    "linear_fused": ["-DT=bf16"],
+    "matmul_quantized": ["-DT=bf16"],
+    "attention_backward": ["-DT=bf16", "-DD=64"],
+    "attention_varlen_backward": ["-DT=bf16", "-DD=64"],
+}
 
 # The bytes that a fast entry may spill, where that is not 0. Only sm_90a can move registers from
 # the producer to the other warps; elsewhere each of nine warps has 168, and these kernels need a

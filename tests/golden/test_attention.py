@@ -206,7 +206,7 @@ def test_backward(device, type, h, sq, sk, d, causal):
         ("bf16", 2, 1, 150, 170, 64, True, {"BM": 64, "BN": 128}),
         ("bf16", 1, 1, 67, 130, 128, False, {}),
         ("f16", 4, 2, 70, 50, 20, True, {}),
-        ("bf16", 1, 1, 5, 3, 192, False, {"BM": 32, "BN": 32}),
+        ("bf16", 1, 1, 5, 3, 256, False, {}),
     ],
 )
 def test_backward_in_one_pass(device, type, h, hk, sq, sk, d, causal, statics):
@@ -220,3 +220,29 @@ def test_backward_in_one_pass(device, type, h, hk, sq, sk, d, causal, statics):
     sums, dk, dv = kernel("attention_backward", **statics)(q, k, v, do, rows, sums, causal=causal)
     for actual, pair in zip([kernel("attention_backward_end")(sums), dk, dv], expected):
         assert_close(actual, *pair)
+
+
+@pytest.mark.parametrize("causal, statics", [(False, {}), (True, {"BM": 64, "BN": 128})])
+def test_backward_of_variable_lengths(device, causal, statics):
+    starts = narrow([0, 3, 3, 90, 99, 103], "i32"), narrow([0, 131, 140, 190, 199, 199], "i32")
+    q, k, v = (x[0].swapaxes(0, 1).copy() for x in heads("bf16", 2, 1, 103, 199, 64))
+    do = normal(q.shape, "bf16", seed=3)
+    q[90:99] = k[131:140] = k[190:] = v[190:] = do[90:99] = np.nan  # none of which may leak
+
+    def kernel(name, **statics):
+        file = KERNELS / "attention_varlen_backward.tile"
+        return device.kernel(file, f"attention_varlen_{name}", T="bf16", D=64, **statics)
+
+    o, lse = kernel("lse")(q, k, v, *starts, causal=causal)
+    rows, sums = kernel("backward_begin")(o, lse, do, starts[0])
+    sums, dk, dv = kernel("backward", **statics)(q, k, v, do, *starts, rows, sums, causal=causal)
+    end = device.kernel(KERNELS / "attention_backward.tile", "attention_backward_end", T="bf16")
+    dq = end(sums[None])[0]
+    assert not any(wide(x).any() for x in (dq[99:], dk[131:140], dv[131:140]))
+    for z in 0, 2:
+        own, shared = (slice(each[z], each[z + 1]) for each in starts)
+        arrays = (x.swapaxes(0, 1)[None] for x in (q[own], k[shared], v[shared], o[own], do[own]))
+        visible = reference.visibility(own.stop - own.start, shared.stop - shared.start, causal)
+        expected = reference.attention_backward(*map(wide, arrays), visible, 1 / 8, "bf16")
+        for actual, pair in zip((dq[own], dk[shared], dv[shared]), expected):
+            assert_close(actual.swapaxes(0, 1)[None], *pair)

@@ -66,7 +66,11 @@ class Pipelines:
             ]
             array = p.array("", stored, extents, bound=BOUND)
             self.arrays.append(array)
-        text = f"load({array.name}[{', '.join(map(self.window, shape))}])"
+        view = array.name
+        if p.chance(0.15):
+            rows = f"{p.one_of(0, 3, -7)} * block:{p.one_of(1, 2) * shape[0]} + 5 * block"
+            view += f"[{rows}, {p.one_of(':', ':', f'16:{2 * shape[1] + 32}')}]"
+        text = f"load({view}[{', '.join(map(self.window, shape))}])"
         return p.let(text if stored == type else f"{text} as {type}", type, shape, BOUND, True)
 
     def operand(self, type, shape):

@@ -184,6 +184,17 @@ def backward_at_once(size):
     return q, k, v, do, np.full((1, h, 2, sq), 7, np.float32), np.zeros(q.shape, np.float32)
 
 
+def packed_backward(size):
+    """Likewise for each sequence."""
+    h, queries, keys = size((72, [900, 3, 1300, 1000], [100, 50, 128, 9]), (1, [290], [100]))
+    q, k, v, do = (
+        noise((sum(n), h, 64), seed=i) for i, n in enumerate([queries, keys, keys, queries])
+    )
+    starts = (narrow(np.cumsum([0, *lengths]), "i32") for lengths in (queries, keys))
+    rows = np.full((h, 2, 4 * (len(q) // 4 + len(queries))), 7, np.float32)
+    return q, k, v, do, *starts, rows, np.zeros(q.shape, np.float32)
+
+
 def decode(size, cache="bf16"):
     b, hk, length = size((72, 4, 1024), (1, 1, 640))
     k, v = (noise((251, 16, hk, 128), cache, seed) for seed in (1, 2))
@@ -320,6 +331,8 @@ CASES = [
     case("attention_window", window, D=64),
     case("attention_varlen", variable_length, D=64),
     case("attention_backward", backward_at_once, D=64, BM=64, BN=128),
+    case("attention_varlen_lse", variable_length, "attention_varlen_backward", D=64),
+    case("attention_varlen_backward", packed_backward, D=64, BM=64, BN=128),
     case("attention_backward_q", backward_q, "attention_backward", D=64),
     case("attention_backward_kv", backward_kv, "attention_backward", D=64),
     case("attention_decode", decode, CACHE="bf16", D=128, PAGE=16),
