@@ -8,8 +8,7 @@
 
 enum {
     PATCH_ROWS = 16,
-    MOST_PATCHES = 2,   /* that a warp's buffer holds */
-    MOST_BULK_ADDS = 8, /* each may need a tensor map */
+    MOST_PATCHES = 2, /* that a warp's buffer holds */
 };
 
 /* Whether each warp has whole patches of its own, whose rows lie as the array's do. */
@@ -58,13 +57,13 @@ void choose_bulk_adds(Plan *plan)
 {
     if (!plan->has_products || plan->config.minimal_shared || !is_enabled(plan, OPT_BULK_ADDS))
         return;
-    int count = 0;
+    int spare_maps = 2 * (MAX_ASYNC_LOADS - plan->loads.count); /* A load may need two. */
     EACH_PLANNED(op, plan) {
-        if (count == MOST_BULK_ADDS || op->code != OP_ATOMIC || exchange_of(plan, op) ||
+        if (!spare_maps || op->code != OP_ATOMIC || exchange_of(plan, op) ||
             !access_takes_vectors(plan, op) || !is_in_patches(plan, op))
             continue;
         const char *why = try_bulk_add(plan, op);
-        count += !why;
+        spare_maps -= !why;
         if (why)
             place(plan, op->results[0])->note = format_string(plan->c, "no bulk add: %s", why);
     }

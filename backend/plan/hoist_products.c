@@ -53,8 +53,7 @@ static bool is_needed(const Op *op, const Op *mma, const Op *const *needed_by)
     return false;
 }
 
-/* The first op that the product should go before; NULL if it would pass no work on a tile. Nothing
- * is in flight before a block's first product, so that one stays. */
+/* The first op that the product should go before; NULL if it would pass no work on a tile. */
 static Op *earliest_place(const Plan *plan, const Op *mma, const Op **needed_by)
 {
     Op *place = NULL;
@@ -109,17 +108,23 @@ static bool suits_wgmma(const Op *mma)
            fits_wgmma(mma->args[0]->type.elem, shape.dims[0], shape.dims[1]);
 }
 
+/* A block's first product has no earlier result's work to run beside. */
+static bool follows_product(const Op *op)
+{
+    do
+        op = op->prev;
+    while (op && op->code != OP_MMA);
+    return op != NULL;
+}
+
 void hoist_products(Plan *plan)
 {
     if (!plan->has_products || !target_has(plan, HAS_WGMMA) ||
         !is_enabled(plan, OPT_EARLY_PRODUCTS))
         return;
     const Op **needed_by = NEW_ARRAY(plan->c, const Op *, plan->f->value_count);
-    bool has_one = false;
-    EACH_PLANNED(op, plan) {
-        if (op->code == OP_MMA && has_one && in_loop(op) && suits_wgmma(op) &&
+    EACH_PLANNED(op, plan)
+        if (op->code == OP_MMA && in_loop(op) && follows_product(op) && suits_wgmma(op) &&
             is_worth_ordering(plan, op->parent))
             hoist(plan, op, needed_by);
-        has_one |= op->code == OP_MMA;
-    }
 }

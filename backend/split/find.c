@@ -161,8 +161,9 @@ static const char *why_not_repeatable(const Plan *plan, const Op *loop, const Op
     list_effects(plan->c, plan->f->body, end, &ops);
     for (int i = 0; i < ops.count; i++) {
         const Op *op = ops.items[i];
+        /* What a loop with a `merge` adds may depend on variables that each share starts afresh. */
         if (is_inside(op, loop) && (op_is(op, WRITES) || op->code == OP_PRINT) &&
-            !is_blind_add(plan, op, uses))
+            (loop->has_merge || !is_blind_add(plan, op, uses)))
             return "the loop has effects, whose order would change";
         if (op->code == OP_ATOMIC && (op->access.ordered || uses[op->results[0]->id]))
             return "every share would need the outcome of an atomic before the loop";

@@ -57,3 +57,22 @@ def test_each_share_of_a_loop_makes_its_own_adds(device):
     rows = wide(a).reshape(-1, 64)
     np.testing.assert_array_equal(wide(c), wide(narrow(1 + wide(a).sum(0) @ wide(b), "f32")))
     np.testing.assert_array_equal(wide(d), wide(narrow(rows.T @ rows, "bf16")))
+
+
+RUNNING = """
+fn higher(a, b) { return max(a, b); }
+
+kernel k(x: f32[n], peaks: inout f32[n], top: out f32[]) hint(split = 2) grid(1) {
+    var peak = 0 as f32;
+    for i in range(n) {
+        peak = max(peak, load(x[i]));
+        atomic_add(peaks[i], peak);
+    }
+    store(top, merge(peak, higher));
+}"""
+
+
+def test_a_loop_that_adds_its_own_state_is_not_split(device):
+    x = np.float32([5, 1, 2, 3])
+    peaks, top = device.kernel(RUNNING)(x, np.zeros_like(x))
+    assert (peaks.tolist(), top) == ([5] * 4, 5)
