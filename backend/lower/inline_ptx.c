@@ -12,12 +12,9 @@ static PtxType type_with(int bits)
 
 static Operand constant_of(PtxType type, Bits bits)
 {
-    Operand x = type == PRED  ? truth(bits)
-                : type == B64 ? imm64((int64_t)bits)
-                              : imm((int64_t)bits);
     if (type == B16)
-        x = (Operand){.kind = OPERAND_IMM, .type = B16, .value = (uint16_t)bits};
-    return x;
+        return (Operand){.kind = OPERAND_IMM, .type = B16, .value = (uint16_t)bits};
+    return type == PRED ? truth(bits) : type == B64 ? imm64((int64_t)bits) : imm((int64_t)bits);
 }
 
 /* A narrow element is extended to 16 bits, with its sign if it is a signed integer. */
