@@ -20,6 +20,7 @@ add_library(
   gradient/shifts.c
   gradient/slopes.c
   gradient/stores.c
+  gradient/sums.c
   gradient/survey.c
   gradient/traits.c
   gradient/transposes.c

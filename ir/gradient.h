@@ -16,8 +16,9 @@ typedef struct {
 /* The gradient of `forward`, which is as the front end made it, and is used up. The result is
  * verified and not optimised. Its grid is its own, and `signature`'s is not looked at.
  *
- * For each wanted parameter, `covered` gets a bool that the host can work out, at the place that
- * `results` gives. Where that is false, the launch must zero the array first. */
+ * It writes at least one of the results, and as many others as can share its grid. For each of
+ * those, `covered` gets a bool that the host can work out, at the place that `results` gives. Where
+ * that is false, the launch must zero the array first. */
 Function *derive_gradient(Function *forward, const Signature *signature,
                           const GradientParams *params, Value *covered[MAX_PARAMS]);
 

@@ -44,7 +44,8 @@ typedef struct {
     bool absent;   /* this variant is the one without the optional array */
     Bits fallback; /* the scalar's default */
     /* If instead that follows from the named extents: its text as written, and its term. Of a
-     * gradient's result, the term is a bool: unless it holds, a launch zeroes the array first. */
+     * gradient's result, the term is a bool: unless it holds, a launch zeroes the array first.
+     * A result that has none is left to another launch. */
     const char *formula;
     int formula_term;
 } Param;

@@ -1,5 +1,8 @@
 /* The handles of gradients. From source, a gradient is one more kernel of the module, which is made
- * when it is first asked for. A compiled module has it under its name, or not at all. */
+ * when it is first asked for. A compiled module has it under its name, or not at all.
+ *
+ * One launch has one grid, and the gradients of a product's two operands want different ones. So a
+ * variant may write only some of its results, and is followed by the gradient of the *rest*. */
 #include "runtime/module.h"
 
 #include "runtime/formatting.h"
@@ -7,30 +10,26 @@
 
 struct DerivedKernel {
     const DerivedKernel *next;
-    const char *origin; /* the name of the kernel that it is the gradient of */
     KernelOutline outline;
     TileKernel kernel;
 };
 
-static const DerivedKernel *derived_at(const TileModule *module, int index)
+TileKernel *kernel_at(const TileModule *module, int index)
 {
+    if (index < module->kernel_count)
+        return &module->kernels[index];
     const DerivedKernel *at = atomic_load(&module->gradients);
     while (at->kernel.index != index)
         at = at->next;
-    return at;
-}
-
-TileKernel *kernel_at(const TileModule *module, int index)
-{
-    return index < module->kernel_count ? &module->kernels[index]
-                                        : (TileKernel *)&derived_at(module, index)->kernel;
+    return (TileKernel *)&at->kernel;
 }
 
 typedef struct {
-    TileKernel *forward;
+    const TileKernel *forward;
+    Defines fixed;
     int count, wanted[MAX_PARAMS];
     const char *name;
-    const char **defines; /* those that `forward` has beyond the module's */
+    const char **defines; /* `fixed`, as text */
     TileKernel *found;
 } Request;
 
@@ -64,10 +63,9 @@ static void spell_request(Context *c, void *data)
     r->name = format_string(c, "%s_grad", kernel->name);
     for (int i = 0; i < r->count; i++)
         r->name = format_string(c, "%s_%s", r->name, kernel->params[r->wanted[i]].name);
-    r->defines = NEW_ARRAY(c, const char *, kernel->defines.count);
-    for (int i = 0; i < kernel->defines.count; i++)
-        r->defines[i] = format_string(c, "%s=%s", kernel->defines.items[i].name,
-                                      kernel->defines.items[i].values);
+    r->defines = NEW_ARRAY(c, const char *, r->fixed.count);
+    for (int i = 0; i < r->fixed.count; i++)
+        r->defines[i] = format_string(c, "%s=%s", r->fixed.items[i].name, r->fixed.items[i].values);
 }
 
 /* The name alone would take `x_w` for `x` and `w`. */
@@ -94,7 +92,6 @@ static void find_or_derive(Context *c, void *data)
         }
     DerivedKernel *derived = NEW(c, DerivedKernel);
     derived->next = newest;
-    derived->origin = r->forward->name;
     derived->outline = outline_gradient(c, r->forward->outline, format_string(c, "%s", r->name),
                                         r->wanted, r->count);
     r->found = &derived->kernel;
@@ -121,21 +118,21 @@ static TileStatus find_gradient(Request *r, TileError *error)
                      module->name, r->name);
 }
 
-static TileStatus make_gradient(Context *c, Request *r, const char *const *names, size_t count,
+static TileStatus make_gradient(Request *r, const char *const *names, size_t count,
                                 TileError *error)
 {
-    const TileKernel *kernel = r->forward;
-    if (!count || !names)
-        return error_set(error, TILE_ERROR_USAGE, "name the parameters to take the gradient of");
-    if (kernel->outline && kernel->outline->derivation)
-        return error_set(error, TILE_ERROR_USAGE, "a gradient has no gradient of its own");
     for (size_t i = 0; i < count; i++)
         TRY(add_wanted(r, names[i], error));
-    TRY(attempt(c, spell_request, r, error));
-    TRY(find_gradient(r, error));
-    int shared = kernel->module->defines.count;
-    return fix_kernel(r->found, r->defines + shared, kernel->defines.count - shared, &r->found,
-                      error);
+    Context c = {0};
+    int shared = r->forward->module->defines.count;
+    TileStatus status = attempt(&c, spell_request, r, error);
+    if (!status)
+        status = find_gradient(r, error);
+    if (!status)
+        status =
+            fix_kernel(r->found, r->defines + shared, r->fixed.count - shared, &r->found, error);
+    arena_release(&c.arena);
+    return status;
 }
 
 TileKernel *tile_kernel_grad(TileKernel *kernel, const char *const *names, size_t count,
@@ -145,15 +142,63 @@ TileKernel *tile_kernel_grad(TileKernel *kernel, const char *const *names, size_
         error_null(error, __func__, "kernel");
         return NULL;
     }
-    Context c = {0};
-    Request request = {.forward = kernel};
-    TileStatus status = make_gradient(&c, &request, names, count, error);
-    arena_release(&c.arena);
+    Request request = {kernel, .fixed = kernel->defines};
+    TileStatus status =
+        !count || !names
+            ? error_set(error, TILE_ERROR_USAGE, "name the parameters to take the gradient of")
+        : kernel_origin(kernel)
+            ? error_set(error, TILE_ERROR_USAGE, "a gradient has no gradient of its own")
+            : make_gradient(&request, names, count, error);
     return error_conclude(error, status, kernel->name) ? NULL : request.found;
+}
+
+/* By the name, which is all that a compiled module has. NULL if there is none. */
+static const TileKernel *forward_of(const TileKernel *gradient)
+{
+    const TileModule *module = gradient->module;
+    size_t length = strlen(gradient->name) - strlen("_grad");
+    for (int i = 0; i < gradient->param_count; i++)
+        if (gradient->params[i].kind == TILE_PARAM_OUT)
+            length -= strlen(gradient->params[i].name) - strlen("d");
+    for (const TileKernel *at = module->kernels; at < module->kernels + module->kernel_count; at++)
+        if (strlen(at->name) == length && strncmp(at->name, gradient->name, length) == 0)
+            return at;
+    return NULL;
 }
 
 const char *kernel_origin(const TileKernel *kernel)
 {
-    const TileModule *module = kernel->module;
-    return kernel->index < module->kernel_count ? NULL : derived_at(module, kernel->index)->origin;
+    return kernel->index < kernel->module->kernel_count ? NULL : forward_of(kernel)->name;
+}
+
+TileStatus find_rest(const TileKernel *kernel, const Signature *signature, TileKernel **rest,
+                     TileError *error)
+{
+    const char *names[MAX_PARAMS];
+    size_t count = 0;
+    *rest = NULL;
+    for (int i = 0; is_gradient(signature) && i < signature->param_count; i++) {
+        const Param *param = &signature->params[i];
+        if (param->kind == PARAM_OUT && !param->formula && strncmp(param->name, "d_", 2) == 0)
+            names[count++] = param->name + 2;
+    }
+    if (!count)
+        return TILE_OK;
+    Request request = {forward_of(kernel), .fixed = kernel->defines};
+    if (!request.forward)
+        return error_set(error, TILE_ERROR_MODULE,
+                         "%s lacks the kernel that this is the gradient of", kernel->module->name);
+    TRY(make_gradient(&request, names, count, error));
+    *rest = request.found;
+    return TILE_OK;
+}
+
+void arguments_of_rest(const Arguments *arguments, const TileKernel *rest, TileArg *args)
+{
+    int count = 0;
+    for (int i = 0; i < arguments->count && count < rest->param_count; i++)
+        if (strcmp(arguments->params[i].name, rest->params[count].name) == 0)
+            args[count++] = arguments->args[i].given ? arguments->passed[i] : tile_none();
+    while (count < rest->param_count)
+        args[count++] = tile_none();
 }

@@ -169,6 +169,12 @@ TileKernel *kernel_for_gpu(TileKernel *kernel, const Limits *limits);
 
 /* The handle with that index, and with no defines but the module's. */
 TileKernel *kernel_at(const TileModule *module, int index);
+/* The gradient that must follow this variant of `kernel`, for the results that it leaves; or NULL.
+ */
+TileStatus find_rest(const TileKernel *kernel, const Signature *signature, TileKernel **rest,
+                     TileError *error);
+/* Fills in one for each of its parameters. */
+void arguments_of_rest(const Arguments *arguments, const TileKernel *rest, TileArg *args);
 
 /* ---- bind/choose.c ---- */
 

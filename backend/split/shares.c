@@ -142,6 +142,7 @@ int shares_in_cluster(int shares, int max_cluster)
 static int choose_cluster(const Plan *plan, int shares)
 {
     int most = is_enabled(plan, OPT_CLUSTERS) ? plan->target->max_cluster : 1;
+    most = plan->split.bytes < plan->target->shared_per_block ? most : 1;
     int hinted = MIN(plan->f->hints.cluster, most);
     return hinted ? largest_divisor(shares, hinted) : shares_in_cluster(shares, most);
 }

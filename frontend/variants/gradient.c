@@ -275,6 +275,21 @@ static void choose_seeds(Listing *l, int index)
     add_variant(l);
 }
 
+/* A result may be given in the type that it is worked out in, so that sums are not rounded. It
+ * then counts as an optional array that is present, lest a call that leaves it out take this
+ * variant. */
+static void widen_results(Signature *signature, const Argument *args)
+{
+    for (int i = 0; args && i < signature->param_count; i++) {
+        Param *param = &signature->params[i];
+        if (param->kind == PARAM_OUT && args[i].given && args[i].elem != param->elem &&
+            args[i].elem == elem_info[param->elem].wide) {
+            param->elem = args[i].elem;
+            param->optional = true;
+        }
+    }
+}
+
 Variants list_gradient_variants(Context *c, const KernelOutline *kernel, const Define *defines,
                                 int define_count, const Argument *args)
 {
@@ -289,6 +304,7 @@ Variants list_gradient_variants(Context *c, const KernelOutline *kernel, const D
     Listing l = {c, kernel, .args = args};
     for (l.forward = variants.items; l.forward < variants.items + variants.count; l.forward++) {
         l.signature = adapt_signature(c, kernel, &l.forward->signature);
+        widen_results(&l.signature, args);
         choose_seeds(&l, 0);
     }
     if (!l.variants.count)

@@ -205,7 +205,7 @@ static void write_like(Builder *b, const Op *add, OpCode code, Value *value)
                       format_string(b->f->c,
                                     "blocks may read the same elements, and %s has no atomics",
                                     elem_info[elem].name),
-                      "pass the array in a wider type");
+                      "pass an f32 array for its gradient");
     value = ir_convert(b, value, elem);
     Op *op = ir_op(b, code, add->args, add->arg_count, &value->type, code == OP_ATOMIC);
     op->access = add->access;

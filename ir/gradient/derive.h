@@ -108,6 +108,12 @@ void reverse_elementwise(Reverser *r, const Op *op, Value *adjoint);
 void reverse_tile_op(Reverser *r, const Op *op, Value *adjoint);
 void reverse_combiner(Reverser *r, const Op *op);
 
+/* ---- sums.c ---- */
+
+/* The transpose of a broadcast from that shape. */
+Value *sum_to(Builder *b, Value *x, Shape shape);
+void fuse_sums_of_rounds(Function *f, Block *block);
+
 /* ---- survey.c ---- */
 
 /* What a value depends on: a bit for each axis of the grid, then for each loop round it. */

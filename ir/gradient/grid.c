@@ -5,7 +5,8 @@
  *     grid(i, j), for p     becomes     grid(i, p), for j     for d_a
  *                                       grid(p, j), for i     for d_b
  *
- * Those are two *passes*, and one launch has the blocks of both. */
+ * Those are two *passes*. A function is the first that is wanted, with every array that can join
+ * it. */
 #include "ir/gradient/derive.h"
 
 #include "ir/passes.h"
@@ -18,7 +19,6 @@ typedef struct {
     Wanted wanted;
     unsigned summed; /* a bit for each axis of the grid that becomes a loop */
     bool lifts;      /* the loops round the adds become an axis of the grid */
-    Function *f;
 } Pass;
 
 static Function *derive_adds(const Function *forward, const Wanted *wanted)
@@ -64,15 +64,14 @@ static Pass pass_for(const Function *forward, int param, int result)
 }
 
 /* An array that is not summed over the grid can be done in any pass that has all of each block. */
-static bool join_pass(Pass *pass, const Pass *other)
+static void join_pass(Pass *pass, const Pass *other)
 {
     if (pass->lifts || other->lifts ||
         (pass->summed && other->summed && pass->summed != other->summed))
-        return false;
+        return;
     pass->summed |= other->summed;
     for (int i = 0; i < MAX_PARAMS; i++)
         pass->wanted.of[i] = (int8_t)MAX(pass->wanted.of[i], other->wanted.of[i]);
-    return true;
 }
 
 /* ---- One pass ---- */
@@ -151,9 +150,9 @@ static Value *interchange_op(Builder *b, Op *op, void *data)
     return op->code == OP_BID && op->results[0] != x->own_bid ? x->bids[op->axis] : NULL;
 }
 
-static void sum_over_blocks(const Pass *pass)
+/* Returns the body of the summing loop, or the function's if it has nothing to do. */
+static Block *sum_over_blocks(Function *f, const Pass *pass)
 {
-    Function *f = pass->f;
     Survey s = survey_function(f);
     Builder *top = &s.top;
     int first_axis = __builtin_ctz(pass->summed);
@@ -181,6 +180,7 @@ static void sum_over_blocks(const Pass *pass)
     ir_yield(&in, NULL, 0);
     ir_rewrite(f, interchange_op, &x);
     gather_adds(f);
+    return loop->parent ? in.block : f->body;
 }
 
 /* The given gradients are loaded where the stores were, which is after all the reductions. A block
@@ -188,65 +188,14 @@ static void sum_over_blocks(const Pass *pass)
  * loop. Products have pipelines to do that. */
 static void load_early(Function *f, Block *block)
 {
-    Op *loop = block->owner && block->owner->code == OP_FOR && block->owner->is_parallel
-                   ? block->owner
-                   : NULL;
     Op *reduction = NULL;
+    list_ops(f, 0);
     for (Op *op = block->first, *next; op; op = next) {
         next = op->next;
         reduction = !reduction && op->code == OP_REDUCE ? op : reduction;
-        if (op->code == OP_FOR && op->is_parallel)
-            load_early(f, op->blocks[0]);
-        if (op->code == OP_LOAD && !(loop && move_before(f, loop, op)) && reduction)
+        if (op->code == OP_LOAD && !(block->owner && move_before(f, block->owner, op)) && reduction)
             move_before(f, reduction, op);
     }
-}
-
-/* ---- Several passes ---- */
-
-static Value *copy_term(Builder *b, Value *value, Value **copies)
-{
-    for (int i = 0; !copies[value->id] && i < value->op->arg_count; i++)
-        copy_term(b, value->op->args[i], copies);
-    return copies[value->id] ? copies[value->id] : ir_clone_op(b, value->op, copies)->results[0];
-}
-
-/* The grid is one row, with the blocks of each pass in turn. */
-static Function *join_passes(const Pass *passes, int count, Value **covered)
-{
-    Function *f = ir_function(passes->f->c, passes->f->signature, passes->f->loc);
-    Builder top = {f, f->body, .loc = f->loc};
-    ir_yield(&top, NULL, 0);
-    Builder rest = top = ir_builder_before(f, f->body->last);
-    Value *bid = ir_leaf(&top, OP_BID, ELEM_I64, 0), *total = ir_i64(&top, 0);
-    for (const Pass *pass = passes; pass < passes + count; pass++) {
-        Value **copies = NEW_ARRAY(f->c, Value *, pass->f->value_count);
-        Radix blocks = {0};
-        for (int axis = 0; axis < AXES; axis++)
-            add_digit(&top, &blocks, copy_term(&top, pass->f->grid[axis], copies));
-        for (const int8_t *param = pass->wanted.of; param < pass->wanted.of + MAX_PARAMS; param++)
-            if (*param != NO_PARAM)
-                covered[*param] = copy_term(&top, covered[*param], copies);
-        Value *own = ir_with(&top, OP_MAX, ir_binary(&top, OP_SUB, bid, total), 0);
-        total = ir_binary(&top, OP_ADD, total, count_all(&top, &blocks));
-
-        Builder in = rest;
-        if (pass + 1 < passes + count) {
-            Op *branch =
-                ir_op(&rest, OP_IF, (Value *[]){ir_binary(&top, OP_LT, bid, total)}, 1, NULL, 0);
-            top.before = pass == passes ? branch : top.before;
-            in = open_branch(&rest, branch);
-            rest = open_branch(&rest, branch);
-        }
-        for (const Op *op = pass->f->body->first; op != pass->f->body->last; op = op->next)
-            if (op->code == OP_BID)
-                copies[op->results[0]->id] = digit_of(&in, &blocks, own, op->axis);
-            else
-                ir_clone_op(&in, op, copies);
-    }
-    f->grid[0] = total;
-    f->grid[1] = f->grid[2] = ir_i64(&top, 1);
-    return f;
 }
 
 /* A function must have its grid before any `bid`. */
@@ -293,28 +242,23 @@ Function *derive_gradient(Function *forward, const Signature *signature,
     tame_broadcasts(forward, &all);
     make_stores_final(forward, &all);
 
-    LIST(Pass) passes = {0};
-    for (int i = 0; i < MAX_PARAMS; i++) {
+    Pass pass = {0};
+    for (int i = 0, count = 0; i < MAX_PARAMS; i++) {
         if (all.of[i] == NO_PARAM)
             continue;
         Pass own = pass_for(forward, i, all.of[i]);
-        int at = 0;
-        while (at < passes.count && !join_pass(&passes.items[at], &own))
-            at++;
-        if (at == passes.count)
-            PUSH(c, passes, own);
+        if (count++)
+            join_pass(&pass, &own);
+        else
+            pass = own;
     }
-    for (Pass *pass = passes.items; pass < passes.items + passes.count; pass++) {
-        pass->f = derive_adds(packed_for(forward, pass), &pass->wanted);
-        if (pass->summed)
-            sum_over_blocks(pass);
-        list_ops(pass->f, 0);
-        if (!block_contains(pass->f->body, OP_MMA))
-            load_early(pass->f, pass->f->body);
-        place_adds(pass->f, signature, &pass->wanted, covered);
+    Function *f = derive_adds(packed_for(forward, &pass), &pass.wanted);
+    Block *work = pass.summed ? sum_over_blocks(f, &pass) : f->body;
+    if (!block_contains(work, OP_MMA)) {
+        load_early(f, work);
+        fuse_sums_of_rounds(f, work);
     }
-    Function *f =
-        passes.count > 1 ? join_passes(passes.items, passes.count, covered) : passes.items->f;
+    place_adds(f, signature, &pass.wanted, covered);
     put_grid_first(f);
     ir_verify(f, "deriving a gradient");
     return f;

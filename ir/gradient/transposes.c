@@ -45,38 +45,6 @@ static Value *shift_up(Builder *b, Value *x, int axis)
                                 slice_along(b, x, axis, 0, extent - 1, 1), axis);
 }
 
-/* The tile of that shape that `x` is a broadcast of, or NULL. */
-static Value *narrowed(Builder *b, Value *x, Shape shape, int depth)
-{
-    const Op *op = x->op;
-    if (defined_by(x, OP_BROADCAST)) {
-        Shape from = op->args[0]->type.shape;
-        return !from.rank || shape_equal(from, shape) ? ir_broadcast(b, op->args[0], shape) : NULL;
-    }
-    Value *args[3] = {0};
-    for (int i = 0; op && depth && op_is(op, ELEMENTWISE) && i < op->arg_count; i++) {
-        args[i] = narrowed(b, op->args[i], shape, depth - 1);
-        if (!args[i])
-            return NULL;
-    }
-    return args[0] ? ir_elementwise(b, op->code, x->type.elem, args) : NULL;
-}
-
-/* A factor that is the same along the sum is taken out, so that the sum need not wait for it. */
-static Value *sum_to(Builder *b, Value *x, Shape shape)
-{
-    enum { DEPTH = 4 };
-    Value *factor = defined_by(x, OP_MUL) ? narrowed(b, x->op->args[1], shape, DEPTH) : NULL;
-    if (factor)
-        return ir_binary(b, OP_MUL, sum_to(b, x->op->args[0], shape), factor);
-    if (defined_by(x, OP_NEG))
-        return ir_unary(b, OP_NEG, sum_to(b, x->op->args[0], shape));
-    for (int axis = x->type.shape.rank - 1; axis >= 0; axis--)
-        if (!shape.rank || shape.dims[axis] == 1)
-            x = ir_combine(b, OP_REDUCE, OP_ADD, x, axis);
-    return ir_reshape(b, x, shape);
-}
-
 /* Each element is repeated `step` times, and all but the first of those are then cleared. */
 static Value *dilate(Builder *b, Value *x, int axis, int step, int extent)
 {

@@ -156,8 +156,8 @@ TileStatus find_overlaps(Arguments *arguments, TileError *error);
 /* clearing.c. Sets bit i of `cleared` if this call must zero the span of array i first. */
 TileStatus find_cleared(const Signature *signature, const Arguments *arguments, const Call *call,
                         uint64_t *cleared, TileError *error);
-/* Whether any call might. */
-bool may_clear(const Signature *signature);
+/* Only a gradient's variants ever do. */
+bool is_gradient(const Signature *signature);
 
 /* The facts worth compiling for, in a kernel that uses its arrays so. */
 void facts_of_call(const Signature *signature, const ArrayUses *uses, const Arguments *arguments,

@@ -83,7 +83,7 @@ static bool is_same_variant(const Signature *a, const Signature *b)
         if (strcmp(a->statics[i].text, b->statics[i].text) != 0)
             return false;
     for (int i = 0; i < a->param_count; i++)
-        if (a->params[i].absent != b->params[i].absent)
+        if (a->params[i].absent != b->params[i].absent || a->params[i].elem != b->params[i].elem)
             return false;
     return true;
 }

@@ -7,9 +7,12 @@ static bool may_be_cleared(const Param *param)
     return param->kind == PARAM_OUT && param->formula;
 }
 
-bool may_clear(const Signature *signature)
+bool is_gradient(const Signature *signature)
 {
-    return signature->param_count && may_be_cleared(&signature->params[signature->param_count - 1]);
+    for (int i = 0; i < signature->param_count; i++)
+        if (may_be_cleared(&signature->params[i]))
+            return true;
+    return false;
 }
 
 static bool is_dense(const Argument *array, Span span)

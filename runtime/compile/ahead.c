@@ -14,6 +14,7 @@ typedef struct {
     Text text;
     Describer *describer;
     LIST(BuiltEntry) entries;
+    LIST(const TileKernel *) gradients; /* the one asked for, and those that follow it */
     Text warnings;
     bool uses_tensor_cores;
     size_t counted; /* the text up to here has `lines` */
@@ -172,25 +173,42 @@ static void build_variant(Context *c, Builder *b, const Carried *carried)
     build_entries(c, b);
 }
 
+static void add_gradient(Builder *b, const TileKernel *kernel)
+{
+    for (int i = 0; i < b->gradients.count; i++)
+        if (b->gradients.items[i] == kernel)
+            return;
+    PUSH(b->result, b->gradients, kernel);
+}
+
+static void build_kernel(Context *c, Builder *b, const TileKernel *kernel)
+{
+    Arena before_list = c->arena;
+    Cargo cargo = choose_cargo(c, kernel, &b->backend, &b->warnings);
+    describe_kernel(b->describer, &cargo.items[0].variant->signature);
+    for (int i = 0; i < cargo.count; i++) {
+        Arena mark = c->arena;
+        TileKernel *rest;
+        build_variant(c, b, &cargo.items[i]);
+        arena_rewind(&c->arena, mark);
+        if (find_rest(kernel, &cargo.items[i].variant->signature, &rest, NULL))
+            unwind(c, FAILURE_MEMORY);
+        if (rest)
+            add_gradient(b, rest);
+    }
+    arena_rewind(&c->arena, before_list);
+}
+
 static void build_kernels(Context *c, void *data)
 {
     Builder *b = data;
-    const BuildOptions *options = b->options;
-    for (int i = 0; i < b->module->kernel_count + (options->gradient != NULL); i++) {
-        bool is_gradient = i == b->module->kernel_count;
-        const TileKernel *kernel = is_gradient ? options->gradient : &b->module->kernels[i];
-        if (!is_gradient && options->kernel && strcmp(options->kernel, kernel->name) != 0)
-            continue;
-        Arena before_list = c->arena;
-        Cargo cargo = choose_cargo(c, kernel, &b->backend, &b->warnings);
-        describe_kernel(b->describer, &cargo.items[0].variant->signature);
-        for (int j = 0; j < cargo.count; j++) {
-            Arena mark = c->arena;
-            build_variant(c, b, &cargo.items[j]);
-            arena_rewind(&c->arena, mark);
-        }
-        arena_rewind(&c->arena, before_list);
-    }
+    for (int i = 0; i < b->module->kernel_count; i++)
+        if (!b->options->kernel || strcmp(b->options->kernel, b->module->kernels[i].name) == 0)
+            build_kernel(c, b, &b->module->kernels[i]);
+    if (b->options->gradient)
+        add_gradient(b, b->options->gradient);
+    for (int i = 0; i < b->gradients.count; i++)
+        build_kernel(c, b, b->gradients.items[i]);
 }
 
 static void build_module(Context *c, void *data)

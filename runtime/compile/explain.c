@@ -25,6 +25,7 @@ typedef struct {
     const Entry *entry;
     Text plan;
     const char *ptx;
+    TileExplanation *rest; /* of the gradient that follows */
 } Explainer;
 
 static void own_lists(Context *c, void *args)
@@ -188,6 +189,27 @@ static TileExplanation *pack(const Explainer *e)
     return result;
 }
 
+static void add_rest(Context *c, void *data)
+{
+    (void)c;
+    Explainer *e = data;
+    text_printf(&e->plan, "and then %s", e->rest->plan);
+}
+
+static TileStatus explain_rest(Context *c, Explainer *e, int device, TileError *error)
+{
+    TileKernel *rest;
+    TileArg args[MAX_PARAMS];
+    TRY(find_rest(e->kernel, e->choice.variant->signature, &rest, error));
+    if (!rest)
+        return TILE_OK;
+    arguments_of_rest(&e->arguments, rest, args);
+    TRY(explain_launch(rest, args, rest->param_count, device, (Link){0}, &e->rest, error));
+    TileStatus status = attempt(c, add_rest, e, error);
+    free(e->rest);
+    return status;
+}
+
 TileStatus explain_launch(TileKernel *kernel, const TileArg *args, size_t count, int device,
                           Link link, TileExplanation **result, TileError *error)
 {
@@ -200,6 +222,8 @@ TileStatus explain_launch(TileKernel *kernel, const TileArg *args, size_t count,
     if (!status)
         status =
             attempt(&c, kernel->module->program ? explain_source : explain_compiled, &e, error);
+    if (!status)
+        status = explain_rest(&c, &e, device, error);
     *result = status ? NULL : pack(&e);
     arena_release(&c.arena);
     return status || *result ? status : error_no_memory(error);

@@ -96,7 +96,14 @@ static TileStatus interpret_call(TileKernel *kernel, const TileArg *args, size_t
         Span span = arguments.spans[__builtin_ctzll(cleared)];
         memset((void *)(uintptr_t)span.begin, 0, span.end - span.begin);
     }
-    return run_choice(kernel, &(Run){&choice, &arguments, blocks == 0, observer}, error);
+    TRY(run_choice(kernel, &(Run){&choice, &arguments, blocks == 0, observer}, error));
+    TileKernel *rest;
+    TileArg its[MAX_PARAMS];
+    TRY(find_rest(kernel, choice.variant->signature, &rest, error));
+    if (!rest)
+        return TILE_OK;
+    arguments_of_rest(&arguments, rest, its);
+    return interpret_call(rest, its, rest->param_count, observer, error);
 }
 
 TileStatus tile_interpret_while(TileKernel *kernel, const TileArg *args, size_t count,

@@ -112,12 +112,24 @@ static TileStatus choose_for(Calls *c, size_t call, TileError *error)
     return status;
 }
 
+static TileStatus prepare_rest(const Calls *c, int device, TileError *error)
+{
+    TileKernel *rest;
+    TileArg args[MAX_PARAMS];
+    TRY(find_rest(c->kernel, c->choice.variant->signature, &rest, error));
+    if (!rest)
+        return TILE_OK;
+    arguments_of_rest(&c->arguments, rest, args);
+    return tile_kernel_prepare(rest, args, rest->param_count, 1, device, error);
+}
+
 static TileStatus load_calls(Calls *c, Batch *batch, const ContextGuard *guard, TileError *error)
 {
     TRY(need_state(c->kernel->module, guard, &c->state, error));
     for (size_t call = 0; call < c->calls; call++) {
         TRY(choose_for(c, call, error));
         TRY(want_entry(batch, call, c->kernel, c->state, &c->choice, &c->arguments, error));
+        TRY(prepare_rest(c, guard->device, error));
     }
     batch_compile(batch, guard);
     for (int i = 0; i < batch->wanted.count; i++) {

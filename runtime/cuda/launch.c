@@ -69,6 +69,7 @@ TileStatus plan_launch(TileKernel *kernel, ContextState *state, const Choice *ch
     *plan = (LaunchPlan){0};
     TRY(count_blocks(&choice->call, &blocks, error));
     TRY(find_cleared(choice->variant->signature, arguments, &choice->call, &plan->cleared, error));
+    TRY(find_rest(kernel, choice->variant->signature, &plan->rest, error));
     if (blocks == 0)
         return TILE_OK;
     TRY(find_entry(kernel, state, choice, arguments, &loaded, error));
@@ -240,12 +241,9 @@ static TileStatus clear_arrays(const LaunchPlan *plan, const Arguments *argument
     return TILE_OK;
 }
 
-TileStatus start_launch(TileKernel *kernel, const LaunchPlan *plan, const Arguments *arguments,
-                        void *stream, TileError *error)
+static TileStatus start_blocks(TileKernel *kernel, const LaunchPlan *plan,
+                               const Arguments *arguments, void *stream, TileError *error)
 {
-    TRY(clear_arrays(plan, arguments, stream, error));
-    if (!plan->blocks)
-        return TILE_OK;
     const Entry *entry = plan->loaded->entry;
     uint64_t words[MAX_RECIPES];
     CUtensorMap maps[MAX_TENSOR_MAPS], *map = maps;
@@ -272,6 +270,24 @@ TileStatus start_launch(TileKernel *kernel, const LaunchPlan *plan, const Argume
     if (atomic_load_explicit(&state->last_kernel, memory_order_relaxed) != kernel->name)
         atomic_store_explicit(&state->last_kernel, kernel->name, memory_order_release);
     return TILE_OK;
+}
+
+/* It is not inlined, so that other launches do not pay for its stack. */
+__attribute__((noinline)) static TileStatus
+launch_rest(TileKernel *rest, const Arguments *arguments, void *stream, TileError *error)
+{
+    TileArg args[MAX_PARAMS];
+    arguments_of_rest(arguments, rest, args);
+    return launch_choice(rest, NULL, args, rest->param_count, stream, error);
+}
+
+TileStatus start_launch(TileKernel *kernel, const LaunchPlan *plan, const Arguments *arguments,
+                        void *stream, TileError *error)
+{
+    TRY(clear_arrays(plan, arguments, stream, error));
+    if (plan->blocks)
+        TRY(start_blocks(kernel, plan, arguments, stream, error));
+    return plan->rest ? launch_rest(plan->rest, arguments, stream, error) : TILE_OK;
 }
 
 static TileStatus launch_in(const ContextGuard *guard, TileKernel *kernel, Arguments *arguments,

@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-enum { SLOT_BITS = 7, PLAN_HEAD = 3 };
+enum { SLOT_BITS = 7, PLAN_HEAD = 4 };
 
 typedef _Atomic uint64_t Word;
 
@@ -95,6 +95,7 @@ static bool read_slot(const LaunchCache *cache, const Word *slot, const CallKey 
     plan->loaded = (const Loaded *)(uintptr_t)get(at++);
     plan->blocks = (int64_t)get(at++);
     plan->cleared = get(at++);
+    plan->rest = (TileKernel *)(uintptr_t)get(at++);
     for (int i = 0; i < cache->symbol_count; i++)
         plan->symbols[i] = (int64_t)get(at++);
     return get(slot) == count;
@@ -120,6 +121,7 @@ void launch_cache_add(LaunchCache *cache, const CallKey *key, const LaunchPlan *
     set(at++, (uintptr_t)plan->loaded);
     set(at++, (uint64_t)plan->blocks);
     set(at++, plan->cleared);
+    set(at++, (uintptr_t)plan->rest);
     for (int i = 0; i < cache->symbol_count; i++)
         set(at++, (uint64_t)plan->symbols[i]);
     set(slot, count + 2);

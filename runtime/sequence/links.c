@@ -20,16 +20,16 @@ static bool runs(const Step *step)
 {
     const int64_t *grid = step->choice.call.grid;
     return (grid[0] > 0 && grid[1] > 0 && grid[2] > 0) ||
-           may_clear(step->choice.variant->signature);
+           is_gradient(step->choice.variant->signature);
 }
 
-/* A compiled module has no entries that wait, and zeroing an array is no launch. */
+/* A compiled module has no entries that wait, and a gradient may be more than a launch. */
 static bool can_overlap(const Step *step)
 {
     const Target *target = step->kernel->module->target;
     target = target ? target : step->state->limits.target;
-    return step->choice.variant->source && !may_clear(step->choice.variant->signature) && target &&
-           target->features & HAS_EARLY_LAUNCH;
+    return step->choice.variant->source && !is_gradient(step->choice.variant->signature) &&
+           target && target->features & HAS_EARLY_LAUNCH;
 }
 
 /* A list counts as all the bytes from its lowest member to its highest. */

@@ -104,12 +104,18 @@ def test_only_an_array_that_is_zeroed_must_be_dense(device):
         gradient(x, dy, x)
 
 
+OUTER = """kernel k(a: f32[m], b: f32[n], y: out f32[2, 2]) grid(2, 2) {
+    store(y[bid(0), bid(1)], load(a[bid(0)]) * load(b[bid(1)]));
+}"""
+
+
 @pytest.mark.parametrize("name", ["sim:sm_90:ptx", "sim:sm_90a:linked"])
-def test_zeroing_in_a_compiled_module_and_in_a_sequence(name, tmp_path):
+def test_zeroing_and_a_second_launch_in_a_compiled_module_and_in_a_sequence(name, tmp_path):
     device = Device(name, tmp_path)
-    result = device.kernel(SKIPPING, grad=["x"])(normal(6, "f32"), np.float32([1, 2, 3, 4]))
+    a, b, dy = np.float32([1, 2, 3]), np.float32([4, 5, 6, 7]), np.float32([[1, 0], [1, 10]])
+    da, db = device.kernel(OUTER, grad=["a", "b"])(a, b, dy)
     device.close()
-    assert result.tolist() == [1, 2, 3, 4, 0, 0]
+    assert (da.tolist(), db.tolist()) == ([4, 54, 0], [3, 20, 0, 0])
 
 
 def test_the_command(tmp_path):

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import KERNELS, assert_close, blank, normal, place, wide
+from harness import KERNELS, assert_close, blank, narrow, normal, place, wide
 from harness.devices import Device
 
 
@@ -78,12 +78,18 @@ def test_a_product(device):
 
 
 def test_an_embedding_counts_each_use_of_a_row(device):
-    ids, dy = (
-        np.array([3, 1, 3, -1, 3, 7]),
-        np.ones((6, 24), np.float32).astype(normal(1, "bf16").dtype),
-    )
+    ids, dy = np.array([3, 1, 3, -1, 3, 7]), narrow(np.ones((6, 24)), "bf16")
     table = gradient(device, "embedding", "table")(normal((5, 24), "bf16"), ids, dy)
     assert wide(table).tolist() == [[uses] * 24 for uses in (0, 1, 0, 3, 0)]
+
+
+def test_a_result_may_be_given_in_f32(device):
+    if device.ahead_of_time:
+        pytest.skip("a compiled module has only the input's type")
+    derived, table = gradient(device, "embedding", "table"), normal((2, 8), "bf16")
+    ids, dy = np.zeros(1001, np.int64), narrow(np.ones((1001, 8)), "bf16")
+    assert derived(table, ids, dy, blank((2, 8), "f32")).tolist() == [[1001] * 8, [0] * 8]
+    assert derived(table, ids, dy).dtype == table.dtype
 
 
 def test_a_shared_weight_is_the_same_in_every_launch(device):
@@ -119,3 +125,4 @@ def test_a_label_joins_its_row(plan_of):
 def test_a_product_has_two_products_and_no_atomics(plan_of):
     plan, _ = plan_of("matmul", "a b", X, X, X)
     assert plan.count(": mma f32") == 2 and "atomic" not in plan
+    assert "and then matmul_grad_b [" in plan
