@@ -16,7 +16,7 @@ _scale = _module.compile("""
 kernel scale[T](x: T[m, n], factor: f32[], y: out T[m, n]) grid(cdiv(n, 1024), cdiv(m, 4)) {
     let i, j = bid(1) * 4, bid(0) * 1024;
     store(y[i +: 4, j +: 1024], load(x[i +: 4, j +: 1024]) * load(factor));
-}""").scale
+}""").scale.torch_op("tilec::scale")
 
 
 @torch.library.custom_op("tilec::total_linear_cross_entropy", mutates_args=())

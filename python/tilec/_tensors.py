@@ -28,13 +28,13 @@ _JIT_TRACER = _WATCHERS[0]
 _thread_has_key = _C._dispatch_tls_is_dispatch_key_included
 
 
-def _is_watched() -> bool:
+def is_watched() -> bool:
     return any(map(_thread_has_key, _WATCHERS))
 
 
 def _tracer() -> str | None:
     """What is recording this thread's operators, of which a plain call is not one."""
-    if not _is_watched():
+    if not is_watched():
         return None
     # A trace keeps a torch.autograd.Function whole, and runs its Python again. Only there, and in
     # inference mode, is forward differentiation off.
@@ -43,13 +43,19 @@ def _tracer() -> str | None:
         return "torch.jit.trace"
     proxy = _C._TorchDispatchModeKey.PROXY
     recorder = _C._get_dispatch_mode(proxy) or torch._ops._get_dispatch_mode_pre_dispatch(proxy)
-    return "make_fx or torch.export" if recorder else None
+    if not recorder:
+        return None
+    # torch.compile traces some code, such as an operator's backward, only when its cache misses.
+    # An operator that was registered there would be missing in the next process.
+    is_cached = torch._guards.CompileContext.try_get() and not torch.compiler.is_exporting()
+    return "torch.compile's cache" if is_cached else "make_fx or torch.export"
 
 
 def is_traced(tensor: torch.Tensor) -> bool:
     """Whether a plain call on it should become an operator."""
-    stands_in = type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")
-    return stands_in or (_tracer() is not None and not _thread_has_key(_JIT_TRACER))
+    if tracer := _tracer():
+        return tracer.startswith("make_fx")
+    return type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")
 
 
 def _has_memory(tensor: torch.Tensor) -> bool:
@@ -123,7 +129,7 @@ def admit_replay() -> None:
 def _may_trust(tensor: torch.Tensor) -> bool:
     """Whether the tensor's dispatch keys say all that matters, and `_layout` can run unobserved.
     They do not tell of freed storage, which only a launch on a GPU finds for itself."""
-    observed = _is_watched() or _C._are_functorch_transforms_active()
+    observed = is_watched() or _C._are_functorch_transforms_active()
     return tensor.is_cuda and not _is_dispatching(tensor) and not observed
 
 

@@ -1,5 +1,5 @@
 """Calls that PyTorch must see: a plain one that it is tracing, and any of a differentiable
-function. Each becomes an operator, which is registered when it is first needed.
+function. Their operators are registered when they are first needed.
 
 torch.compile reads `call` and `apply`. It cannot read the extension, so they leave all that needs
 the kernel to functions of constants, which it runs. Those get the kernel by its `id`, on which the
@@ -22,7 +22,7 @@ from tilec._errors import ArgumentError
 from tilec._frameworks import bind, members, packed
 from tilec._gradients import Differentiable, Rule
 from tilec._kernel import Kernel
-from tilec._tensors import _is_watched, dropped_gradient
+from tilec._tensors import is_watched, dropped_gradient
 
 _made: dict[Any, Any] = {}
 _lock = threading.Lock()
@@ -65,10 +65,11 @@ def _number(value: Any) -> Any:
 
 
 @torch.compiler.assume_constant_result
-def _parameters(address: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names of all, and of the scalars."""
-    params = _object_at(address).params
-    return tuple(p.name for p in params), tuple(p.name for p in params if p.kind == "scalar")
+def _names(address: int) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+    """The kernel's, its parameters', and those of the scalars among them."""
+    kernel = _object_at(address)
+    scalars = tuple(param.name for param in kernel.params if param.kind == "scalar")
+    return kernel.name, tuple(param.name for param in kernel.params), scalars
 
 
 @torch.compiler.assume_constant_result
@@ -93,14 +94,14 @@ def _plan_call(address: int, statics: _Statics, given: tuple[str, ...]) -> Any:
 
 
 @torch.compiler.assume_constant_result
-def _warn_of_gradient(address: int, name: str) -> None:
-    warnings.warn(dropped_gradient(_object_at(address).name, name), stacklevel=1)
+def _warn_of_gradient(kernel: str, name: str) -> None:
+    warnings.warn(dropped_gradient(kernel, name), stacklevel=1)
 
 
 def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """NotImplemented for a call that an operator cannot make."""
-    names, scalars = _parameters(id(kernel))
-    values, statics = bind("a kernel", names, args, kwargs)
+    title, names, scalars = _names(id(kernel))
+    values, statics = bind(title, names, args, kwargs)
     arrays = {name: members([value]) for name, value in values.items() if name not in scalars}
     if not all([isinstance(x, torch.Tensor) for x in members(arrays.values())]):
         return NotImplemented
@@ -118,7 +119,7 @@ def call(kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with torch.no_grad():
             results = operator(*operands)
         if any([x.is_floating_point() for x in members([results]) if x is not None]):
-            _warn_of_gradient(id(kernel), tracked[0])
+            _warn_of_gradient(title, tracked[0])
     else:
         results = operator(*operands)
     made = dict(zip([name for name in outs if name not in values], members([results])))
@@ -149,7 +150,7 @@ def _plan_application(address: int, statics: _Statics) -> tuple[str, int]:
 
 def _is_unobserved(args: list[Any]) -> bool:
     """Whether nothing but autograd would act on an operator with these arguments."""
-    if torch.compiler.is_compiling() or _is_watched() or torch._C._is_any_autocast_enabled():
+    if torch.compiler.is_compiling() or is_watched() or torch._C._is_any_autocast_enabled():
         return False
     is_plain = all(type(x) in _PLAIN and not getattr(x, "is_meta", False) for x in args)
     return is_plain and not torch._C._are_functorch_transforms_active()

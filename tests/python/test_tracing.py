@@ -115,6 +115,13 @@ def test_a_dropped_gradient_warns_and_a_function_keeps_its_own():
     assert x.grad.tolist() == [3] * 4
 
 
+def test_an_operators_backward_must_call_operators():
+    operator = kernels.axpy.torch_op("tilec_tracing::axpy")
+    operator.register_autograd(lambda context, d_y: (kernels.axpy(d_y), None, None))
+    with pytest.raises(Exception, match="cache would leave the kernel out.*torch_op"):
+        compiled(lambda x: operator(x))[0](randn(4).requires_grad_())
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_export(strict):
     class Model(torch.nn.Module):
