@@ -67,11 +67,11 @@ class Passes:
         return packed([*self._allocate(dict(zip(self.rule.inputs, args)), self.outputs).values()])
 
     def _save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        outputs = members([output])
-        values = dict(zip(self.rule.inputs, inputs)) | dict(zip(self.rule.outputs, outputs))
+        values = dict(zip(self.rule.inputs, inputs))
+        values.update(zip(self.rule.outputs, members([output])))
         ctx.scalars = [values.get(name) for name in self.scalars]
         ctx.save_for_backward(*[values.get(name) for name in self.saved])
-        ctx.mark_non_differentiable(*outputs[len(self.rule.results) :])
+        ctx.mark_non_differentiable(*[values[name] for name in self.rule.constants])
         ctx.set_materialize_grads(self.rule.needs_zeros)
 
     def _backward(self, bits: int, *args: Any) -> list[torch.Tensor]:

@@ -1,8 +1,9 @@
-"""The backward passes of those shipped kernels whose gradients the compiler does not derive."""
+"""The backward passes of the shipped attention kernels, which are written by hand for speed."""
 
 from typing import Any
 
 from tilec import _frameworks, kernels
+from tilec._errors import ArgumentError
 from tilec._gradients import Backward
 from tilec._kernel import Kernel
 
@@ -22,7 +23,33 @@ def _attention(
     return kernels.attention_backward_end(sums, d_q, scale), d_k, d_v
 
 
-_BACKWARDS: dict[str, Backward] = {"attention": _attention}
+def _attention_varlen(
+    q: Any,
+    k: Any,
+    v: Any,
+    q_starts: Any,
+    k_starts: Any,
+    o: Any,
+    lse: Any,
+    d_o: Any,
+    causal: Any,
+    scale: Any,
+) -> tuple[Any, Any, Any]:
+    framework = _frameworks.owner([q])
+    if framework.wants_same_bits():
+        raise ArgumentError("attention_varlen_lse: it has no deterministic backward pass")
+    rows, sums = kernels.attention_varlen_backward_begin(o, lse, d_o, q_starts)
+    sums = framework.writable(sums)
+    d_k, d_v = kernels.attention_varlen_backward(
+        q, k, v, d_o, q_starts, k_starts, rows, sums, causal=causal, scale=scale
+    )
+    return kernels.attention_backward_end(sums, scale=scale), d_k, d_v
+
+
+_BACKWARDS: dict[str, Backward] = {
+    "attention": _attention,
+    "attention_varlen_lse": _attention_varlen,
+}
 
 
 def shipped_backward(kernel: Kernel) -> Backward | None:

@@ -41,8 +41,9 @@ class Rule:
         self.needs = self._find_needs()
         optional = [p.name for p in kernel.params if p.kind == "out" and p.optional]
         self.outputs = self.results + [name for name in optional if name in self.needs]
+        self.constants = [name for name in self.outputs if f"d_{name}" not in self.needs]
         # Of several outputs, some may be unused. A derived backward pass takes None for those.
-        self.needs_zeros = self.backward is not None and len(self.results) > 1
+        self.needs_zeros = self.backward is not None and len(self.outputs) > len(self.constants) + 1
 
     def _find_needs(self) -> dict[str, bool]:
         """What the backward pass takes, and for each whether it has a default."""

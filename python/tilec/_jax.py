@@ -211,6 +211,7 @@ def _run_differentiably(rule: Rule, values: dict[str, Any]) -> list[Any]:
             f"d_{name}": jnp.zeros(grad.shape, grad.dtype) if type(grad) is SymbolicZero else grad
             for name, grad in zip(rule.results, grads)
             if jnp.issubdtype(grad.dtype, jnp.floating)
+            and name not in rule.constants
             and (type(grad) is not SymbolicZero or rule.needs_zeros)
         }
         wanted = [name for name in rule.inputs if name in moved and given]

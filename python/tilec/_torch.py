@@ -22,7 +22,7 @@ from tilec._errors import ArgumentError
 from tilec._frameworks import bind, members, packed
 from tilec._gradients import Differentiable, Rule
 from tilec._kernel import Kernel
-from tilec._tensors import is_watched, dropped_gradient
+from tilec._tensors import dropped_gradient, is_watched
 
 _made: dict[Any, Any] = {}
 _lock = threading.Lock()

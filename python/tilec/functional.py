@@ -11,6 +11,7 @@ from tilec import kernels as _kernels
 
 add_rms_norm = _kernels.add_rms_norm.differentiable(rowwise=True)
 attention = _kernels.attention.differentiable(rowwise=True)
+attention_varlen_lse = _kernels.attention_varlen_lse.differentiable()
 cross_entropy = _kernels.cross_entropy.differentiable(rowwise=True)
 gelu = _kernels.gelu.differentiable(rowwise=True)
 layer_norm = _kernels.layer_norm.differentiable(rowwise=True)

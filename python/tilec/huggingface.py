@@ -15,11 +15,20 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.models.llama import modeling_llama as llama
 from transformers.utils import can_return_tuple
 
-from tilec import functional
+from tilec import functional, kernels
 from tilec._errors import ArgumentError
 
 __all__ = ["swap"]
 _Model = TypeVar("_Model", bound=torch.nn.Module)
+
+
+def _turn_back(d_y: Any, positions: Any, frequencies: Any) -> Any:
+    """A derived gradient would keep RoPE's input, which this has no need of."""
+    return _turn(d_y, positions, -frequencies)
+
+
+_turn = kernels.rope.fix(HEADS=8)  # which is as many as the keys often have
+_rope = _turn.differentiable(backward=_turn_back)
 
 
 def _is_plain(layer: torch.nn.Module) -> bool:
@@ -93,7 +102,7 @@ class LlamaAttention(llama.LlamaAttention):
         positions, frequencies, gain = position_embeddings
         projections = _project(hidden_states, self.q_proj, self.k_proj, self.v_proj)
         q, k, v = (each.unflatten(-1, (-1, self.head_dim)) for each in projections)
-        q, k = (functional.rope(each, positions, frequencies, HEADS=8) for each in (q, k))
+        q, k = (_rope(each, positions, frequencies) for each in (q, k))
         q, k, v = (each.transpose(1, 2) for each in (q, k, v))
         if past_key_values is not None:
             k, v = past_key_values.update(k, v, self.layer_idx)

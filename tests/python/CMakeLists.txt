@@ -14,5 +14,6 @@ tilec_add_pytest(python_simulated test_simulated.py IN_PROCESS
 if(NOT TILEC_SANITIZE)
   tilec_add_pytest(python_frameworks . FRAMEWORKS ENVIRONMENT ${package}
     ARGS -k "not test_calls and not test_modules and not test_simulated and not test_wheel")
+  set_tests_properties(python_frameworks PROPERTIES COST 80) # so that it starts early
   tilec_add_pytest(python_wheel test_wheel.py)
 endif()

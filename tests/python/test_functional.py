@@ -82,6 +82,24 @@ def test_attention(deterministic, monkeypatch):
     assert all(x.transpose(1, 2).is_contiguous() for x in ours)
 
 
+def test_attention_over_packed_sequences():
+    starts = torch.tensor([0, 7, 19], dtype=torch.int32, device=DEVICE)
+    visible = torch.block_diag(*(torch.ones(n, n, device=DEVICE).tril() for n in (7, 12))).bool()
+
+    def packed(*inputs):
+        o, lse = tilec.functional.attention_varlen_lse(
+            *(x[0].transpose(0, 1) for x in inputs), starts, starts, causal=True
+        )
+        assert not lse.requires_grad
+        return o.transpose(0, 1)
+
+    def reference(*inputs):
+        return F.scaled_dot_product_attention(*(x[:1] for x in inputs), visible, enable_gqa=True)[0]
+
+    expected = with_gradients(reference, [x.double() for x in heads()])
+    torch.testing.assert_close(with_gradients(packed, heads()), expected, rtol=2**-9, atol=2**-9)
+
+
 def test_attention_in_jax():
     jax = pytest.importorskip("jax", reason="JAX is not installed")
     inputs = [x.requires_grad_() for x in heads()]
