@@ -26,6 +26,7 @@ TITLES = {
     "few-rows": "Softmax with few rows",
     "random": "Softmax at 40 random widths",
     "rows": "Other memory-bound kernels, by width",
+    "gradients": "Derived gradients, by width",
     "untuned": "Row-wise kernels that the compiler was not tuned on",
     "matmul": "Matrix products, M×N×K",
     "attention": "Attention, by head size",

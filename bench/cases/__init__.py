@@ -6,6 +6,7 @@ from bench.cases import (
     backward,
     decoding,
     doubles,
+    gradients,
     lora,
     matmul,
     optimizers,
@@ -28,7 +29,7 @@ from bench.model import Case
 def all_cases(tiny: bool) -> list[Case]:
     groups = [softmax, rows, matmul, attention, backward, remaining]
     groups += [windows, lora, serving, decoding, recurrent, selection]
-    groups += [doubles, optimizers, quantizers]
+    groups += [gradients, doubles, optimizers, quantizers]
     groups += [ports, spellings, reproducible, ampere]
     named = [case for group in groups for case in group.cases(tiny)]
     return named + [*softmax.random_cases(tiny), *sweep.cases(tiny)]
