@@ -18,6 +18,7 @@ add_library(
   gpu/scheduler.c
   gpu/select.c
   gpu/spans.c
+  gpu/stagger.c
   gpu/tail.c
   gpu/tma.c
   gpu/verify.c
@@ -67,6 +68,7 @@ add_library(
   lower/shuffles.c
   lower/slots.c
   lower/sort.c
+  lower/spans.c
   lower/sync.c
   lower/variables.c
   lower/vectors.c

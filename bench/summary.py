@@ -14,6 +14,7 @@ Times = list[float | None]  # tilec's seconds, and those of what it stands besid
 GROUPS = {
     "sweep/products/bf16": "bf16 layers, beside cuBLAS",
     "sweep/products/fp8": "fp8 layers, beside cuBLAS",
+    "sweep/products/scaled": "fp8 layers with block scales, beside cuBLAS",
     "sweep/products/training": "NT, NN and TN training layouts, beside cuBLAS",
     "sweep/batches/matrices": "batched small matrices, beside cuBLAS",
     "sweep/batches/attention": "attention, beside cuDNN",

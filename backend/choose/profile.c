@@ -172,7 +172,8 @@ static void add_product(Profiler *p, const Op *op)
     if (is_added_by_threads(plan, op))
         add_instructions(p,
                          slots * (scale_of(op) ? 1 : ceil_div((int)depth, atom->promoted_depth)));
-    p->profile->regions[p->region].overlaps |= product->overlap == OVERLAP_ROTATED;
+    p->profile->regions[p->region].overlaps |=
+        product->overlap == OVERLAP_ROTATED || can_stagger(plan, op, plan->registers);
 }
 
 static void add_traffic(Profiler *p, const Op *op, bool multicast)
@@ -209,7 +210,7 @@ static void add_async_load(Profiler *p, const AsyncLoad *load)
     int size = elem_size(access_elem(p->plan, load->copy));
     if (load->map.rank) /* TMA fetches a line for each row of a box, which is one swizzle wide. */
         run = MIN(run, (load->map.swizzle ? load->map.swizzle : LINE_BYTES) / size);
-    add_lines(p, load->copy, run);
+    add_lines(p, load->copy, load->span ? SPAN_COLUMNS : run);
     if (!load->map.rank)
         add_work(p, WORK_COPIES, shape_size(load->tile->type.shape) / load->width / WARP_SIZE);
 }
@@ -424,6 +425,7 @@ Profile *profile_entry(Context *c, const Function *f, const Facts *facts,
     /* Packing follows the choice of tiles, and would hide which of them only add padding. */
     BackendOptions *unpacked = NEW(c, BackendOptions);
     *unpacked = *options;
+    unpacked->is_for_profile = true;
     unpacked->disabled |= 1ULL << OPT_PACKING;
     if (block_contains(f->body, OP_MMA)) { /* A sum may join a product, and so its registers. */
         Function *rounded = ir_clone(c, f);

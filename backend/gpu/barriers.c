@@ -123,7 +123,8 @@ static void share_fence(const State *s, const Op *share, Op *behind)
     if (!meeting || meeting->code != OP_BARRIER || meeting->index != BARRIER_WARP ||
         !is_enabled(s->plan, OPT_ELIDED_BARRIERS))
         return;
-    ir_remove(meeting->prev);
+    if (meeting->prev->code == OP_PROXY_FENCE)
+        ir_remove(meeting->prev);
     ir_remove(meeting);
     Builder b = ir_builder_before(s->plan->f, behind);
     ir_move(&b, release);

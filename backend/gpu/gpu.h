@@ -46,14 +46,6 @@ struct Pipeline {
     int mbarriers; /* the offset of the full ones, which the empty ones follow */
 };
 
-/* Neighbouring columns of an array, which the side warp fetches together: see spans.c. */
-typedef struct {
-    const Op *fetch; /* a load that is in no block; its last axis runs along `axis` of the array */
-    int axis;
-    int pitch; /* in bytes, from one column to the next in the buffer */
-    Buffer *buffer;
-} Span;
-
 /* A load that the producer runs ahead of the consumer. */
 struct AsyncLoad {
     Value *tile;          /* as the consumer sees it */
@@ -67,7 +59,8 @@ struct AsyncLoad {
     bool is_early;    /* the producer's early warp copies it */
     bool is_side;     /* its side warp does, by cp.async */
     unsigned trimmed; /* a bit for each axis of the map along which TMA pads a stage only once */
-    Span *span;       /* through which it comes, in `layout`; or NULL */
+    Buffer *span;     /* for the columns that are fetched with it, or NULL: see spans.c */
+    int span_axis;    /* of the array, along which those lie */
     Pipeline *pipeline;
     int offset; /* in a stage */
 };
@@ -85,6 +78,7 @@ void schedule_tiles(Plan *plan);
 void trim_boxes(Plan *plan);
 void insert_barriers(Plan *plan);
 void overlap_products(Plan *plan);
+void stagger_products(Plan *plan);
 void link_launches(Plan *plan);
 
 /* select.c: whether the producer has a warp for the small tiles that TMA does not take. */

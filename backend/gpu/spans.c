@@ -3,11 +3,12 @@
  * neighbouring columns at once, into a buffer of its own, and hands out one to each stage:
  *
  *     for g { async_copy s[i +: 128, g] }   reads   s[i +: 128, g & -8 +: 8]   every eighth time
+ *
+ * That pays only in whole vectors. No entry assumes that scales are aligned, so the warp tests it.
  */
 #include "backend/gpu/gpu.h"
-#include "backend/ptx/arith.h"
 
-enum { MAX_SEARCH = 32, ROWS_AT_ONCE = WARP_SIZE / SPAN_COLUMNS, UNROLLED = 4 };
+enum { MAX_SEARCH = 32 };
 
 /* Whether one iteration moves the position by `most` or less. */
 static bool creeps(const Plan *plan, const Value *position, const Op *loop, int64_t most)
@@ -34,7 +35,8 @@ static int creeping_axis(const Plan *plan, const Op *copy)
 {
     const Op *loop = copy->parent->owner;
     int unit = access_unit_axis(plan, copy), axis = unit < 0 ? copy->access.rank - 1 : unit;
-    if (loop->code != OP_FOR || copy->access.tile_axis[axis] >= 0)
+    if (loop->code != OP_FOR || copy->access.tile_axis[axis] >= 0 ||
+        access_is_clipped_along(copy, axis))
         return -1;
     for (Value *const *arg = copy->args; arg < copy->args + copy->arg_count; arg++) {
         if (!*arg || arg == &copy->args[ARG_VALUE])
@@ -47,55 +49,28 @@ static int creeping_axis(const Plan *plan, const Op *copy)
     return axis;
 }
 
-static const Layout *span_layout(Context *c, Shape shape, int along)
+/* Whether the tile is one column of f32, long enough to matter, in rows that one stride parts. */
+static bool is_long_column(const Plan *plan, const Op *copy)
 {
-    Layout draft = {0};
-    layout_add(&draft, LEVEL_LANE, shape.rank - 1, SPAN_COLUMNS, 1);
-    layout_add(&draft, LEVEL_LANE, along, ROWS_AT_ONCE, 1);
-    layout_add(&draft, LEVEL_REG, along, UNROLLED, ROWS_AT_ONCE);
-    layout_add(&draft, LEVEL_LOOP, along, shape.dims[along] / (UNROLLED * ROWS_AT_ONCE),
-               UNROLLED * ROWS_AT_ONCE);
-    return layout_finish(c, &draft);
-}
-
-static void fetch_spans(Plan *plan, AsyncLoad *load, int axis)
-{
-    Type type = load->tile->type;
-    int along = last_long_axis(type.shape), rows = type.shape.dims[along];
-    type.shape = shape_with_axis(type.shape, type.shape.rank, SPAN_COLUMNS);
-    Builder b = ir_builder_before(plan->f, load->copy);
-    Value *column = AXIS_ARG(load->copy, axis, AXIS_START);
-    Value *first = ir_with(&b, OP_AND, column, (Bits)-SPAN_COLUMNS);
-    Range range = place(plan, column)->range;
-    Op *fetch = ir_copy_access(&b, OP_LOAD, load->copy, type);
-    ir_remove(fetch);
-    new_place(plan, fetch->results[0]);
-    place_scalar(plan, first->op->args[1], (Range){-SPAN_COLUMNS, -SPAN_COLUMNS, 0});
-    AXIS_ARG(fetch, axis, AXIS_START) =
-        place_scalar(plan, first, (Range){range.min & -SPAN_COLUMNS, range.max, 0});
-    fetch->access.tile_axis[axis] = (int8_t)(type.shape.rank - 1);
-
-    /* The pitch puts the elements of one cp.async in different banks. */
-    int pitch = (round_up(rows, WARP_SIZE) + ROWS_AT_ONCE) * elem_size(type.elem);
-    load->span = NEW(plan->c, Span);
-    *load->span = (Span){fetch, axis, pitch,
-                         new_buffer(plan, NULL, (int64_t)pitch * SPAN_COLUMNS, VECTOR_BYTES)};
-    load->layout = span_layout(plan->c, type.shape, along);
+    Shape shape = copy->access.shape;
+    int rows = shape_size(shape), param = copy->access.param;
+    return access_elem(plan, copy) == ELEM_F32 && shape.dims[last_long_axis(shape)] == rows &&
+           rows >= tuning(plan)->least_span_rows && rows % WARP_SIZE == 0 &&
+           !plan->facts->arrays[param].folds && !plan->f->signature->params[param].list;
 }
 
 void choose_spans(Plan *plan)
 {
-    for (int i = 0; is_enabled(plan, OPT_SPANS) && i < plan->loads.count; i++) {
+    if (!is_enabled(plan, OPT_SPANS) || plan->config.minimal_shared)
+        return;
+    for (int i = 0; i < plan->loads.count; i++) {
         AsyncLoad *load = plan->loads.items[i];
-        Shape shape = load->tile->type.shape;
-        int rows = shape_size(shape);
-        if (!load->is_side || plan->config.minimal_shared ||
-            elem_size(load->tile->type.elem) != 4 || rows < tuning(plan)->least_span_rows ||
-            rows % (UNROLLED * ROWS_AT_ONCE) || shape.rank == MAX_RANK ||
-            shape.dims[last_long_axis(shape)] != rows)
+        if (!load->is_side || !is_long_column(plan, load->copy))
             continue;
-        int axis = creeping_axis(plan, load->copy);
-        if (axis >= 0)
-            fetch_spans(plan, load, axis);
+        load->span_axis = creeping_axis(plan, load->copy);
+        if (load->span_axis >= 0)
+            load->span = new_buffer(plan, NULL,
+                                    (int64_t)SPAN_COLUMNS * place(plan, load->tile)->buffer->size,
+                                    BANK_BYTES);
     }
 }

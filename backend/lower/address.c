@@ -177,7 +177,7 @@ static Operand distance(Lowering *l, const Op *op, RecipeKind kind, int axis, Pt
                : elements;
 }
 
-static Operand stride_of(Lowering *l, const Op *op, int axis)
+Operand stride_of(Lowering *l, const Op *op, int axis)
 {
     int param = op->access.param;
     if (axis == 0 && l->plan->f->signature->params[param].list)

@@ -120,13 +120,6 @@ static void copy_boxes(Lowering *l, const AsyncLoad *load, bool trims)
             full_mbarrier(l, stage_of(op->args[ARG_VALUE])), left_out);
 }
 
-enum { NO_SPAN = 1 }; /* none starts there */
-
-static const Value *span_start(const Span *span)
-{
-    return AXIS_ARG(span->fetch, span->axis, AXIS_START);
-}
-
 void start_fills(Lowering *l, const Op *loop)
 {
     for (int i = 0; i < l->plan->loads.count; i++) {
@@ -134,7 +127,7 @@ void start_fills(Lowering *l, const Op *loop)
         if (load->trimmed && load->copy->parent->owner == loop)
             l->role.fills[i] = ptx_variable(l->p, imm(0));
         if (load->span && load->copy->parent->owner == loop)
-            l->role.fills[i] = ptx_variable(l->p, fit(l, span_start(load->span), imm(NO_SPAN)));
+            l->role.fills[i] = start_spans(l, load);
     }
 }
 
@@ -275,61 +268,25 @@ static void copy_vectors(Lowering *l, const AsyncLoad *load)
             copy_vector(l, load, &w.chunk, reg);
 }
 
-static void fetch_span(Lowering *l, const AsyncLoad *load)
+/* The arrival that cp.async makes does not cover the warp's own stores, so one lane arrives too. */
+static void copy_by_spans(Lowering *l, const AsyncLoad *load)
 {
     Ptx *p = l->p;
-    const Span *span = load->span;
-    Chunk whole = chunk_of(l, load->layout, span->fetch->access.shape);
-    int along = last_long_axis(load->tile->type.shape), size = elem_size(load->tile->type.elem);
-    for (Walk w = walk_axes(l, &whole, ALL_AXES, NULL); walk_next(l, &w);)
-        for (int reg = 0; reg < w.chunk.count; reg++) {
-            Slot slot = chunk_slot(l, &w.chunk, reg);
-            Operand to =
-                ptx_mad(p, slot.at[whole.shape.rank - 1].base, imm(span->pitch), l->shared);
-            to = ptx_address(p, ptx_mad(p, slot.at[along].base, imm(size), to),
-                             span->buffer->offset + slot.at[along].offset * size);
-            copy_async(l, truth(true), to, access_address(l, span->fetch, &slot), size,
-                       access_active(l, span->fetch, &slot));
-        }
-    ptx_do(p, "cp.async.wait_all");
-    PTX(p, "bar.warp.sync", imm(ALL_LANES));
-}
-
-/* No cp.async writes the stage, so one lane arrives for the warp's stores. */
-static void copy_from_span(Lowering *l, const AsyncLoad *load)
-{
-    Ptx *p = l->p;
-    const Span *span = load->span;
-    const Value *tile = load->copy->args[ARG_VALUE];
-    Operand first = scalar(l, span_start(span)), held = fills_of(l, load);
-    Branch is_new = ptx_if(p, ptx_unequal(p, first, ptx_variable(p, held)));
-    fetch_span(l, load);
-    ptx_end_if(p, &is_new);
-    ptx_move(p, held, first);
-
-    Operand column = ptx_resize(p, scalar(l, AXIS_ARG(load->copy, span->axis, AXIS_START)), B32);
-    Operand own = ptx_mul(p, l->role.lane, imm(VECTOR_BYTES));
-    Operand from = ptx_mad(p, ptx_rem(p, column, imm(SPAN_COLUMNS)), imm(span->pitch),
-                           ptx_add(p, l->shared, own));
-    Operand stage = shared_address(l, tile, &first_slot, false),
-            to = ptx_add(p, address_base(stage), own);
-    for (int done = 0, bytes = place(l->plan, tile)->buffer->size; done < bytes;
-         done += WARP_SIZE * VECTOR_BYTES) {
-        Operand has_some = ptx_less(p, own, imm(bytes - done)), vector = ptx_regs(p, B32, 4);
-        PTX_IF(p, has_some, "ld.shared.v4.b32", vector,
-               ptx_address(p, from, span->buffer->offset + done));
-        PTX_IF(p, has_some, "st.shared.v4.b32", ptx_address(p, to, stage.offset + done), vector);
-    }
+    Branch is_aligned = ptx_if(p, takes_spans(l, load));
+    copy_from_span(l, load, fills_of(l, load));
+    ptx_else(p, &is_aligned);
+    copy_vectors(l, load);
+    ptx_end_if(p, &is_aligned);
     PTX(p, "bar.warp.sync", imm(ALL_LANES));
     PTX_IF(p, ptx_equal(p, l->role.lane, imm(0)), "mbarrier.arrive.shared::cta.b64", named("_"),
-           full_mbarrier(l, stage_of(tile)));
+           full_mbarrier(l, stage_of(load->copy->args[ARG_VALUE])));
 }
 
 void lower_async_copy(Lowering *l, const Op *op)
 {
     const AsyncLoad *load = place(l->plan, op->args[ARG_VALUE])->load;
     if (load->is_side == l->role.is_side)
-        (load->map.rank ? copy_by_tma : load->span ? copy_from_span : copy_vectors)(l, load);
+        (load->map.rank ? copy_by_tma : load->span ? copy_by_spans : copy_vectors)(l, load);
 }
 
 /* The start of one of a tile's vectors, which are numbered along its rows first. */

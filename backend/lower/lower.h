@@ -309,6 +309,7 @@ typedef Operand Expansion(Ptx *p, const Operand *args);
 extern Expansion *const expansions[OP_COUNT], *const double_expansions[OP_COUNT];
 
 /* address.c */
+Operand stride_of(Lowering *l, const Op *op, int axis);
 Operand access_inside(Lowering *l, const Op *op, const Slot *slot);
 /* Inside, and not masked off. */
 Operand access_active(Lowering *l, const Op *op, const Slot *slot);
@@ -426,6 +427,13 @@ Operand tensor_map_address(Lowering *l, const AsyncLoad *load);
 void start_fills(Lowering *l, const Op *loop);
 void lower_async_copy(Lowering *l, const Op *op);
 void lower_stage_pad(Lowering *l, const Op *op);
+
+/* spans.c */
+/* Whether the array's rows turn out to be dense and aligned, as a span needs. */
+Operand takes_spans(Lowering *l, const AsyncLoad *load);
+/* A variable for the first column of the span that is `held`. */
+Operand start_spans(Lowering *l, const AsyncLoad *load);
+void copy_from_span(Lowering *l, const AsyncLoad *load, Operand held);
 
 /* mma.c */
 void lower_mma(Lowering *l, const Op *op);

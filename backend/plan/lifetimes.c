@@ -61,8 +61,7 @@ void collect_buffers(Plan *plan)
     /* Other warps and other blocks write these at times of their own. */
     add_buffer(plan, plan->epilogue, 0, INT32_MAX);
     for (int i = 0; i < plan->loads.count; i++)
-        if (plan->loads.items[i]->span)
-            add_buffer(plan, plan->loads.items[i]->span->buffer, 0, INT32_MAX);
+        add_buffer(plan, plan->loads.items[i]->span, 0, INT32_MAX);
     EACH_PLANNED(op, plan) {
         add_buffer(plan, cluster_buffer_of(plan, op), 0, INT32_MAX);
         if (fills_shared(op) && place(plan, op->results[0])->buffer->alternates)

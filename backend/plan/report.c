@@ -114,7 +114,7 @@ static void report_copy(const Plan *plan, const Op *op, Text *out)
         text_put(out, ", rounded to tf32");
     text_put(out, load->trimmed ? ", each padded only once" : "");
     if (load->span)
-        text_printf(out, ", fetched %d columns at a time", SPAN_COLUMNS);
+        text_printf(out, ", fetched %d columns at a time if rows are aligned", SPAN_COLUMNS);
     if (load->map.rank && access_is_clipped(op))
         text_put(out, ", past its window's ends");
     if (load->shares_rows)
@@ -172,8 +172,9 @@ static void report_access(const Plan *plan, const Op *op, Text *out)
 
 static void report_product(const Plan *plan, const Op *op, Text *out)
 {
-    static const char *const overlaps[] = {"", ", in flight into the next iteration",
-                                           ", issued in the next iteration"};
+    static const char *const overlaps[] = {
+        "", ", in flight into the next iteration", ", issued in the next iteration",
+        ", in pairs, of which one is scaled while the other runs"};
     const Product *product = product_of(plan, op);
     text_printf(out, "%s by %d x %d warps", mma_atoms[product->kind].name, product->grid.rows,
                 product->grid.columns);

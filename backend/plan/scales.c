@@ -7,7 +7,8 @@
  * multiplies. So the total may be as large as any other accumulator. */
 #include "backend/plan/scales.h"
 
-enum { WHOLE_PART_REGISTERS = 96 };
+/* A thread of two warpgroups can have so many, once the producer has given its own. */
+enum { TWO_GROUPS_REGISTERS = 232 };
 
 /* Whether one run of instructions takes all of K, so that its sum is scaled once, as written. */
 static bool is_one_run(const Op *mma)
@@ -49,7 +50,8 @@ int part_columns(const Plan *plan, const Op *mma)
 {
     const Layout *fragments = product_of(plan, mma)->fragments;
     int columns = 4 * layout_span(fragments, LEVEL_REG, mma->results[0]->type.shape.rank - 1);
-    bool is_whole = scale_of(mma) && layout_size(fragments, LEVEL_REG) <= WHOLE_PART_REGISTERS;
+    int room = TWO_GROUPS_REGISTERS - tuning(plan)->spare_registers;
+    bool is_whole = scale_of(mma) && 2 * layout_size(fragments, LEVEL_REG) <= room;
     return is_whole ? columns : MIN(columns, PROMOTED_COLUMNS);
 }
 
@@ -63,9 +65,10 @@ int part_registers(const Plan *plan, const Op *mma)
 
 int scratch_registers(const Plan *plan)
 {
-    int most = 0;
+    bool can_gain = plan->warps == 2 * WARPGROUP && plan->blocks_per_sm == 1;
+    int most = 0, room = can_gain ? TWO_GROUPS_REGISTERS : 0;
     EACH_PLANNED(op, plan)
         if (is_product(op) && is_added_by_threads(plan, op))
-            most = MAX(most, part_registers(plan, op));
+            most = MAX(most, part_registers(plan, op) * (1 + can_stagger(plan, op, room)));
     return most;
 }

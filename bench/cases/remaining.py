@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bench.model import BF16, E4M3, F32, Case, Tile, eager, in_float32, normal, row_count
+from bench.cases import scaled
+from bench.model import BF16, F32, Case, Tile, eager, in_float32, normal, row_count
 
 
 def case(
@@ -130,23 +131,8 @@ def product_cases(tiny: bool) -> Iterator[Case]:
         **options,
     )
 
-    def scaled(a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Tensor) -> Tensor:
-        b_scales = b_scales.repeat_interleave(128, 0).repeat_interleave(128, 1)
-        return (a * a_scales.repeat_interleave(128, 1)) @ (b * b_scales).T
-
-    yield case(
-        "matmul/e4m3-blocks/16384x4096x2048",
-        Tile("kernels/matmul_fp8.tile", kernel="matmul_fp8_blocks"),
-        lambda: [
-            *(normal(rows, k, dtype=E4M3) for rows in (count * m, n)),
-            *(torch.rand(rows, k // 128) for rows in (count * m, n // 128)),
-        ],
-        scaled,
-        (count * m, n),
-        **options,
-    )
-
 
 def cases(tiny: bool) -> Iterator[Case]:
     yield from row_cases(tiny)
     yield from product_cases(tiny)
+    yield from scaled.cases(tiny)

@@ -63,6 +63,12 @@ def quantize_groups(x: Tensor) -> tuple[Tensor, ...]:
     return q.flatten(1), scales
 
 
+def quantize_blocks(x: Tensor) -> tuple[Tensor, ...]:
+    blocks = x.unflatten(1, (-1, 128)).unflatten(0, (-1, 128)).transpose(1, 2)
+    q, scales = quantize_rows(blocks.flatten(2))
+    return q.view(blocks.shape).transpose(1, 2).reshape(x.shape), scales
+
+
 def transpose(x: Tensor) -> Tensor:
     return x.T.contiguous()
 
@@ -145,6 +151,10 @@ def other_cases(tiny: bool) -> Iterator[Case]:
     tile = tile.but(kernel="quantize_groups", statics=[{}, {"ROWS": 1, "GROUPS": 32}])
     peer = tuned(triton_rows.quantize_groups, grid(groups=[16, 32, 64], warps=4))
     yield case("rows/quantize_groups/8192", quantize_groups, [x], [q, groups], tile, peer)
+    x = ((128, 256) if tiny else x[0], BF16)
+    outputs = [(x[0], E4M3), ((x[0][0] // 128, x[0][1] // 128), F32)]
+    tile = Tile("kernels/quantize.tile", kernel="quantize_blocks")
+    yield case("rows/quantize_blocks/8192", quantize_blocks, [x], outputs, tile)
 
     x = ((256, 256) if tiny else (16384, 16384), BF16)
     tile = Tile("kernels/transpose.tile", grid(TS=[64, 128]), "transpose_matrix")

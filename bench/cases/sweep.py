@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from bench.cases import attention, matmul, rows, softmax
+from bench.cases import attention, matmul, rows, scaled, softmax
 from bench.model import (
     BF16,
     BRIEF,
@@ -132,6 +132,11 @@ def products(tiny: bool) -> Iterator[Case]:
         for m in TOKENS[(index + 1) % 3 :: 3]:
             case = matmul.fp8((m, n, k), False, tiny)
             yield beside("cublas", f"fp8/{layer}/{title(m, n, k)}", case)
+    for index, (layer, (n, k)) in enumerate(LAYERS.items()):
+        for turn, m in enumerate(TOKENS[2:-1][index % 3 :: 3] if k % 512 == 0 else ()):
+            order = ("rows", "columns")[(index + turn) % 2]
+            case = scaled.blocks((m, n, k), order == "rows", tiny)
+            yield replace(case, name=f"scaled/{layer}/{order}/{title(m, n, k)}")
     for layer, m in TRAINED.items():
         n, k = LAYERS[layer]
         for layout, size in ("nt", (m, n, k)), ("nn", (m, k, n)), ("tn", (n, k, m)):

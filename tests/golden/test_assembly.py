@@ -16,7 +16,7 @@ CHOSEN = {
     "rms_norm": r"T=bf16 TS=(128|4096|5120|8192) ",
     "layer_norm": r"T=bf16 (TS=(128|5120|8192) |BM=)",
     "cross_entropy": r"T=bf16 TS=(16384|51200|131072) ",
-    "quantize": r"T=bf16 (TS=8192 |ROWS=)",
+    "quantize": r"T=bf16( TS=8192 | ROWS=|$)",
     "attention": r"T=bf16 D=(64|128) ",
     "attention_decode": r"T=bf16 .* D=128 PAGE=16 ",
 }

@@ -105,7 +105,7 @@ def block_scaled(a, b, a_scales, b_scales):
     "k, layout, statics",
     [
         (272, "dense", {}),
-        (1168, "dense", {"BM": 128, "BN": 128}),
+        (1424, "dense", {"BM": 128, "BN": 128}),
         (272, "column_major", {"BN": 192}),
     ],
 )
