@@ -124,14 +124,14 @@ static void join_adds(Function *f)
 
 /* The sum of the value over the executions of its block, as a result of the block's owner. What is
  * linear can wait until afterwards, so a reduction is made once and not in each iteration. */
-static Value *sum_over_block(Builder *after, Block *block, Value *value)
+static Value *sum_over_block(Builder *after, Block *block, Value *value, int depth)
 {
     Function *f = after->f;
-    Op *owner = block->owner, *op = value->block == block ? value->op : NULL;
+    Op *owner = block->owner, *op = depth && value->block == block ? value->op : NULL;
     if (op && (op->code == OP_RESHAPE || op->code == OP_PERMUTE ||
                (op->code == OP_REDUCE && !op->block_count && op->combine == OP_ADD &&
                 shape_size(op->args[0]->type.shape) <= MAX_ACCUMULATED))) {
-        Value *sum = sum_over_block(after, block, op->args[0]);
+        Value *sum = sum_over_block(after, block, op->args[0], depth - 1);
         Op *copy = ir_op(after, op->code, &sum, 1, &value->type, 1);
         memcpy(&copy->bits, &op->bits, ATTRIBUTES_SIZE);
         return copy->results[0];
@@ -175,7 +175,7 @@ static bool sink(Survey *s, Op *add)
     }
     Builder after = ir_builder_before(f, add->parent->owner->next);
     after.loc = add->loc;
-    args[ARG_VALUE] = sum_over_block(&after, add->parent, add->args[ARG_VALUE]);
+    args[ARG_VALUE] = sum_over_block(&after, add->parent, add->args[ARG_VALUE], 2 * MAX_RANK);
     memcpy((void *)add->args, (void *)args, add->arg_count * sizeof *args);
     ir_move(&after, add);
     return true;

@@ -9,9 +9,9 @@
  * constants is a guess, but a wrong one only makes the test fail. */
 #include "ir/gradient/derive.h"
 
-#include <stdlib.h>
+#include <math.h>
 
-enum { MAX_DIGITS = 12, MAX_STEPS = 256, MEMBER = MAX_RANK };
+enum { MAX_DIGITS = 12, MAX_STEPS = 64, MEMBER = MAX_RANK };
 
 /* It counts from 0. A quotient and a remainder of a digit are digits too. */
 typedef struct {
@@ -48,16 +48,22 @@ static void require(Tracer *t, Value **claim, Value *condition)
     *claim = conjoin(t->b, *claim, condition ? condition : ir_const(t->b, ELEM_BOOL, false));
 }
 
-static bool are_same(const Value *a, const Value *b)
+static bool match(const Value *a, const Value *b, int *budget)
 {
     if (a == b || !a || !b || !a->op || !b->op || a->op->code != b->op->code)
         return a == b;
     if (a->op->code == OP_CONST)
         return a->op->bits == b->op->bits;
-    bool same = op_is(a->op, ELEMENTWISE) && a->type.elem == b->type.elem;
+    bool same = op_is(a->op, ELEMENTWISE) && a->type.elem == b->type.elem && --*budget > 0;
     for (int i = 0; same && i < a->op->arg_count; i++)
-        same = are_same(a->op->args[i], b->op->args[i]);
+        same = match(a->op->args[i], b->op->args[i], budget);
     return same;
+}
+
+/* The terms that are made here have not been merged. */
+static bool are_same(const Value *a, const Value *b)
+{
+    return match(a, b, &(int){MAX_STEPS});
 }
 
 /* ---- Reading a position ---- */
@@ -249,14 +255,14 @@ static Position read_axis(Tracer *t, const Op *access, int axis)
 /* ---- The test ---- */
 
 /* Rises with the number of factors that are not constants, and then with the others' product. */
-static double guess_size(const Value *stride)
+static double guess_size(const Value *stride, int depth)
 {
     Bits bits;
     if (ir_constant(stride, &bits))
-        return (double)llabs((long long)bits);
-    return defined_by(stride, OP_MUL)
-               ? guess_size(stride->op->args[0]) * guess_size(stride->op->args[1])
-               : 0x1p32;
+        return fabs((double)(int64_t)bits);
+    if (!depth || !defined_by(stride, OP_MUL))
+        return 0x1p32;
+    return guess_size(stride->op->args[0], depth - 1) * guess_size(stride->op->args[1], depth - 1);
 }
 
 /* Puts the smallest stride first, and turns round the digits that plainly count down. */
@@ -271,7 +277,9 @@ static void sort_digits(Tracer *t, Position *p)
             require(t, &t->covers, ir_const(t->b, ELEM_BOOL, !p->limit));
         }
         int at = i;
-        for (; at > 0 && guess_size(p->digits[at - 1].stride) > guess_size(d.stride); at--)
+        for (; at > 0 &&
+               guess_size(p->digits[at - 1].stride, MAX_RANK) > guess_size(d.stride, MAX_RANK);
+             at--)
             p->digits[at] = p->digits[at - 1];
         p->digits[at] = d;
     }

@@ -1,7 +1,8 @@
 /* A store's value gets the gradient of the elements that it goes to, which is right only if it is
  * what they hold in the end. So a store is masked where a later window lies over it, and of blocks
  * that all store to one place only the first does. Other repeats that can be seen are refused.
- * Places that come from data, or that masks and bounds keep apart, are taken not to repeat. */
+ * Different blocks and iterations are taken to store to different places unless they plainly do
+ * not, as those places may come from data. */
 #include "ir/gradient/derive.h"
 
 enum { MAX_WRITES = 512 }; /* each pair of them is looked at */
@@ -28,6 +29,11 @@ static Inputs inputs_of_guards(const Survey *s, const Op *op)
     return inputs;
 }
 
+static bool is_whole(const Op *op)
+{
+    return !op->args[ARG_MASK] && !access_is_clipped(op);
+}
+
 static void check_repeats(Survey *s, Op *op)
 {
     Inputs place = inputs_of_position(s, op), decided = place | inputs_of_guards(s, op);
@@ -35,7 +41,7 @@ static void check_repeats(Survey *s, Op *op)
         if (owner->code != OP_IF && !(place & input_of_loop(owner)))
             cannot_derive(s->f->c, op->loc, "each iteration of a loop stores to the same place",
                           "keep the value in a `var`, and store it after the loop");
-    if (!op->args[ARG_MASK] && !access_is_clipped(op) && footprint_of(s, &op, 1).overlaps)
+    if (is_whole(op) && footprint_of(s, &op, 1).overlaps)
         cannot_derive(s->f->c, op->loc, "the tiles that are stored here overlap", store_once);
     Builder b = ir_builder_before(s->f, op);
     for (int axis = 0; axis < COUNT_OF(s->f->grid); axis++)
@@ -102,18 +108,20 @@ static bool mask_overwritten(Function *f, Op *op, const Op *later)
     return true;
 }
 
-static void separate(Survey *s, Op *op, Op *later)
+static void separate(Survey *s, Op *op, bool was_whole, Op *later)
 {
     Op *pair[] = {op, later};
-    if (exclude_each_other(op, later) || lies_below(&s->indices, op, later) ||
-        lies_below(&s->indices, later, op) ||
-        (are_congruent(s, pair, 2) && is_known(footprint_of(s, pair, 2).once, true)))
+    Footprint both = are_congruent(s, pair, 2) ? footprint_of(s, pair, 2) : (Footprint){0};
+    if (is_known(both.once, true) || exclude_each_other(op, later))
         return;
-    if (!mask_overwritten(s->f, op, later))
-        cannot_derive(s->f->c, later->loc,
-                      format_string(s->f->c, "this may overwrite what line %d has written",
-                                    loc_line(op->loc)),
-                      store_once);
+    bool meets_others =
+        both.overlaps && was_whole && is_whole(later) && !is_known(keep_apart(s, pair, 2), true);
+    if (meets_others || !(lies_below(&s->indices, op, later) ||
+                          lies_below(&s->indices, later, op) || mask_overwritten(s->f, op, later)))
+        cannot_derive(
+            s->f->c, later->loc,
+            format_string(s->f->c, "this may store where line %d does", loc_line(op->loc)),
+            store_once);
 }
 
 static bool only_adds(const Op *op)
@@ -136,6 +144,7 @@ void make_stores_final(Function *f, const Wanted *wanted)
         Op *op = writes.items[i];
         if (!(traits[op->args[ARG_VALUE]->id] & ACTIVE))
             continue;
+        bool was_whole = is_whole(op);
         if (op->code == OP_STORE)
             check_repeats(&s, op);
         else if (!only_adds(op))
@@ -143,6 +152,6 @@ void make_stores_final(Function *f, const Wanted *wanted)
                           "store each block's value, and reduce them in another kernel");
         for (int j = i + 1; j < writes.count; j++)
             if (writes.items[j]->access.param == op->access.param && !only_adds(writes.items[j]))
-                separate(&s, op, writes.items[j]);
+                separate(&s, op, was_whole, writes.items[j]);
     }
 }

@@ -18,7 +18,8 @@ REFUSED = {
     "\nstore(y[:8], bitcast(bitcast(t, i32) & -256, f32));": "`bitcast` has no derivative",
     "\nfor i in range(n) { store(y[:8], t * i); }": "each iteration of a loop stores",
     "\nstore(y[bid(0) * 4 +: 8], t);": "the tiles that are stored here overlap",
-    "store(y[:8], t);\nstore(y[load(ids[:8])], 0);": "may overwrite what line 5 has written",
+    "store(y[:8], t);\nstore(y[load(ids[:8])], 0);": "may store where line 5 does",
+    "for i in range(n) { store(y[i], t[0]);\nstore(y[i + 1], t[1]); }": "store where line 5 does",
     "\nstore(y[:8], scan([t, t, t, t], four)[0]);": "more than 3 of the tiles",
 }
 

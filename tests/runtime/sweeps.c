@@ -45,13 +45,19 @@ static TileStatus use(TileModule *module, Life *life, bool timed)
 
 static TileStatus live(Life *life, bool on_host_too)
 {
-    static float host[COUNT];
+    static float host[COUNT], slopes[COUNT];
     strcpy(life->tuning, "/tmp/tilec-XXXXXX");
     close(mkstemp(life->tuning));
     NEED(life->source = tile_module_open_memory(source, strlen(source), NULL, NULL, &error));
     if (on_host_too) {
         TileArg array = tile_array_1d(host, TILE_F32, COUNT);
         TRY(tile_interpret(&life->source->kernels[0], ARGS(array, array), NULL, NULL, &error));
+        TileKernel *gradient =
+            tile_kernel_grad(life->source->kernels, (const char *[]){"x"}, 1, &error);
+        NEED(gradient);
+        NEED(gradient = tile_kernel_fix(gradient, (const char *[]){"B=128"}, 1, &error));
+        TRY(tile_interpret(gradient, ARGS(array, array, tile_array_1d(slopes, TILE_F32, COUNT)),
+                           NULL, NULL, &error));
         NEED(life->summary = module_describe(life->source, &error));
         TRY(module_build(life->source, &(BuildOptions){.report = true}, &life->build, &error));
         NEED(life->compiled =
