@@ -31,13 +31,30 @@ static void unmask(Survey *s, Op *add)
     add->args[ARG_MASK] = mask;
 }
 
+/* A reshaped view skips a window by moving it out of the array, where a mask would do as well. */
+static void unguard(Function *f, Op *add)
+{
+    Builder b = ir_builder_before(f, add);
+    for (int axis = 0; axis < add->access.rank; axis++) {
+        const Op *guard = defined_by(AXIS_ARG(add, axis, AXIS_START), OP_SELECT);
+        if (!guard || !is_known(guard->args[2], (Bits)-MAX_TILE_ELEMENTS) ||
+            AXIS_ARG(add, axis, AXIS_INDEX))
+            continue;
+        AXIS_ARG(add, axis, AXIS_START) = guard->args[1];
+        add->args[ARG_MASK] =
+            conjoin(&b, add->args[ARG_MASK], ir_broadcast(&b, guard->args[0], add->access.shape));
+    }
+}
+
 void unmask_adds(Function *f)
 {
     Survey s = survey_function(f);
     OpList adds = list_ops(f, WRITES);
-    for (int i = 0; i < adds.count; i++)
+    for (int i = 0; i < adds.count; i++) {
+        unguard(f, adds.items[i]);
         if (is_regular(&s, adds.items[i]))
             unmask(&s, adds.items[i]);
+    }
 }
 
 /* ---- Joining ---- */

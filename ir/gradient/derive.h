@@ -144,6 +144,8 @@ Value *count_along(Survey *s, const Op *access, int tile_axis);
 
 /* ---- footprints.c ---- */
 
+/* Of two terms: the other factor, if `product` plainly has this one; else NULL. */
+Value *cofactor(const Value *product, const Value *factor);
 /* Whether its position is a linear expression on every axis. */
 bool is_regular(Survey *s, const Op *access);
 

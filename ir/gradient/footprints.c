@@ -138,8 +138,7 @@ static Position read_counter(Tracer *t, const Op *loop)
     return p;
 }
 
-/* The other factor, if `product` plainly has this one. */
-static Value *cofactor(const Value *product, const Value *factor)
+Value *cofactor(const Value *product, const Value *factor)
 {
     if (defined_by(product, OP_MAX) && is_known(product->op->args[1], 0))
         product = product->op->args[0];
@@ -208,6 +207,9 @@ static Position read_op(Tracer *t, Value *value)
                : is_fixed(&p) ? scale(t, q, p.offset)
                               : unknown;
     }
+    case OP_SELECT:
+        return range_of_value(&t->s->indices, op->args[0]).min ? read_value(t, op->args[1])
+                                                               : unknown;
     case OP_FLOORDIV:
     case OP_MOD:
         return read_division(t, value);

@@ -35,6 +35,54 @@ static Op *loop_round(const Op *op)
     return owner && owner->code == OP_IF ? loop_round(owner) : owner;
 }
 
+/* ---- Flat grids ---- */
+
+typedef struct {
+    const Value *bid, *divisor;
+    Value *quotient, *remainder, *whole;
+} Unfolding;
+
+static bool divides_bid(const Op *op)
+{
+    return (op->code == OP_FLOORDIV || op->code == OP_MOD) && defined_by(op->args[0], OP_BID);
+}
+
+static Value *unfold_op(Builder *b, Op *op, void *data)
+{
+    const Unfolding *u = data;
+    if (op->code == OP_BID && op->results[0] != u->quotient && op->axis == u->quotient->op->axis)
+        return ir_i64(b, 0);
+    if (op->result_count && op->results[0] == u->bid)
+        return u->whole;
+    if ((op->code != OP_FLOORDIV && op->code != OP_MOD) || op->args[0] != u->whole ||
+        op->args[1] != u->divisor)
+        return NULL;
+    return op->code == OP_MOD ? u->remainder : u->quotient;
+}
+
+/* A grid of a * b blocks that takes `bid // b` and `bid % b` gets an axis for each, since an array
+ * may depend on just one of them. The quotient's is `spare`, which had one block. */
+static void unfold_grid(Function *f, int spare)
+{
+    Survey s = survey_function(f);
+    OpList ops = list_ops(f, ELEMENTWISE);
+    for (int i = 0; i < ops.count; i++) {
+        const Op *op = ops.items[i];
+        int axis = divides_bid(op) && is_term(&s, op->args[1]) ? op->args[0]->op->axis : -1;
+        Value *rest = axis < 0 ? NULL : cofactor(f->grid[axis], op->args[1]);
+        if (!rest || !is_known(at_most(&s, ir_i64(&s.top, 0), op->args[1]), true))
+            continue;
+        Unfolding u = {op->args[0], op->args[1], ir_leaf(&s.top, OP_BID, ELEM_I64, spare),
+                       .remainder = ir_leaf(&s.top, OP_BID, ELEM_I64, axis)};
+        u.whole = ir_binary(&s.top, OP_ADD, ir_binary(&s.top, OP_MUL, u.quotient, op->args[1]),
+                            u.remainder);
+        f->grid[axis] = op->args[1];
+        f->grid[spare] = rest;
+        ir_rewrite(f, unfold_op, &u);
+        return;
+    }
+}
+
 /* ---- Planning ---- */
 
 static bool can_lift(const Survey *s, const Op *loop)
@@ -239,6 +287,9 @@ Function *derive_gradient(Function *forward, const Signature *signature,
         if (params->results[i] != NO_PARAM)
             all.of[params->inputs[i]] = params->results[i];
     prepare_forward(forward, working_signature(c, signature, param_count, params), params);
+    for (int axis = 0; axis < AXES; axis++)
+        if (is_known(forward->grid[axis], 1))
+            unfold_grid(forward, axis);
     tame_broadcasts(forward, &all);
     make_stores_final(forward, &all);
 

@@ -104,6 +104,9 @@ BODIES = {
         let a, b = load(x[bid(0), 0::2][:8]), load(x[bid(0), 1::2][:8]);
         store(y[bid(0), 0::2][:8], a * b * s);
         store(y[bid(0), 1::2][:8], a - b * load(w[:8])); }""",
+    "a reshaped view": """grid(m, 4) {
+        let t = load(reshape(x, [m, -1, 5])[bid(0), bid(1) - 1]) * load(reshape(w, [2, 5])[1, :5]);
+        store(y[bid(0), bid(1) * 5 +: 5], t * s); }""",
     "masked halves": """grid(m) {
         let half, j = n // 2, arange(8);
         let a, b = load(x[bid(0), j], mask = j < half), load(x[bid(0), half + j], mask = j < half);

@@ -126,3 +126,39 @@ def test_a_product_has_two_products_and_no_atomics(plan_of):
     plan, _ = plan_of("matmul", "a b", X, X, X)
     assert plan.count(": mma f32") == 2 and "atomic" not in plan
     assert "and then matmul_grad_b [" in plan
+
+
+SPELLINGS = {
+    "a flat grid": """grid(m * cdiv(n, 256)) {
+        let i, j = bid(0) // cdiv(n, 256), bid(0) % cdiv(n, 256) * 256;
+        store(y[i, j +: 256], load(x[i, j +: 256]) * load(w[j +: 256])); }""",
+    "blocks that stride": """grid(num_sms) { for i in range(bid(0), m, num_sms) {
+        store(y[i, :4096], load(x[i, :4096]) * load(w[:4096])); } }""",
+    "masked indices": """grid(m, cdiv(n, 256)) {
+        let j = bid(1) * 256 + arange(256);
+        if bid(0) == 7 { return; }
+        store(y[bid(0), j], load(x[bid(0), j], mask = j < n) * load(w[j]), mask = j < n); }""",
+    "a loop over pieces": """grid(m) { for j in range(0, n, 512) {
+        store(y[bid(0), j +: 512], load(x[bid(0), j +: 512]) * load(w[j +: 512])); } }""",
+    "reshaped views": """grid(m, n // 150) {
+        let xs, ws = reshape(x, [m, -1, 150])[bid(0), bid(1)], reshape(w, [-1, 150])[bid(1)];
+        store(y[bid(0), bid(1) * 150 +: 150], load(xs) * load(ws)); }""",
+    "reshaped pairs": """grid(m) {
+        let pairs = load(reshape(x, [m, -1, 2])[bid(0), :2048]) * load(reshape(w, [-1, 2])[:2048]);
+        store(reshape(y, [m, -1, 2])[bid(0), :2048], pairs[:, ::-1]); }""",
+    "pairs": """grid(m) { for j in static_range(2) {
+        store(y[bid(0), j::2][:2048], load(x[bid(0), j::2][:2048]) * load(w[j::2][:2048])); } }""",
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_no_spelling_needs_atomics_or_zeroing(tmp_path, name):
+    """An array with gaps cannot be zeroed."""
+    device = Device("cpu", tmp_path)
+    source = f"kernel k(x: bf16[m, n], w: bf16[n], y: out bf16[m, n]) {SPELLINGS[name]}"
+    derived = device.kernel(source, grad=["x", "w"])
+    plan, _ = derived.explain(X, ROW, X)
+    assert "atomic" not in plan and re.search(r"loop: \d+ shares", plan)
+    x, w = normal((2, 300), "bf16"), normal(300, "bf16")
+    derived(x, w, x, place(blank(x.shape, "bf16"), "padded"), place(blank(300, "bf16"), "strided"))
+    device.close()
