@@ -34,9 +34,9 @@ void expand_scales(Function *f, ProductTest *keeps);
 Value *repeat_scale(Builder *b, Value *scale, Shape shape);
 /* The type to which an operand of 4 bits is widened beside the other; else its own. */
 Elem multiplied_as(Elem operand, Elem other);
-/* The `mma` of that block whose result `value` is, as it comes or converted to f32, if it has no
- * other use and adds to nothing; else NULL. */
-Op *bare_product(const Value *value, const Block *block, const int *uses);
+/* The `mma` of that block whose result `value` is, perhaps transposed and converted to f32, if it
+ * has no other use and adds to nothing; else NULL. */
+Op *bare_product(const Value *value, const Block *block, const int *uses, bool *is_turned);
 /* Whether the value is one that a loop carries, with any number of terms added to it. */
 bool is_carried_total(const Value *value);
 /* Removes ops, results and carried values that nothing observable depends on. */

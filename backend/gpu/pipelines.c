@@ -62,12 +62,22 @@ static bool is_slight(const Plan *plan, const AsyncLoad *load)
            place(plan, load->tile)->buffer->size < tuning(plan)->least_operand_bytes;
 }
 
+/* A commit covers all of a thread's cp.async, so those of two stages must not be mingled. */
+static bool mingles_copies(const Group *group, const AsyncLoad *load)
+{
+    const AsyncLoad *last = load->map.rank ? NULL : last_load(group, false);
+    for (const Op *op = last ? last->copy->next->next : load->copy; op != load->copy; op = op->next)
+        if (op->code == OP_COMMIT)
+            return true;
+    return false;
+}
+
 static bool can_join(const Plan *plan, const Group *group, const AsyncLoad *load)
 {
     /* The side warp's tiles are too small to be worth a stage. */
     bool goes_along = load->is_side || (has_sides(group) && !by_tma(group));
     if (!is_enabled(plan, OPT_JOINT_STAGES) || group->await->parent != load->tile->block ||
-        (!goes_along && by_tma(group) != (load->map.rank > 0)))
+        (!goes_along && by_tma(group) != (load->map.rank > 0)) || mingles_copies(group, load))
         return false;
     bool are_slight = is_slight(plan, load) && is_slight(plan, group->loads.items[0]) &&
                       by_tma(group) == (load->map.rank > 0);

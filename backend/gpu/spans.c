@@ -22,6 +22,9 @@ static bool creeps(const Plan *plan, const Value *position, const Op *loop, int6
     if (op->arg_count != 2 || position->block != body)
         return false;
     Range by = place(plan, op->args[1])->range;
+    if (op->code == OP_SHR)
+        return most == 1 && by.min >= 0 && by.min < 32 &&
+               creeps(plan, op->args[0], loop, 1LL << by.min);
     if (op->code == OP_FLOORDIV)
         return most == 1 && by.min > 0 && creeps(plan, op->args[0], loop, by.min);
     for (int i = 0; op->code == OP_ADD && i < 2; i++)
@@ -35,7 +38,8 @@ static int creeping_axis(const Plan *plan, const Op *copy)
 {
     const Op *loop = copy->parent->owner;
     int unit = access_unit_axis(plan, copy), axis = unit < 0 ? copy->access.rank - 1 : unit;
-    if (loop->code != OP_FOR || copy->access.tile_axis[axis] >= 0 ||
+    int along = (int)copy->access.tile_axis[axis];
+    if (loop->code != OP_FOR || (along >= 0 && copy->access.shape.dims[along] > 1) ||
         access_is_clipped_along(copy, axis))
         return -1;
     for (Value *const *arg = copy->args; arg < copy->args + copy->arg_count; arg++) {

@@ -24,10 +24,13 @@ static Value *fold_scale(Builder *b, Op *op, void *data)
 {
     const int *uses = data;
     for (int side = 0; op->code == OP_FMA && side < 2; side++) {
-        Op *mma = bare_product(op->args[side], op->parent, uses);
+        bool is_turned = false;
+        Op *mma = bare_product(op->args[side], op->parent, uses, &is_turned);
         if (!mma || !is_one_run(mma) || !is_carried_total(op->args[2]))
             continue;
         Value *args[] = {mma->args[0], mma->args[1], op->args[2], op->args[!side]};
+        for (int which = 0; is_turned && which < 2; which++)
+            args[which] = ir_permute(b, mma->args[!which], (int[MAX_RANK]){1, 0});
         b->loc = mma->loc;
         Op *scaled = ir_op(b, OP_MMA, args, COUNT_OF(args), &op->results[0]->type, 1);
         scaled->fast = mma->fast;

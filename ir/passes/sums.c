@@ -94,15 +94,24 @@ static bool fuse_multiply(Builder *b, const Uses *uses, Op *sum, int side)
     return true;
 }
 
-Op *bare_product(const Value *value, const Block *block, const int *uses)
+Op *bare_product(const Value *value, const Block *block, const int *uses, bool *is_turned)
 {
-    const Op *widening = value->type.elem == ELEM_F32 ? defined_by(value, OP_CONVERT) : NULL;
-    const Value *result = widening ? widening->args[0] : value;
-    Op *mma = defined_by(result, OP_MMA);
+    const Value *chain[3] = {value};
+    int last = 0;
+    if (value->type.elem == ELEM_F32 && defined_by(value, OP_CONVERT))
+        chain[++last] = value->op->args[0];
+    *is_turned = value->type.shape.rank == 2 && defined_by(chain[last], OP_PERMUTE);
+    if (*is_turned) {
+        chain[last + 1] = chain[last]->op->args[0];
+        last++;
+    }
+    Op *mma = defined_by(chain[last], OP_MMA);
     Bits start;
-    bool is_bare = mma && mma->arg_count == 3 && ir_constant(mma->args[2], &start) && start == 0;
-    return is_bare && mma->parent == block && uses[value->id] == 1 && uses[result->id] == 1 ? mma
-                                                                                            : NULL;
+    bool is_bare = mma && mma->parent == block && mma->arg_count == 3 &&
+                   ir_constant(mma->args[2], &start) && start == 0;
+    for (int i = 0; is_bare && i <= last; i++)
+        is_bare = uses[chain[i]->id] == 1;
+    return is_bare ? mma : NULL;
 }
 
 bool is_carried_total(const Value *value)
@@ -122,7 +131,7 @@ static Value *find_factors(const Uses *uses, const Block *block, Value *term, Va
 {
     if (term->id >= uses->count || term->block != block || uses->uses[term->id] != 1)
         return NULL;
-    const Op *mma = bare_product(term, block, uses->uses);
+    const Op *mma = bare_product(term, block, uses->uses, &(bool){false});
     if (mma)
         return elem_size(mma->args[0]->type.elem) == 1 ? term : NULL;
     for (int side = 0; room && defined_by(term, OP_MUL) && side < 2; side++) {

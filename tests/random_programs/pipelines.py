@@ -129,7 +129,11 @@ class Pipelines:
             p.emit(f"let {(early := p.name('t'))} = {scale};")
             scale = early
         part = p.name("t")
-        p.emit(f"let {part} = mma({self.factors(acc)});")
+        if p.chance(0.2):
+            turned = Tile(part, acc.type, acc.shape[::-1])
+            p.emit(f"let {part} = transpose(mma({self.factors(turned)}));")
+        else:
+            p.emit(f"let {part} = mma({self.factors(acc)});")
         with perhaps_if(p, 0.25, self.condition()):
             p.emit(f"{acc} += {part} * {scale};")
 
