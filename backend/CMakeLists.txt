@@ -42,7 +42,8 @@ add_library(
   lower/epilogue.c
   lower/grid.c
   lower/half_bytes.c
-    lower/histogram.c
+    lower/halves.c
+  lower/histogram.c
   lower/inline_ptx.c
   lower/lower.c
   lower/functions.c
@@ -86,6 +87,7 @@ add_library(
   plan/early_loads.c
   plan/hoist_products.c
   plan/inline_ptx.c
+  plan/halves.c
   plan/lifetimes.c
   plan/matrices.c
   plan/microscales.c

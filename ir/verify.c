@@ -96,7 +96,7 @@ static void check_elementwise(const Verifier *v, const Op *op, Type type)
     }
     if (op->code == OP_BITCAST)
         REQUIRE(elem_bits(elem) == elem_bits(type.elem) && type.elem != ELEM_BOOL);
-    else if (op->code != OP_CONVERT)
+    else if (op->code != OP_CONVERT && op->code != OP_EMBED)
         REQUIRE(type.elem == (op_is(op, COMPARES) ? ELEM_BOOL : elem));
 }
 

@@ -402,7 +402,8 @@ static int count_spills(const Plan *plan)
     EACH_PLANNED(op, plan)
         if (op->code == OP_REDUCE && in_loop(op) && plan->streams_operands && !plan->works_between)
             spare = tuning(plan)->work_registers;
-    return MAX(plan->accumulators + scratch_registers(plan) + spare - plan->registers, 0);
+    int held = plan->accumulators + scratch_registers(plan) + operand_registers(plan);
+    return MAX(held + spare - plan->registers, 0);
 }
 
 static void *copy_of(Context *c, const void *items, int count, size_t size)

@@ -88,13 +88,16 @@ static bool shares_stage(const Plan *plan, const Op *mma)
 /* If it outlasts its iteration at all. */
 static bool is_rotated(const Plan *plan, const Op *mma)
 {
-    return is_distributed(plan, mma->args[0]) && has_lasting_operands(plan, mma);
+    return is_distributed(plan, mma->args[0]) && has_lasting_operands(plan, mma) &&
+           !product_of(plan, mma)->portion;
 }
 
 /* Whether the registers of a left operand are first written as the product is issued. */
 static bool is_made_last(const Plan *plan, const Op *mma)
 {
     const Value *left = operand_root(mma->args[0], &(int){COPY});
+    if (product_of(plan, mma)->portion)
+        return true;
     if (defined_by(left, OP_CONVERT_LAYOUT) && is_layout_free(plan, left->op->args[0]))
         return is_lazy(plan, left) || left->op == mma->prev;
     return defined_by(left, OP_CONVERT) && is_lazy(plan, left) && elem_is_float(left->type.elem);

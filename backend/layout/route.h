@@ -57,6 +57,12 @@ typedef struct {
     Path *paths;        /* by register of the result, unless the grade is GRADE_SHARED */
 } Route;
 
+/* Whether each register of the result is one of the thread's own, the same in every lane. */
+static inline bool only_renames(const Route *route)
+{
+    return route->grade == GRADE_REGISTERS && !route->selects && route->move.indexed_axis == COPY;
+}
+
 /* Why no index map can give the move a route, or NULL. */
 const char *route_obstacle(const Move *move);
 /* The cheapest way to make the move. A NULL `index_map` keeps the order of the elements. With

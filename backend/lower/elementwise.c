@@ -229,6 +229,8 @@ Operand lower_elementwise(Lowering *l, const Op *op, const Slot *slot)
         return lower_select(l, op, slot);
     if (op->code == OP_PTX)
         return lower_inline_ptx(l, op, slot);
+    if (op->code == OP_FMA16 || op->code == OP_EMBED)
+        return lower_halves(l, op, slot);
     Elem from = op->args[0]->type.elem, to = op->results[0]->type.elem;
     Operand args[3] = {0};
     Bits bits[3] = {0};

@@ -96,20 +96,25 @@ static bool is_exact_as_float(const Lowering *l, const Value *value, Elem to)
     return from != ELEM_U64 && range.min >= -WHOLE_FLOATS && range.max <= WHOLE_FLOATS;
 }
 
-/* Floats are narrowed two or four at a time, which leaves them packed as a store or a product
- * wants. */
-static int narrowing_axis(const Lowering *l, const Op *op, const Slot *slot)
+int paired_axis(const Lowering *l, const Value *value, const Slot *slot)
 {
-    const Value *value = op->results[0];
-    Elem to = value->type.elem;
-    if (op->code != OP_CONVERT || !narrows_together(to) || !is_exact_as_float(l, op->args[0], to) ||
-        !is_distributed(l->plan, value))
+    if (!is_distributed(l->plan, value) || slot->holder)
         return -1;
     const Digit *first = layout_of(l, value)->digits;
     bool whole = first->level == LEVEL_REG && first->stride == 1 &&
                  (first->size | value->type.shape.dims[first->axis]) % 2 == 0 &&
                  !slot->at[first->axis].edge;
     return whole ? first->axis : -1;
+}
+
+/* Floats are narrowed two or four at a time, which leaves them packed as a store or a product
+ * wants. */
+static int narrowing_axis(const Lowering *l, const Op *op, const Slot *slot)
+{
+    Elem to = op->results[0]->type.elem;
+    bool narrows =
+        op->code == OP_CONVERT && narrows_together(to) && is_exact_as_float(l, op->args[0], to);
+    return narrows ? paired_axis(l, op->results[0], slot) : -1;
 }
 
 static Operand narrow_element(Lowering *l, const Op *op, const Slot *slot, int axis)

@@ -237,6 +237,8 @@ static inline Operand scalar(Lowering *l, const Value *value)
 }
 /* Emits `count` elements from `slot` on along an axis. */
 void emit_run(Lowering *l, const Value *value, Slot slot, int axis, int count, Operand *elements);
+/* The axis along which the slot's element is one of a pair that the thread holds, or -1. */
+int paired_axis(const Lowering *l, const Value *value, const Slot *slot);
 /* `x` in the width that the value's range calls for. */
 Operand fit(Lowering *l, const Value *value, Operand x);
 PtxType register_type(const Lowering *l, const Value *value);
@@ -307,6 +309,9 @@ Operand lower_inline_ptx(Lowering *l, const Op *op, const Slot *slot);
 /* functions.c, and doubles.c for what differs in f64; NULL for an op that is one instruction. */
 typedef Operand Expansion(Ptx *p, const Operand *args);
 extern Expansion *const expansions[OP_COUNT], *const double_expansions[OP_COUNT];
+
+/* halves.c */
+Operand lower_halves(Lowering *l, const Op *op, const Slot *slot);
 
 /* address.c */
 Operand stride_of(Lowering *l, const Op *op, int axis);

@@ -11,7 +11,7 @@ typedef struct {
     int m, n;    /* the accumulator's axes; also A's rows and depth, and B's depth and columns */
     Chunk chunk; /* of the fragments */
     Operand *acc;
-    const Operand *left; /* the fragments of an A in registers, by row and then by K */
+    Operand *left; /* the fragments of an A in registers, by row and then by K */
     bool from_zero;
 } Multiply;
 

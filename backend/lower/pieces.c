@@ -21,12 +21,19 @@ static Operand unpack(Lowering *l, const Op *op, Slot slot)
     int count = piece_count(op), part_bits = 8 * elem_size(to);
     Coord *at = &slot.at[op->axis];
     Operand piece = imm(at->offset % count);
-    if (at->multiple % count) {
+    if (at->multiple % count && ptx_most(p, at->base) + at->offset % count < count) {
+        /* The threads have pieces of the same element. */
+        piece = ptx_add(p, at->base, piece);
+        *at = (Coord){imm(0), at->offset / count, VECTOR_BYTES, at->live, at->iteration, NULL, 0};
+    } else if (at->multiple % count) {
         Operand position = coord_position(l, *at);
         piece = ptx_rem(p, position, imm(count));
         *at = (Coord){ptx_div(p, position, imm(count)), 0, 1, at->live, at->iteration, NULL, 0};
     } else {
+        int64_t most = ptx_most(p, at->base);
         at->base = ptx_div(p, at->base, imm(count));
+        if (most < INT32_MAX)
+            ptx_set_most(p, at->base, (int)most / count);
         at->offset /= count;
         at->multiple /= count;
     }

@@ -28,6 +28,13 @@ static Coord row_of(Lowering *l, Shape shape, int inner, const Slot *slot)
     return row;
 }
 
+static Operand within_stage(Ptx *p, Operand stage, Operand place, int offset)
+{
+    if (!is_imm(stage))
+        ptx_hoist(p, place);
+    return ptx_address(p, ptx_add(p, stage, place), offset);
+}
+
 /* Of the constant part of a position, as much goes in the instruction's offset as the swizzle lets:
  * whole periods of rows, whole panels, and bytes within a vector. */
 Operand shared_address(Lowering *l, const Value *tile, const Slot *slot, bool swizzled)
@@ -46,10 +53,12 @@ Operand shared_address(Lowering *l, const Value *tile, const Slot *slot, bool sw
             ptx_mad(p, scalar(l, stage_of(tile)), imm(at->load->pipeline->stage_bytes), address);
     if (at->buffer->alternates)
         address = ptx_add(p, address, lowered_of(l, tile)->half);
-    address = ptx_mad(p, row.base, imm(t.panel_bytes), address);
+    /* Beside portions, every instruction counts, so a thread keeps its place within a stage. */
+    Operand stage = l->plan->has_portions && at->load && !at->buffer->is_operand ? address : imm(0);
+    address = ptx_mad(p, row.base, imm(t.panel_bytes), is_imm(stage) ? address : imm(0));
     int offset = at->buffer->offset + row.offset * t.panel_bytes, across = column.offset * size;
     if (t.phases == 1)
-        return ptx_address(p, ptx_add(p, address, bytes), offset + across);
+        return within_stage(p, stage, ptx_add(p, address, bytes), offset + across);
 
     int within = across % MIN(VECTOR_BYTES, column.multiple * size);
     offset += within + across / t.panel_bytes * t.rows * t.panel_bytes;
@@ -65,7 +74,7 @@ Operand shared_address(Lowering *l, const Value *tile, const Slot *slot, bool sw
         Operand phase = ptx_div(p, ptx_add(p, row.base, imm(rows)), imm(t.phase_rows));
         bytes = ptx_xor(p, bytes, ptx_mul(p, ptx_rem(p, phase, imm(t.phases)), imm(VECTOR_BYTES)));
     }
-    return ptx_address(p, ptx_add(p, address, bytes), offset);
+    return within_stage(p, stage, ptx_add(p, address, bytes), offset);
 }
 
 static int run_length(const Lowering *l, const Value *tile, const Slot *slot)
@@ -77,12 +86,34 @@ static int run_length(const Lowering *l, const Value *tile, const Slot *slot)
                           VECTOR_BYTES / stored_size(l->plan, tile));
 }
 
+/* Whether the threads' bytes all lie in one word, as those of 4-bit fragments do. */
+static bool shares_word(const Lowering *l, const Value *tile, Coord at)
+{
+    enum { WORD_BYTES = 4 };
+    return stored_size(l->plan, tile) == 1 && tile->type.elem != ELEM_BOOL && at.multiple == 1 &&
+           !is_imm(at.base) && ptx_most(l->p, at.base) + at.offset % WORD_BYTES < WORD_BYTES &&
+           is_value(at.live, true);
+}
+
 /* Reads the whole vector around the element; its neighbours then find the same instruction. */
 Operand read_shared(Lowering *l, const Value *tile, const Slot *slot)
 {
+    enum { OVER_ZEROS = 0x4440 };
     int size = stored_size(l->plan, tile), width = run_length(l, tile, slot);
     Slot first = *slot;
     Coord *along = &first.at[place(l->plan, tile)->buffer->tiling.inner];
+    if (shares_word(l, tile, *along) &&
+        tile->type.shape.dims[along - first.at] % VECTOR_BYTES == 0) {
+        Operand which = along->base;
+        along->base = imm(0);
+        along->multiple = VECTOR_BYTES;
+        Operand word = read_shared(l, tile, &first);
+        which = ptx_add(l->p, which, imm(OVER_ZEROS + word.part));
+        word.part = 0;
+        Operand byte = PURE_PTX(l->p, B32, "prmt.b32", word, imm(0), which);
+        ptx_set_most(l->p, byte, UINT8_MAX);
+        return byte;
+    }
     int part = along->offset % width;
     along->offset -= part;
     Operand address = shared_address(l, tile, &first, true);

@@ -112,6 +112,13 @@ const Route *route_from(const Lowering *l, const Op *op, int operand)
     return place(l->plan, op->results[0])->conversion.routes[operand];
 }
 
+static Operand work_out(Lowering *l, const Value *tile, int reg)
+{
+    Chunk chunk = chunk_of(l, layout_of(l, tile), tile->type.shape);
+    Slot slot = chunk_slot(l, &chunk, reg);
+    return emit(l, tile, &slot);
+}
+
 Operand follow_route(Lowering *l, const Op *op, int operand, const Slot *slot, Operand index)
 {
     const Value *tile = op->args[operand];
@@ -120,7 +127,8 @@ Operand follow_route(Lowering *l, const Op *op, int operand, const Slot *slot, O
     Operand result = {0};
     uint32_t readers = 0;
     for (const Hop *hop = path->hops; hop < path->hops + path->count; hop++) {
-        Operand x = registers(l, tile)[hop->reg];
+        Operand x =
+            is_lazy(l->plan, tile) ? work_out(l, tile, hop->reg) : registers(l, tile)[hop->reg];
         CHECK(l->c, x.kind != OPERAND_NONE);
         if (route->move.indexed_axis != COPY)
             x = follow_indexed_hop(l, tile, route, path, hop, index);

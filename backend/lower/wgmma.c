@@ -69,28 +69,30 @@ static int steps_of(const Multiply *x)
     return depth_of(x) / product_depth(x->op->args[0]->type.elem);
 }
 
-static int left_count(const Multiply *x)
-{
-    return x->chunk.shape.dims[x->m] / row_step(x) * steps_of(x);
-}
-
 static Patch whole_rows(const Multiply *x, int row)
 {
     return (Patch){row, 0, x->chunk.shape.dims[x->n] / x->product->grid.columns, 0, depth_of(x)};
 }
 
-/* An A in registers must be final before the fence. */
-static Operand *left_fragments(Lowering *l, const Multiply *x)
+/* An A in registers must be final before the fence. A portion gets registers of its own, whatever
+ * it is made from, since the last is still being read. */
+static void make_left_fragments(Lowering *l, Multiply *x, int k, int depth)
 {
+    int step = product_depth(x->op->args[0]->type.elem), corner[MAX_RANK] = {0};
+    int rows = x->chunk.shape.dims[x->m] / row_step(x);
     if (!is_distributed(l->plan, x->op->args[0]))
-        return NULL;
-    Operand *fragments = NEW_ARRAY(l->c, Operand, left_count(x));
-    for (int i = 0, corner[MAX_RANK] = {0}; i < left_count(x); i++) {
-        corner[x->m] = i / steps_of(x) * row_step(x);
-        corner[x->n] = i % steps_of(x) * product_depth(x->op->args[0]->type.elem);
-        fragments[i] = fragment_words(l, x->op->args[0], corner, x->n);
-    }
-    return fragments;
+        return;
+    if (!x->left)
+        x->left = NEW_ARRAY(l->c, Operand, rows * steps_of(x));
+    for (int row = 0; row < rows; row++)
+        for (corner[x->n] = k; corner[x->n] < k + depth; corner[x->n] += step) {
+            corner[x->m] = row * row_step(x);
+            Operand words = fragment_words(l, x->op->args[0], corner, x->n), own[4];
+            for (int i = 0; x->product->portion && i < COUNT_OF(own); i++)
+                own[i] = ptx_variable(l->p, words.items[i]);
+            x->left[row * steps_of(x) + corner[x->n] / step] =
+                x->product->portion ? ptx_list(l->p, own, COUNT_OF(own)) : words;
+        }
 }
 
 static Operand left_operand(Lowering *l, const Multiply *x, int row, int k)
@@ -155,27 +157,34 @@ static void promote_rows(Lowering *l, Multiply *x, Patch all)
                             MIN(deepest, all.depth - k)});
 }
 
-static void issue_group(Lowering *l, const Multiply *x)
+static void issue_group(Lowering *l, Multiply *x, int k, int depth)
 {
+    make_left_fragments(l, x, k, depth);
     ptx_do(l->p, "wgmma.fence.sync.aligned");
     for (int row = 0; row < x->chunk.shape.dims[x->m]; row += row_step(x)) {
-        Patch all = whole_rows(x, row), patch = all;
+        Patch all = whole_rows(x, row), patch = {row, 0, 0, k, depth};
         for (; patch.column < all.columns; patch.column += patch.columns) {
             patch.columns = MIN(x->product->max_columns, all.columns - patch.column);
-            issue(l, x, patch, patch_list(l, x, patch), x->from_zero);
+            issue(l, x, patch, patch_list(l, x, patch), x->from_zero && k == 0);
         }
     }
     ptx_do(l->p, "wgmma.commit_group.sync.aligned");
 }
 
-/* A promoted or scaled product waits for each of its parts. Any other is one group, left in flight.
- */
+/* A promoted or scaled product waits for each of its parts. Any other is left in flight, as one
+ * group or one for each portion. Threads make a portion while just the one before it runs. */
 void multiply_by_warpgroups(Lowering *l, Multiply *x)
 {
-    x->left = left_fragments(l, x);
-    bool in_parts = is_added_by_threads(l->plan, x->op);
-    if (!in_parts)
-        issue_group(l, x);
-    for (int row = 0; in_parts && row < x->chunk.shape.dims[x->m]; row += row_step(x))
-        promote_rows(l, x, whole_rows(x, row));
+    int depth = depth_of(x), portion = x->product->portion;
+    if (is_added_by_threads(l->plan, x->op)) {
+        make_left_fragments(l, x, 0, depth);
+        for (int row = 0; row < x->chunk.shape.dims[x->m]; row += row_step(x))
+            promote_rows(l, x, whole_rows(x, row));
+    } else if (!portion) {
+        issue_group(l, x, 0, depth);
+    }
+    for (int k = 0; portion && k < depth; k += portion) {
+        PTX(l->p, "wgmma.wait_group.sync.aligned", imm(1));
+        issue_group(l, x, k, MIN(portion, depth - k));
+    }
 }

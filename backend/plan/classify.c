@@ -24,6 +24,14 @@ static void make_distributed(Plan *plan, Op *op, Value **tile)
         *tile = insert_conversion(plan, op, *tile, NULL);
 }
 
+static bool is_reshaped(const Op *op)
+{
+    for (const Op *user = op->next; user; user = user->next)
+        if (user->code == OP_RESHAPE && user->args[0] == op->results[0] && !is_view(user))
+            return true;
+    return false;
+}
+
 static void prepare_operands(Plan *plan, Op *op)
 {
     switch (op->code) {
@@ -36,6 +44,13 @@ static void prepare_operands(Plan *plan, Op *op)
             place(plan, op->results[0])->replacement = op->args[0];
             ir_remove(op);
         }
+        break;
+    case OP_UNPACK:
+    case OP_BROADCAST:
+        /* In a layout, each register knows which piece or group it has. A formula must divide. */
+        if (plan->has_products && reads_shared(plan, op) && !is_uniform(op->args[0]) &&
+            is_reshaped(op))
+            make_distributed(plan, op, &op->args[0]);
         break;
     case OP_STORE:
         make_distributed(plan, op, &op->args[ARG_VALUE]);

@@ -132,7 +132,7 @@ static void choose_stages(Plan *plan)
     fixed += outer;
     stage = MAX(stage, 1);
     int64_t wanted = wanted_stages(plan, stage);
-    int needed = plan->accumulators + totals_beside(plan) +
+    int needed = plan->accumulators + totals_beside(plan) + operand_registers(plan) +
                  (plan->works_between || !plan->has_products ? knobs->work_registers
                                                              : knobs->product_registers);
     if (plan->split.shares > 1 && !plan->split.is_divided) /* It merges whole tiles into its own. */

@@ -5,6 +5,8 @@
 enum {
     MAX_SEARCH = 16,     /* ops, for the tile that an operand comes from */
     LEFT_REGISTERS = 32, /* a thread, at most, for an A that could as well be in shared memory */
+    PORTION_REGISTERS = 16,
+    MAX_PORTIONS = 8,
     MOST_REGISTERS = 232,
     CONSUMER_REGISTERS =
         1920, /* a lane, over all warps, beside a producer that has given its own */
@@ -67,11 +69,49 @@ static const Layout *passing_layout(Plan *plan, Value *operand, int which)
                                                : layout_across(plan, operand, k_axis);
 }
 
+/* Whether the operand is worked out, and not only read, from what the loop loads. */
+static bool is_worked_out(const Plan *plan, const Op *mma)
+{
+    const Value *left = operand_root(mma->args[0], &(int){COPY});
+    return left->op && op_is(left->op, ELEMENTWISE) && left->block == mma->parent &&
+           plan->streams_operands && !plan->works_between && in_loop(mma);
+}
+
+/* The depth of the portions in which threads should make a left operand, or 0 for all at once. */
+static int portion_of(const Plan *plan, const Op *mma, const Layout *held)
+{
+    Type left = mma->args[0]->type;
+    int step = product_depth(left.elem), steps = left.shape.dims[left.shape.rank - 1] / step;
+    if (product_of(plan, mma)->kind != PRODUCT_WARPGROUP || is_added_by_threads(plan, mma) ||
+        !is_worked_out(plan, mma) || !is_enabled(plan, OPT_PORTIONS))
+        return 0;
+    int fitting = MAX(PORTION_REGISTERS * steps / layout_words(held, left.elem), 1);
+    return steps > fitting * MAX_PORTIONS ? 0 : MIN(fitting, steps / 2) * step;
+}
+
+/* Of a left operand, which holds two of its portions at once. */
+static int left_registers(const Op *mma, const Layout *held, int portion)
+{
+    Type left = mma->args[0]->type;
+    int words = layout_words(held, left.elem);
+    return portion ? words * 2 * portion / left.shape.dims[left.shape.rank - 1] : words;
+}
+
+int operand_registers(const Plan *plan)
+{
+    int most = 0;
+    EACH_PLANNED(op, plan)
+        if (is_product(op) && product_of(plan, op)->portion)
+            most = MAX(most, left_registers(op, place(plan, op->args[0])->layout,
+                                            product_of(plan, op)->portion));
+    return most;
+}
+
 /* Whether a thread has room for its part of a left operand, beside the accumulator. */
 static bool has_room(const Plan *plan, const Op *mma, const Layout *held)
 {
     const Product *product = product_of(plan, mma);
-    int words = layout_words(held, mma->args[0]->type.elem);
+    int words = left_registers(mma, held, portion_of(plan, mma, held));
     int results = layout_size(product->fragments, LEVEL_REG);
     int scratch = is_added_by_threads(plan, mma) ? part_registers(plan, mma) : 0;
     return words <= LEFT_REGISTERS &&
@@ -157,7 +197,7 @@ static bool regroup(Plan *plan, Op *mma, const Layout *held)
 static void share_operand(Plan *plan, Op *mma, int which)
 {
     Value *operand = mma->args[which];
-    const Product *product = place(plan, mma->results[0])->product;
+    Product *product = product_of(plan, mma);
     int k_axis = operand->type.shape.rank - 1 - which;
     if (product->kind == PRODUCT_FMA && !is_distributed(plan, operand))
         return;
@@ -169,8 +209,12 @@ static void share_operand(Plan *plan, Op *mma, int which)
     }
     if (is_distributed(plan, operand)) {
         const Layout *held = held_layout(plan, mma, which);
-        if (held && (layout_equal(held, place(plan, operand)->layout) ||
-                     (which == 0 && regroup(plan, mma, held))))
+        if (held && layout_equal(held, place(plan, operand)->layout)) {
+            product->portion = which == 0 ? portion_of(plan, mma, held) : 0;
+            plan->has_portions |= product->portion > 0;
+            return;
+        }
+        if (held && which == 0 && regroup(plan, mma, held))
             return;
         operand = mma->args[which] = shared_operand(plan, mma, operand, k_axis);
     }

@@ -228,6 +228,7 @@ static Plan *plan_shares(Plan base, const Function *f, int shares)
     specialize(base.f, base.facts);
     pair_elements(base.f, base.facts);
     tabulate_bytes(&base);
+    halve_operands(&base);
     split_loop(&base, shares);
     fit_native_scales(&base);
     fold_scales(&base);

@@ -67,6 +67,7 @@ typedef struct {
     const Layout *fragments;
     bool promoted;   /* partial sums leave the tensor cores, to be added in f32 */
     int max_columns; /* of one wgmma */
+    int portion;     /* if not 0, the depth of A that threads work out while wgmma does the last */
     int sync_period; /* the steps of mma.sync between warp barriers, or 0 for none */
     Overlap overlap;
     const char *why_awaited; /* if it ends an iteration, and does not outlast it */
@@ -223,7 +224,7 @@ typedef struct {
     bool heeds_grid; /* it has wide tiles or loads in loops, planned by the grid's size */
     bool few_blocks; /* the grid is known to have about one block for each SM, or fewer */
     bool has_tables;
-    bool has_products, has_wgmma;
+    bool has_products, has_wgmma, has_portions;
     bool by_rows; /* a product's rows are reduced or multiplied again, so a warp wants them whole */
     bool works_between;    /* that, or one is a right operand: its loops do more than multiply */
     bool streams_operands; /* its products load all their operands in loops */
@@ -529,7 +530,8 @@ void route_rearrangements(Plan *plan);
  * a route and this returns true. */
 bool convert_in_warps(Plan *plan, const Op *op, int operand);
 
-/* swap.c: rewrites `plan->f`, before any pass. */
+/* halves.c, swap.c: these rewrite `plan->f`, before any pass. */
+void halve_operands(const Plan *plan);
 void swap_operands(const Plan *plan);
 
 /* chains.c: by the id of a product's result, whether to swap it, where products feed each other. */
@@ -548,6 +550,8 @@ int product_depth(Elem elem);
 /* operands.c */
 /* For operand 0 or 1, if it is worked out from pipelined tiles; NULL leaves the choice open. */
 const Layout *operand_layout(Plan *plan, const Op *mma, int which);
+/* The most that a thread takes for such operands at once. */
+int operand_registers(const Plan *plan);
 
 /* windows.c: whether the op only shows a tile, or a part of one in shared memory, in another way.
  */

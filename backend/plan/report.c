@@ -180,6 +180,8 @@ static void report_product(const Plan *plan, const Op *op, Text *out)
                 product->grid.columns);
     if (product->overlap == OVERLAP_ROTATED || is_distributed(plan, op->args[0]))
         text_put(out, ", A in registers");
+    if (product->portion)
+        text_printf(out, ", made in portions of %d", product->portion);
     if (product->overlap != OVERLAP_ROTATED && is_distributed(plan, op->args[1]))
         text_put(out, ", B in registers");
     if (is_added_by_threads(plan, op))

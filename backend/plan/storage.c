@@ -134,6 +134,13 @@ bool is_costly(const Plan *plan, const Op *op)
            is_enabled(plan, OPT_KEPT_RESULTS) && !plan->config.minimal_shared;
 }
 
+/* Then nothing should be held that a portion could make for itself. */
+static bool is_made_in_portions(const Plan *plan, const Demand *demand)
+{
+    return !demand->many_sinks && demand->sink->code == OP_MMA &&
+           product_of(plan, demand->sink)->portion;
+}
+
 static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *demand)
 {
     const Value *value = op->results[0];
@@ -151,7 +158,7 @@ static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *dema
     if (place(plan, value)->conversion.shuffles || place(plan, value)->matrices.run)
         return false;
     return is_view(op) || (place(plan, value)->uses == 1 && demand->user->parent == op->parent &&
-                           !is_view(demand->user));
+                           (!is_view(demand->user) || is_made_in_portions(plan, demand)));
 }
 
 /* A scan or a reduction has shuffles and barriers, so its sink's threads may not part ways in the
@@ -187,8 +194,9 @@ static void choose_storage_of(Plan *plan, const Op *op, Demand *demands)
             continue;
         Demand *demand = &demands[op->args[i]->id];
         demand->many_sinks |= passed.many_sinks || (demand->sink && demand->sink != passed.sink);
-        demand->routed |=
-            i < 2 && op->result_count && place(plan, op->results[0])->conversion.routes[i];
+        const Route *route =
+            i < 2 && op->result_count ? place(plan, op->results[0])->conversion.routes[i] : NULL;
+        demand->routed |= route && !(only_renames(route) && is_made_in_portions(plan, &passed));
         demand->reordered |= passed.reordered;
         demand->chain = MAX(demand->chain, passed.chain);
         demand->user = op;

@@ -74,5 +74,6 @@ void turn_fragments(Plan *plan, Op *op)
     bool is_whole = vectors.width == widest && !vectors.run;
     if ((op->code != OP_STORE && !is_whole) || (op->code == OP_LOAD && !plan->epilogue))
         return;
-    use_epilogue_buffer(plan, op, EPILOGUE_BYTES);
+    int row_bytes = patch_length(plan, op) * elem_size(access_elem(plan, op));
+    use_epilogue_buffer(plan, op, EPILOGUE_BYTES / BANK_BYTES * row_bytes);
 }

@@ -185,6 +185,8 @@ static Value *gather_reshape(Builder *b, const Op *op, const Indices *x)
 {
     Value *tile = op->args[0];
     Shape from = tile->type.shape, to = op->results[0]->type.shape;
+    if (op->parent->owner && block_contains(op->parent, OP_MMA)) /* Its loads go to stages. */
+        return NULL;
     for (int axis = 0; axis < from.rank && shape_size(from) > HELD_ELEMENTS; axis++) {
         if (!splits_axis(from, to, axis) || to.dims[axis] == 1 || to.dims[axis + 1] == 1 ||
             !can_gather(x, op, axis))
