@@ -9,6 +9,7 @@ add_library(
   gpu/barriers.c
   gpu/bulk.c
   gpu/edit.c gpu/links.c
+  gpu/multistage.c
   gpu/overlap.c
   gpu/pipelines.c
   gpu/print.c

@@ -48,6 +48,7 @@ typedef struct {
     int warps, cluster, blocks_per_sm;
     int spills; /* the registers that a thread lacks */
     bool persistent;
+    bool in_step;    /* its warps do their own copies, and so meet in every iteration */
     int size;        /* of the function, in values; a module does not keep it */
     int most_shares; /* 1 if no loop can be split */
     int grid[3];     /* terms */

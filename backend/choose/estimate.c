@@ -243,12 +243,14 @@ static double region_cycles(const Model *m, int index, const Turns *turns)
     mixing /= 1 + more_groups * knobs->group_percent / 100;
     double busy = soft_max(soft_max(tensor, arithmetic, mixing), fetching, knobs->overlap_percent);
 
-    /* Warpgroups drift apart, so that each has the SM to itself for its own share of the work. But
-     * one warp cannot keep a scheduler busy. */
+    /* Unless they are in step, warpgroups drift apart, so that each has the SM to itself for its
+     * own share of the work. But one warp cannot keep a scheduler busy. */
     double own = soft_max(tensor, arithmetic * knobs->lone_percent / 100,
                           region->overlaps ? knobs->lone_overlapped_percent : 100);
-    own += work_of(region, WORK_MMA_SYNC) / knobs->lone_mma_sync_rate;
-    own /= (double)m->profile->warps / SCHEDULERS;
+    double groups = (double)m->profile->warps / SCHEDULERS;
+    bool in_step = m->profile->in_step && region->stages && index;
+    own = in_step ? own / fmin(groups, 1) + knobs->lockstep_cycles : own / groups;
+    own += work_of(region, WORK_MMA_SYNC) / knobs->lone_mma_sync_rate / groups;
     own += work_of(region, WAIT_PRODUCT) * knobs->product_latency +
            work_of(region, WAIT_THREADS) * knobs->sync_latency;
     double waiting = work_of(region, WAIT_MEMORY) *
@@ -263,7 +265,8 @@ static double region_cycles(const Model *m, int index, const Turns *turns)
         double round = knobs->refill_latency + fetching +
                        own * (region->stages > 1 ? knobs->holding_percent : 100) / 100;
         double producing =
-            knobs->producer_cycles + work_of(region, WORK_COPIES) * knobs->copy_cycles;
+            in_step ? 0
+                    : knobs->producer_cycles + work_of(region, WORK_COPIES) * knobs->copy_cycles;
         double supply = soft_max(round / region->stages, producing, knobs->producer_percent);
         alone = soft_max(alone, supply, knobs->overlap_percent);
     }
@@ -275,7 +278,7 @@ static double region_cycles(const Model *m, int index, const Turns *turns)
 static double merge_cycles(const Model *m, const Region *region, int split)
 {
     const Tuning *knobs = m->knobs;
-    int cluster = shares_in_cluster(split, LARGEST_CLUSTER), clusters = split / cluster;
+    int cluster = shares_in_cluster(split, knobs->clustered_shares), clusters = split / cluster;
     double moving = (double)region->state_bytes / knobs->merge_rate;
     return knobs->merge_latency + moving + cluster * knobs->share_cycles +
            (clusters > 1) * (knobs->workspace_latency + moving * clusters / cluster);
@@ -314,7 +317,7 @@ static double usable_sms(const Model *m, int cluster)
 static double grid_cycles(const Model *m, int split, bool persistent)
 {
     const Profile *profile = m->profile;
-    int cluster = shares_in_cluster(profile->cluster * split, LARGEST_CLUSTER);
+    int cluster = shares_in_cluster(profile->cluster * split, m->knobs->clustered_shares);
     double blocks = m->blocks * profile->cluster * split;
     double share = blocks / usable_sms(m, cluster), count = ceil(share), mean = 0, longest = 0;
     Turns turns = {split, persistent, fmin(count, profile->blocks_per_sm),

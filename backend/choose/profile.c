@@ -203,7 +203,7 @@ static void add_lines(Profiler *p, const Op *op, int run)
 static void add_async_load(Profiler *p, const AsyncLoad *load)
 {
     Region *region = &p->profile->regions[p->region];
-    region->stages = load->pipeline->stages;
+    region->stages = MAX(load->pipeline->stages, 2 * overlaps_single_stages(p->plan));
     add_traffic(p, load->copy, load->multicast);
     Shape shape = load->copy->access.shape;
     int axis = access_contiguous_axis(p->plan, load->copy), run = axis < 0 ? 1 : shape.dims[axis];
@@ -440,6 +440,7 @@ Profile *profile_entry(Context *c, const Function *f, const Facts *facts,
                          .blocks_per_sm = blocks_per_sm(plan),
                          .spills = count_spills(plan),
                          .persistent = plan->scheduler.persistent,
+                         .in_step = plan->producer.is_folded,
                          .size = f->value_count,
                          .most_shares = 1,
                          .region_count = 1,

@@ -213,7 +213,7 @@ void insert_barriers(Plan *plan)
         s.arriving |= cluster_buffer_of(plan, op) != NULL;
     if (s.arriving)
         insert_op(plan, body->first, OP_CLUSTER_INIT, NULL, 0);
-    if (!plan->loads.count) {
+    if (!plan->producer.warps) {
         visit_block(&s, body);
         return;
     }

@@ -75,6 +75,7 @@ void build_pipelines(Plan *plan);
 void choose_early_copies(Plan *plan);
 void choose_spans(Plan *plan);
 void schedule_tiles(Plan *plan);
+void fold_producer(Plan *plan);
 void trim_boxes(Plan *plan);
 void insert_barriers(Plan *plan);
 void overlap_products(Plan *plan);
@@ -83,6 +84,11 @@ void link_launches(Plan *plan);
 
 /* select.c: whether the producer has a warp for the small tiles that TMA does not take. */
 bool has_side_warp(const Plan *plan);
+
+/* multistage.c: whether the consumer should do the producer's work; and whether it then has copies
+ * in flight with only one stage. */
+bool suits_multistage(const Plan *plan);
+bool overlaps_single_stages(const Plan *plan);
 
 /* scheduler.c: whether blocks that stream nothing, or are uneven, will still be persistent. */
 bool persists_alone(const Plan *plan);

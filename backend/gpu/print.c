@@ -34,8 +34,11 @@ static const char *remark(const Op *op, const void *data)
     }
     if (op->result_count == 1)
         put_storage(&out, plan, op->results[0]);
+    if (op->code == OP_COPY_WAIT && op->index)
+        text_printf(&out, "but for %d groups", op->index);
     if (op->code == OP_ACQUIRE && op->index)
-        text_printf(&out, ", expects %d bytes", op->index);
+        text_printf(&out, plan->producer.is_folded ? ", %d ahead" : ", expects %d bytes",
+                    op->index);
     return out.data;
 }
 

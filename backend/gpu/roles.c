@@ -174,4 +174,5 @@ void split_roles(Plan *plan)
         consume(plan, load);
     }
     remove_dead_code(f);
+    plan->producer.is_folded = suits_multistage(plan);
 }

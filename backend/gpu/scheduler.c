@@ -111,7 +111,7 @@ static unsigned find_unevenness(const Plan *plan, const uint8_t *varies)
 
 static bool may_persist(const Plan *plan)
 {
-    return plan->split.shares == 1 && is_enabled(plan, OPT_PERSISTENT);
+    return plan->split.shares == 1 && !plan->producer.is_folded && is_enabled(plan, OPT_PERSISTENT);
 }
 
 /* No order can balance lengths that are loaded from memory. */

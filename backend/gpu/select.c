@@ -119,7 +119,7 @@ static bool suits_side_warp(const Slice *slice, const Value *tile)
     bool is_wanted = plan->streams_operands
                          ? slice->parts[tile->op->position]
                          : plan->has_products && !is_uniform(tile) && in_loop(tile->op);
-    return is_wanted && !plan->producer.copies_vectors &&
+    return is_wanted && target_has(plan, HAS_TMA) && !plan->producer.copies_vectors &&
            bytes_of(tile) <= tuning(plan)->least_operand_bytes && is_enabled(plan, OPT_SIDE_WARP);
 }
 

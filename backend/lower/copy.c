@@ -236,10 +236,10 @@ static Operand find_row(Lowering *l, const Op *op, const Chunk *chunk, int inner
     return offset;
 }
 
-static void copy_vector(Lowering *l, const AsyncLoad *load, const Chunk *chunk, int reg)
+static void copy_vector(Lowering *l, const Op *op, const Chunk *chunk, int reg)
 {
     Ptx *p = l->p;
-    const Op *op = load->copy;
+    const AsyncLoad *load = place(l->plan, op->args[ARG_VALUE])->load;
     const Value *tile = op->args[ARG_VALUE], *mask = op->args[ARG_MASK];
     int inner = place(l->plan, tile)->buffer->tiling.inner;
     Slot slot = chunk_slot(l, chunk, reg);
@@ -260,12 +260,17 @@ static void copy_vector(Lowering *l, const AsyncLoad *load, const Chunk *chunk, 
                load->width * elem_size(tile->type.elem), active);
 }
 
-static void copy_vectors(Lowering *l, const AsyncLoad *load)
+/* Whoever copies works out the positions as a producer does. */
+static void copy_vectors(Lowering *l, const Op *op)
 {
+    const AsyncLoad *load = place(l->plan, op->args[ARG_VALUE])->load;
+    bool is_producer = l->role.is_producer;
+    l->role.is_producer = true;
     Chunk whole = chunk_of(l, load->layout, load->tile->type.shape);
     for (Walk w = walk_axes(l, &whole, ALL_AXES, NULL); walk_next(l, &w);)
         for (int reg = 0; reg < w.chunk.count; reg++)
-            copy_vector(l, load, &w.chunk, reg);
+            copy_vector(l, op, &w.chunk, reg);
+    l->role.is_producer = is_producer;
 }
 
 /* The arrival that cp.async makes does not cover the warp's own stores, so one lane arrives too. */
@@ -275,7 +280,7 @@ static void copy_by_spans(Lowering *l, const AsyncLoad *load)
     Branch is_aligned = ptx_if(p, takes_spans(l, load));
     copy_from_span(l, load, fills_of(l, load));
     ptx_else(p, &is_aligned);
-    copy_vectors(l, load);
+    copy_vectors(l, load->copy);
     ptx_end_if(p, &is_aligned);
     PTX(p, "bar.warp.sync", imm(ALL_LANES));
     PTX_IF(p, ptx_equal(p, l->role.lane, imm(0)), "mbarrier.arrive.shared::cta.b64", named("_"),
@@ -285,8 +290,12 @@ static void copy_by_spans(Lowering *l, const AsyncLoad *load)
 void lower_async_copy(Lowering *l, const Op *op)
 {
     const AsyncLoad *load = place(l->plan, op->args[ARG_VALUE])->load;
-    if (load->is_side == l->role.is_side)
-        (load->map.rank ? copy_by_tma : load->span ? copy_by_spans : copy_vectors)(l, load);
+    if (load->is_side != l->role.is_side)
+        return;
+    if (load->map.rank || load->span)
+        (load->map.rank ? copy_by_tma : copy_by_spans)(l, load);
+    else
+        copy_vectors(l, op);
 }
 
 /* The start of one of a tile's vectors, which are numbered along its rows first. */

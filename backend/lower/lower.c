@@ -118,6 +118,7 @@ void lower_function(Lowering *l)
     l->block =
         ptx_div(p, special(l, "%ctaid.x"), imm((int64_t)plan->config.cluster * plan->split.shares));
     start_halves(l);
+    declare_local_slots(l);
     lower_block(l, plan->f->body);
     if (!plan->loads.count)
         await_bulk_adds(l);

@@ -376,6 +376,7 @@ void store_turned(Lowering *l, const Op *op);
 void await_bulk_adds(Lowering *l);
 
 /* private.c */
+void declare_local_slots(Lowering *l);
 void read_private(Lowering *l, const Value *value, const Slot *slot, int reg);
 void write_private(Lowering *l, const Value *value, const Chunk *chunk, const Operand *elements);
 void copy_to_private(Lowering *l, const Op *load);

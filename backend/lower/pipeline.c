@@ -4,7 +4,7 @@
  *     consumer:  wait(full[s]); ...uses...; each warp arrives on empty[s]
  *
  * Each end counts its own stage and phase. The producer starts on the opposite phase, which a fresh
- * mbarrier passes at once. */
+ * mbarrier passes at once. A folded producer has barriers instead, and these ops only count. */
 #include "backend/lower/lower.h"
 
 typedef enum { FULL, EMPTY } End;
@@ -49,6 +49,10 @@ void lower_pipeline_init(Lowering *l, const Op *op)
     (void)op;
     Ptx *p = l->p;
     const Plan *plan = l->plan;
+    if (plan->producer.is_folded) {
+        start_cursors(l);
+        return;
+    }
     Branch first = ptx_if(p, ptx_equal(p, l->role.thread, imm(0)));
     for (int i = 0; i < plan->loads.count; i++)
         if (plan->loads.items[i]->map.rank)
@@ -128,10 +132,26 @@ static Operand expected_bytes(Lowering *l, const Op *acquire)
     return ptx_select(l->p, is_copier(l, false), imm(acquire->index - early), imm(early));
 }
 
+/* Defines the op's stage as the one so far after the next that this role takes. */
+static void look_ahead(Lowering *l, const Op *acquire)
+{
+    Ptx *p = l->p;
+    const Pipeline *pipeline = pipeline_of(l, acquire->results[0]);
+    Operand next = l->role.cursors[pipeline->index].stage;
+    Operand stage = ptx_add(p, is_imm(next) ? next : ptx_variable(p, next), imm(acquire->index));
+    Operand wrapped = ptx_sub(p, stage, imm(pipeline->stages));
+    remember_element(l, acquire->results[0], 0,
+                     ptx_select(p, ptx_less(p, wrapped, imm(0)), stage, wrapped));
+}
+
 void lower_acquire(Lowering *l, const Op *op)
 {
     const Value *stage = op->results[0];
     const Pipeline *pipeline = pipeline_of(l, stage);
+    if (l->plan->producer.is_folded) {
+        look_ahead(l, op);
+        return;
+    }
     Operand phase = take_stage(l, op), empty = mbarrier_at(l, pipeline, EMPTY, scalar(l, stage));
     if (l->role.is_side ? !pipeline->has_sides : pipeline->has_sides && !pipeline->by_tma)
         return;
@@ -148,19 +168,24 @@ void lower_acquire(Lowering *l, const Op *op)
 
 void lower_commit(Lowering *l, const Op *op)
 {
-    if (pipeline_of(l, op->args[0])->has_sides == l->role.is_side)
+    if (l->plan->producer.is_folded)
+        ptx_do(l->p, "cp.async.commit_group");
+    else if (pipeline_of(l, op->args[0])->has_sides == l->role.is_side)
         PTX(l->p, "cp.async.mbarrier.arrive.noinc.shared::cta.b64", full_mbarrier(l, op->args[0]));
 }
 
 void lower_await(Lowering *l, const Op *op)
 {
     Operand phase = take_stage(l, op);
-    await_mbarrier(l, full_mbarrier(l, op->results[0]), phase);
+    if (!l->plan->producer.is_folded)
+        await_mbarrier(l, full_mbarrier(l, op->results[0]), phase);
 }
 
 /* The wait for a wgmma is the whole warp's, so its first lane can speak for it. */
 void lower_release(Lowering *l, const Op *op)
 {
+    if (l->plan->producer.is_folded)
+        return;
     Ptx *p = l->p;
     const Pipeline *pipeline = pipeline_of(l, op->args[0]);
     Operand stage = scalar(l, op->args[0]), lane = l->role.lane;

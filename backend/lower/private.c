@@ -1,15 +1,27 @@
 /* Thread-private shared memory: a rolled layout's elements, packed. A slot is one vector, and
  * neighbouring threads have neighbouring slots. No thread reads another's, so none needs a barrier.
- */
+ * In local memory, the hardware interleaves the threads' slots. */
 #include "backend/lower/lower.h"
+
+#define PRIVATE_SLOTS "private_slots"
+
+void declare_local_slots(Lowering *l)
+{
+    if (l->plan->local_bytes)
+        ptx_line(l->p, format_string(l->c, ".local .align 16 .b8 " PRIVATE_SLOTS "[%d];",
+                                     round_up(l->plan->local_bytes, VECTOR_BYTES)));
+}
 
 static Operand slot_address(Lowering *l, const Value *value, const Slot *slot, int reg)
 {
     const Placement *at = place(l->plan, value);
     int size = stored_size(l->plan, value), width = private_width(l->plan, value);
-    int threads = l->role.warps * WARP_SIZE,
-        bytes = threads * size * layout_size(at->layout, LEVEL_REG);
-    Operand address = ptx_mad(l->p, l->role.thread, imm((int64_t)size * width), l->shared);
+    bool is_local = l->plan->config.is_local;
+    int threads = is_local ? 1 : l->role.warps * WARP_SIZE;
+    int bytes = threads * size * layout_size(at->layout, LEVEL_REG);
+    Operand address = is_local
+                          ? PURE_PTX(l->p, B64, "mov.b64", named(PRIVATE_SLOTS))
+                          : ptx_mad(l->p, l->role.thread, imm((int64_t)size * width), l->shared);
     EACH_DIGIT(digit, at->layout)
         if (digit->level == LEVEL_LOOP) {
             address = ptx_mad(l->p, slot->at[digit->axis].iteration, imm(bytes), address);
@@ -44,8 +56,8 @@ void read_private(Lowering *l, const Value *value, const Slot *slot, int reg)
 
     bool absent = is_value(present, false);
     Operand vector = absent ? pad : new_vector(p, size, width, pad);
-    ptx_append(p, present, "ld.shared", vector_suffix(size, width),
-               OPERANDS(vector, slot_address(l, value, slot, reg)));
+    ptx_append(p, present, l->plan->config.is_local ? "ld.local" : "ld.shared",
+               vector_suffix(size, width), OPERANDS(vector, slot_address(l, value, slot, reg)));
     for (int i = 0; i < width; i++)
         remember_element(l, value, round_down(reg, width) + i,
                          absent ? pad : vector_element(p, value->type.elem, size, vector, i));
@@ -55,7 +67,8 @@ void write_private(Lowering *l, const Value *value, const Chunk *chunk, const Op
 {
     int size = stored_size(l->plan, value), width = private_width(l->plan, value);
     for (int reg = 0; reg < layout_size(layout_of(l, value), LEVEL_REG); reg += width)
-        ptx_append(l->p, truth(true), "st.shared", vector_suffix(size, width),
+        ptx_append(l->p, truth(true), l->plan->config.is_local ? "st.local" : "st.shared",
+                   vector_suffix(size, width),
                    OPERANDS(slot_address(l, value, &chunk->origin, reg),
                             pack_vector(l->p, size, elements + reg, width)));
 }

@@ -39,6 +39,8 @@ void lower_sync(Lowering *l, const Op *op)
         lower_barrier(l, op->index);
     else if (op->code == OP_MMA_WAIT)
         PTX(l->p, "wgmma.wait_group.sync.aligned", imm(op->index));
+    else if (op->code == OP_COPY_WAIT && op->index)
+        PTX(l->p, "cp.async.wait_group", imm(op->index));
     else if (op->code == OP_LAUNCH_SIGNAL)
         ptx_do(l->p, "griddepcontrol.launch_dependents");
     else if (op->code == OP_LAUNCH_WAIT)

@@ -31,12 +31,22 @@ static void place_buffer(Plan *plan, Buffers *live, Buffer *buffer)
     live->items[at] = buffer;
 }
 
+static void place_locally(Plan *plan, Buffer *buffer)
+{
+    buffer->offset = round_up(plan->local_bytes, VECTOR_BYTES);
+    plan->local_bytes =
+        MIN(buffer->offset + buffer->size / (plan->warps * WARP_SIZE), TOO_MANY_BYTES);
+}
+
 void allocate_shared(Plan *plan)
 {
     Buffers live = {0};
     collect_buffers(plan);
     for (int i = 0; i < plan->buffers.count; i++)
-        place_buffer(plan, &live, plan->buffers.items[i]);
+        if (plan->config.is_local && is_private_buffer(plan, plan->buffers.items[i]))
+            place_locally(plan, plan->buffers.items[i]);
+        else
+            place_buffer(plan, &live, plan->buffers.items[i]);
     for (int i = 0; i < plan->buffers.count; i++) {
         const Buffer *buffer = plan->buffers.items[i];
         /* An early load must not bring a cluster, which would give sums another order. */

@@ -97,9 +97,10 @@ static int totals_beside(const Plan *plan)
 
 int least_stages(const Plan *plan)
 {
-    return plan->f->hints.stages ? MIN(plan->f->hints.stages, MAX_STAGES)
-           : plan->works_between ? 2
-                                 : 3;
+    return plan->f->hints.stages          ? MIN(plan->f->hints.stages, MAX_STAGES)
+           : overlaps_single_stages(plan) ? 1
+           : plan->works_between || plan->producer.is_folded ? 2
+                                                             : 3;
 }
 
 /* A product holds two stages while it runs, and a small one drains the others faster than memory
@@ -137,6 +138,8 @@ static void choose_stages(Plan *plan)
                                                              : knobs->product_registers);
     if (plan->split.shares > 1 && !plan->split.is_divided) /* It merges whole tiles into its own. */
         needed = MAX(needed, 2 * plan->accumulators + knobs->work_registers);
+    if (plan->producer.is_folded)
+        needed = MIN(needed, MAX_REGISTERS);
     int most = plan->few_blocks ? 1 : plan->streams_operands ? 2 : knobs->most_blocks;
     if (plan->packing.starved_blocks)
         most = MIN(most, plan->packing.starved_blocks);
@@ -164,7 +167,8 @@ static void move_registers(Plan *plan)
     bool is_short =
         plan->accumulators > knobs->work_registers ||
         plan->accumulators + scratch_registers(plan) + knobs->spare_registers > plan->registers;
-    if (!plan->has_wgmma || !target_has(plan, HAS_SETMAXNREG) || plan->warps % WARPGROUP ||
+    bool has_best_products = target_has(plan, HAS_WGMMA) ? plan->has_wgmma : plan->has_products;
+    if (!has_best_products || !target_has(plan, HAS_SETMAXNREG) || plan->warps % WARPGROUP ||
         groups < 2 || groups > 4 || !is_short || !is_enabled(plan, OPT_MOVED_REGISTERS))
         return;
     plan->producer.warps = WARPGROUP;
@@ -201,9 +205,10 @@ void choose_occupancy(Plan *plan)
         limit_products(plan, false);
         return;
     }
-    plan->producer.warps = plan->producer.copies_vectors
-                               ? WARPGROUP
-                               : 1 + plan->producer.starts_early + has_side_warp(plan);
+    if (!plan->producer.is_folded)
+        plan->producer.warps = plan->producer.copies_vectors
+                                   ? WARPGROUP
+                                   : 1 + plan->producer.starts_early + has_side_warp(plan);
     choose_stages(plan);
     plan->registers = launch_registers(plan, plan->blocks_per_sm);
     move_registers(plan);

@@ -39,6 +39,7 @@ static const Pass passes[] = {
     {.name = "occupancy", .run = choose_occupancy},
     {.name = "stages", .run = allocate_stages},
     {.name = "tiles", .run = schedule_tiles, .is_final = true},
+    {.name = "multistage", .run = fold_producer, .is_final = true},
     {.name = "trim", .run = trim_boxes, .is_final = true},
     {.name = "barriers", .run = insert_barriers, .is_final = true, .synchronous = true},
     {.name = "overlap", .run = overlap_products, .is_final = true, .synchronous = true},

@@ -39,10 +39,13 @@ static Plan *attempt(const Plan *base, const Range *ranges, Config config)
     return attempt(base, ranges, config);
 }
 
+/* Local memory takes only what a cluster would have held. */
 static bool works(const Plan *plan)
 {
-    return !plan->bad_cluster && plan->shared_bytes <= plan->target->shared_per_block &&
-           keeps_orders(plan);
+    int64_t local = (int64_t)plan->local_bytes * plan->warps * WARP_SIZE;
+    int room = plan->target->shared_per_block;
+    return !plan->bad_cluster && plan->shared_bytes <= room &&
+           local <= (int64_t)PORTABLE_CLUSTER * room && keeps_orders(plan);
 }
 
 static noreturn void refuse_orders(const Plan *plan)
@@ -192,6 +195,11 @@ static Plan *search(const Plan *base, const Range *ranges)
     }
     if (base->split.shares > 1)
         return NULL;
+    if (base->target->max_cluster == 1) {
+        Plan *plan = attempt(base, ranges, (Config){LEAN, .is_local = true, .warps = 32});
+        if (works(plan))
+            return plan;
+    }
     if (base->orders)
         refuse_orders(base);
     refuse(least);

@@ -145,6 +145,7 @@ typedef struct {
     bool unrolled;       /* hold wide tiles in registers */
     bool reread;         /* load wide tiles again for each use */
     bool unpadded;       /* a product whose K the tensor cores cannot take is done without them */
+    bool is_local;       /* private slots are in local memory, for want of a cluster */
 } Config;
 
 /* What all the entries of a reproducible variant share: see orders.c. */
@@ -159,6 +160,7 @@ typedef struct {
     int registers;       /* that it keeps, if it gives the rest to the consumer; else 0 */
     bool copies_vectors; /* by cp.async, which takes many threads */
     bool starts_early;   /* a second warp copies the constant tiles, and waits for no launch */
+    bool is_folded;      /* it has no warps, and the consumer's copy: see gpu/multistage.c */
 } Producer;
 
 typedef struct {
@@ -248,6 +250,7 @@ typedef struct {
     bool has_bulk_adds; /* TMA may still be reading that buffer */
     bool has_halves;    /* some buffer alternates */
     int shared_bytes, private_bytes;
+    int local_bytes;            /* a thread */
     bool bad_peel, bad_cluster; /* the config does not suit the kernel */
 } Plan;
 

@@ -30,12 +30,16 @@ int product_depth(Elem elem)
     return mma_atoms[elem == ELEM_F32 ? PRODUCT_FMA : PRODUCT_WARP].depth_bytes / elem_size(elem);
 }
 
+static bool is_fp8(const Op *mma)
+{
+    return elem_is_float(mma->args[0]->type.elem) && elem_size(mma->args[0]->type.elem) == 1;
+}
+
 static bool is_promoted(const Plan *plan, const Op *mma, ProductKind kind)
 {
-    Elem elem = mma->args[0]->type.elem;
     bool is_short =
         kind == PRODUCT_WARPGROUP || (kind == PRODUCT_WARP && target_has(plan, HAS_SHORT_FP8_SUMS));
-    return is_short && elem_is_float(elem) && elem_size(elem) == 1 && !mma->fast;
+    return is_short && is_fp8(mma) && !mma->fast;
 }
 
 /* What K lacks of a whole number of instructions. */
@@ -214,6 +218,35 @@ static int64_t cost_with(const Plan *plan, int warps)
     return carried + 2 * passing > LIVE_REGISTERS ? INT64_MAX : cost;
 }
 
+/* The elements that the block holds at once in its loops: what they carry, and other products'
+ * results. It is INT64_MAX if scales or widened operands need registers of their own. */
+static int64_t live_elements(const Plan *plan)
+{
+    int64_t elements = 0;
+    EACH_PLANNED(op, plan) {
+        for (int i = 0; is_loop(op) && i < op->result_count; i++)
+            if (op->results[i]->type.shape.rank >= 2 &&
+                last_long_axis(op->results[i]->type.shape) > 0)
+                elements += shape_size(op->results[i]->type.shape);
+        if (op->code != OP_MMA)
+            continue;
+        if (op->arg_count > 3 || (is_fp8(op) && !target_has(plan, HAS_FP8_PRODUCTS)))
+            return INT64_MAX;
+        elements += is_yielded(op->results[0]) ? 0 : shape_size(op->results[0]->type.shape);
+    }
+    return elements;
+}
+
+/* With no producer, a thread can have all the registers. Half as many warps then load fewer
+ * fragments, and leave room for a second block, which multiplies while the first is at a barrier.
+ */
+static bool can_halve(const Plan *plan, int warps)
+{
+    int64_t elements = live_elements(plan);
+    int most = plan->by_rows ? LIVE_REGISTERS : ACCUMULATOR_REGISTERS;
+    return warps % (2 * WARPGROUP) == 0 && elements <= (int64_t)warps / 2 * WARP_SIZE * most;
+}
+
 /* The most that any product wants, unless fewer would do much less work in all. */
 int product_warps(const Plan *plan)
 {
@@ -227,7 +260,9 @@ int product_warps(const Plan *plan)
     for (int warps = most / 2; warps >= fewest && is_enabled(plan, OPT_FEWER_WARPS); warps /= 2)
         if (cost_with(plan, warps) < cost_with(plan, best) / 8 * 7)
             best = warps;
-    return best;
+    return plan->producer.is_folded && is_enabled(plan, OPT_FEWER_WARPS) && can_halve(plan, best)
+               ? best / 2
+               : best;
 }
 
 const Layout *product_layout(Plan *plan, Op *mma)

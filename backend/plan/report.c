@@ -159,7 +159,7 @@ static void report_access(const Plan *plan, const Op *op, Text *out)
     if (op->access.from_fragments)
         text_put(out, ", through the epilogue buffer");
     if (op->code == OP_LOAD && tile->storage == STORAGE_PRIVATE)
-        text_printf(out, ", into private shared memory%s",
+        text_printf(out, ", into private %s memory%s", plan->config.is_local ? "local" : "shared",
                     is_copied(plan, op) ? " by cp.async" : "");
     if (op->code == OP_LOAD && tile->is_ahead)
         text_put(out, ", an iteration ahead");

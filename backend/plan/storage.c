@@ -53,9 +53,9 @@ bool is_copied(const Plan *plan, const Op *load)
         if (load->args[i] && (i == ARG_MASK || load->args[i]->type.shape.rank))
             return false;
     return place(plan, tile)->storage == STORAGE_PRIVATE && is_enabled(plan, OPT_PRIVATE_COPIES) &&
-           !exchange_of(plan, load) && is_in_place(plan, load) && first->level == LEVEL_REG &&
-           first->axis == access_contiguous_axis(plan, load) && first->stride == 1 &&
-           private_width(plan, tile) * elem_size(tile->type.elem) >= 4;
+           !plan->config.is_local && !exchange_of(plan, load) && is_in_place(plan, load) &&
+           first->level == LEVEL_REG && first->axis == access_contiguous_axis(plan, load) &&
+           first->stride == 1 && private_width(plan, tile) * elem_size(tile->type.elem) >= 4;
 }
 
 static void make_private(Plan *plan, const Value *value)

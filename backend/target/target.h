@@ -8,7 +8,7 @@
 /* What not every target has. Code asks for these, and never compares capabilities. */
 typedef enum {
     HAS_FP8 = 1 << 0,            /* conversions to and from e4m3 and e5m2 */
-    HAS_FP8_PRODUCTS = 1 << 1,   /* mma.sync on them */
+    HAS_FP8_PRODUCTS = 1 << 1,   /* mma.sync on them; without, they are widened to f16 */
     HAS_SHORT_FP8_SUMS = 1 << 2, /* which keeps fewer bits than f32 has */
     HAS_FP4 = 1 << 3,            /* conversions to and from e2m1 and e8m0 */
     HAS_ALL_ROUNDINGS = 1 << 4,  /* to the nearest even: from f32 to tf32, and from f64 to bf16 */

@@ -329,6 +329,7 @@ static const Profile *read_profile(Reader *r, Row row, const Signature *signatur
     profile->blocks_per_sm = take_amount(r, &row, 0);
     profile->spills = take_amount(r, &row, 0);
     profile->persistent = take_below(r, &row, 2, "a flag");
+    profile->in_step = take_below(r, &row, 2, "a flag");
     profile->most_shares = take_amount(r, &row, 0);
     for (int axis = 0; axis < 3; axis++)
         profile->grid[axis] = take_bound(r, &row, profile);

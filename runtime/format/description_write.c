@@ -292,8 +292,8 @@ void describe_profile(Describer *d, const Profile *profile)
     put_terms(d, &terms, profile->terms, profile->term_count);
     put_row(d, row, &terms);
     PUT(row, profile->warps, profile->cluster, profile->blocks_per_sm, profile->spills,
-        profile->persistent, profile->most_shares, profile->grid[0] + 1, profile->grid[1] + 1,
-        profile->grid[2] + 1, profile->region_count);
+        profile->persistent, profile->in_step, profile->most_shares, profile->grid[0] + 1,
+        profile->grid[1] + 1, profile->grid[2] + 1, profile->region_count);
     for (int i = 0; i < profile->region_count; i++)
         put_region(row, &profile->regions[i]);
     put(row, profile->traffic_count);

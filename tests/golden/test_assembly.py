@@ -1,14 +1,22 @@
 """Every shipped file compiles with no flags for every target, and ptxas accepts a variant of each
-kernel. No fast entry spills past its budget, and none has its wgmma serialised."""
+kernel. No fast entry spills past its budget, and none has its wgmma serialised.
 
+The other targets get a sample of the files, unless $TILEC_ALL_TARGETS is set."""
+
+import os
 import re
 import shutil
 
 import pytest
 from harness import KERNELS, run_tool, tilec
-from harness.devices import ARCHES
+from harness.devices import ARCHES, OTHER_ARCHES
 
 FILES = sorted(path.stem for path in KERNELS.glob("*.tile"))
+
+SAMPLE = [("attention", "sm_80"), ("matmul_fp8", "sm_89"), ("matmul_fp8", "sm_100f")]
+if os.environ.get("TILEC_ALL_TARGETS"):
+    SAMPLE = [(file, arch) for file in FILES for arch in OTHER_ARCHES]
+CASES = [(file, arch) for file in FILES for arch in ARCHES] + SAMPLE
 
 # The variants to assemble, as patterns for their static values. Elsewhere it is a kernel's first.
 CHOSEN = {
@@ -29,15 +37,24 @@ NARROWED = {
     "attention_varlen_backward": ["-DT=bf16", "-DD=64"],
 }
 
-# The bytes that a fast entry may spill, where that is not 0. Only sm_90a can move registers from
-# the producer to the other warps; elsewhere each of nine warps has 168, and these kernels need a
+# The bytes that a fast entry may spill, where that is not 0. Where registers cannot move from
+# the producer to the other warps, each of nine has 168, and these kernels need a
 # few more. On sm_90, ptxas also emulates the 8-bit product, in registers of its own.
 SPILL_BUDGETS = {
     ("attention", "sm_90"): 64,
     ("attention", "sm_120"): 64,
     ("matmul_fp8", "sm_90"): 896,
     ("matmul_fp8_blocks", "sm_90"): 128,
+    # These tiles are chosen to fill the registers.
+    ("attention", "sm_100f"): 96,
+    ("attention", "sm_120f"): 96,
+    ("matmul_fp8_blocks_grouped", "sm_80"): 32,
 }
+for arch in "sm_80", "sm_86", "sm_89":
+    budgets = {"attention": 96, "attention_backward": 16, "attention_backward_kv": 16}
+    # With no clusters, one block holds all of a row that may be overwritten.
+    budgets |= {"softmax": 128, "cross_entropy": 768}
+    SPILL_BUDGETS |= {(kernel, arch): size for kernel, size in budgets.items()}
 
 ENTRY = re.compile(r"^// tilec entry \w+: (\w+)(?:\[(.*?)\])?\(.*\n//(.*)\n(?s:.*?)^}\n", re.M)
 
@@ -51,8 +68,7 @@ def chosen_entries(file, ptx):
             yield f"{kernel}[{statics}]", facts, entry[0]
 
 
-@pytest.mark.parametrize("arch", ARCHES)
-@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize("file, arch", CASES)
 def test_assembly(file, arch, tmp_path):
     ptx = tilec(KERNELS / f"{file}.tile", *NARROWED.get(file, ()), "--arch", arch, "-o", "-")
     if not shutil.which("ptxas"):

@@ -1,10 +1,11 @@
 """What stands in for the instructions that sm_80, sm_86 and sm_89 lack."""
 
+import re
 import shutil
 
 import numpy as np
 import pytest
-from harness import narrow, run_tool, small, tilec, wide
+from harness import KERNELS, TileError, assert_close, narrow, normal, run_tool, small, tilec, wide
 from harness.devices import OTHER_ARCHES, Device
 
 LONG_SUM = """
@@ -73,3 +74,27 @@ def test_ptxas_has_every_instruction_that_stands_in(arch, tmp_path):
     tilec(tmp_path / "k.tile", "--arch", arch, "--disable", "packing", "-o", tmp_path / "k.ptx")
     result = run_tool("ptxas", "-arch", arch, "k.ptx", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("type, width", [("bf16", 151936), ("e4m3", 200001)])
+def test_a_row_too_wide_for_one_block_is_rewritten_in_place(device, type, width):
+    softmax = device.kernel(KERNELS / "softmax.tile", "softmax", T=type, TS=204800, LOOPED=False)
+    x = normal((1, width), type)
+    x[0, ::50000] = 12
+    apart = softmax(x)
+    assert wide(apart).sum() > 0.5
+    assert_close(softmax(x, x), wide(apart))
+
+
+@pytest.mark.parametrize(
+    "old, new", [(r"wait_group 2", "wait_group 3"), (r"(wait_group 2;)\s*bar\.sync.*", r"\1")]
+)
+def test_a_stage_that_is_read_too_soon_is_reported(old, new, tmp_path, capfd):
+    statics = ["-DT=bf16", "-DBM=128", "-DBN=128", "-DBK=32"]
+    ptx = tilec(KERNELS / "matmul_nt.tile", "--arch", "sm_80", *statics, "-o", "-")
+    (tmp_path / "k.ptx").write_text(re.sub(old, new, ptx))
+    device, x = Device("sim:sm_80", tmp_path), small((128, 256), "bf16")
+    with pytest.raises(TileError):
+        device.kernel(tmp_path / "k.ptx")(x, x)
+    device.close()
+    assert re.search("race|nothing has written", capfd.readouterr().err)

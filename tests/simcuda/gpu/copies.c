@@ -53,6 +53,22 @@ static bool wait_copies(Warp *w, const Instruction *in, Mask active)
     return true;
 }
 
+static bool commit_copies(Warp *w, const Instruction *in, Mask active)
+{
+    (void)in, (void)active;
+    for (Pending *op = w->copies.first; op; op = op->next)
+        op->copy.age++;
+    return true;
+}
+
+static bool wait_for_groups(Warp *w, const Instruction *in, Mask active)
+{
+    (void)active;
+    while (w->copies.first && w->copies.first->copy.age > in->operands[0].value)
+        finish_first(w->machine, &w->copies);
+    return true;
+}
+
 static void report_to(Mbarrier *barrier, Pending *op)
 {
     op->barrier = barrier;
@@ -293,6 +309,8 @@ static bool prefetch_map(Warp *w, const Instruction *in, Mask active)
 
 const Row copy_rows[] = {
     {"cp async ca|cg shared|shared::cta global", "mmu?u", copy, 0},
+    {"cp async commit_group", "", commit_copies, CONVERGED},
+    {"cp async wait_group", "u", wait_for_groups, CONVERGED},
     {"cp async wait_all", "", wait_copies, 0},
     {"cp async mbarrier arrive noinc shared|shared::cta b64", "m", arrive_after_copies, SIGNALS},
     {"st async weak? shared::cluster " COMPLETE " v2|v4? b32|u32|s32|f32", "mxm", remote_store,

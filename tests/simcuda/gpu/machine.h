@@ -95,6 +95,7 @@ struct Pending {
             uint64_t source[WARP_SIZE];
             uint32_t target[WARP_SIZE];
             uint8_t size[WARP_SIZE];
+            uint32_t age; /* the groups that its warp has committed since */
         } copy;
         struct {
             TensorMap map;

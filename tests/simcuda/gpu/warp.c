@@ -107,6 +107,6 @@ const Row warp_rows[] = {
     {"vote sync ballot b32", "Apu", ballot, CONVERGED},
     {"elect sync", "UPu", elect, CONVERGED},
     {"bar warp sync", "u", synchronize, CONVERGED},
-    {"setmaxnreg inc|dec sync aligned u32", "u", set_register_count, CONVERGED | SM_90A},
+    {"setmaxnreg inc|dec sync aligned u32", "u", set_register_count, CONVERGED},
     {0},
 };

@@ -67,6 +67,8 @@ void require_target(Parser *p, Word word)
     const char *text = copy_word(p, word);
     if (strstr(text, ".block_scale") && !(p->program->is_specific && p->program->target == 120))
         reject(p, "'%s' needs .target sm_120f", text);
+    if (strncmp(text, "setmaxnreg", strlen("setmaxnreg")) == 0 && !p->program->is_specific)
+        reject(p, "'%s' needs a .target such as sm_90a or sm_100f", text);
     for (size_t i = 0; i < COUNT_OF(newer); i++)
         if (p->program->target < newer[i].capability &&
             strncmp(text, newer[i].start, strlen(newer[i].start)) == 0 &&
