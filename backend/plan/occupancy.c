@@ -158,6 +158,15 @@ static void choose_stages(Plan *plan)
     plan->stages = (int)MAX(1, MIN(wanted, (room - (plan->outer_stages - 1) * outer) / stage));
 }
 
+/* `wgmma` has no form for them, so `mma.sync` is the best there is. */
+static bool multiplies_doubles(const Plan *plan)
+{
+    EACH_PLANNED(op, plan)
+        if (op->code == OP_MMA && op->results[0]->type.elem == ELEM_F64)
+            return true;
+    return false;
+}
+
 /* Only a whole warpgroup can give registers back. It keeps what it needs, and the consumer's
  * warpgroups share the rest. */
 static void move_registers(Plan *plan)
@@ -167,7 +176,9 @@ static void move_registers(Plan *plan)
     bool is_short =
         plan->accumulators > knobs->work_registers ||
         plan->accumulators + scratch_registers(plan) + knobs->spare_registers > plan->registers;
-    bool has_best_products = target_has(plan, HAS_WGMMA) ? plan->has_wgmma : plan->has_products;
+    bool has_best_products = target_has(plan, HAS_WGMMA)
+                                 ? plan->has_wgmma || multiplies_doubles(plan)
+                                 : plan->has_products;
     if (!has_best_products || !target_has(plan, HAS_SETMAXNREG) || plan->warps % WARPGROUP ||
         groups < 2 || groups > 4 || !is_short || !is_enabled(plan, OPT_MOVED_REGISTERS))
         return;
