@@ -53,11 +53,11 @@ def test_types_and_transposes(name):
 @pytest.mark.parametrize("x64", [False, True])
 def test_64_bit_integers(x64):
     step = tilec.compile("""kernel k(x: i64[3], y: out i64[3], by: i64) grid(1) {
-        store(y, (load(x) * 0x100000000) // by);
+        store(y, load(x) * 0x100000000 // by + (load(x) >> 40));
     }""").k
     with jax.enable_x64(x64):
         y = jax.jit(partial(step, by=2**33))(np.array([-6, 0, 8]))
-    assert y.tolist() == [-3, 0, 4] and y.itemsize == (8 if x64 else 4)
+    assert y.tolist() == [-4, 0, 4] and y.itemsize == (8 if x64 else 4)
 
 
 def test_bytes_that_hold_pairs():
