@@ -101,6 +101,19 @@ static void fold_thread(Lowering *l, Reduction *r, const Chunk *outer)
     }
 }
 
+/* Whether the op gives the same bits with its two sides swapped. */
+static bool commutes_exactly(const Op *op)
+{
+    for (int i = 0; op->block_count && i < op->result_count; i++) {
+        const Block *block = op->blocks[0];
+        const Op *sum = defined_by(block->last->args[i], OP_ADD);
+        if (!sum || sum->args[0] != block->params[i] ||
+            sum->args[1] != block->params[op->result_count + i])
+            return false;
+    }
+    return true;
+}
+
 static void fold_lanes(Lowering *l, Reduction *r, int mask)
 {
     const Op *op = r->op;
@@ -108,7 +121,7 @@ static void fold_lanes(Lowering *l, Reduction *r, int mask)
         Partial mine = r->partials[line];
         Partial other = shuffle_partial(l, op, "shfl.sync.bfly", mine, imm(mask));
         /* A user's function may commute only up to rounding, so both lanes call it alike. */
-        Operand first = op->block_count
+        Operand first = !commutes_exactly(op)
                             ? ptx_equal(l->p, ptx_and(l->p, l->role.lane, imm(mask)), imm(0))
                             : truth(true);
         r->partials[line] = join_partials(l, op, select_partial(l, op, first, mine, other),

@@ -6,13 +6,32 @@ enum {
     MAX_COMPARED = 64,      /* earlier adds, when one looks for another to join */
 };
 
+/* Whether the mask leaves out nothing that is in the array. */
+static bool only_repeats_bounds(Indices *x, const Op *add)
+{
+    Conditions bounds = {0};
+    for (int axis = 0; axis < add->access.rank; axis++) {
+        Value *index = AXIS_ARG(add, axis, AXIS_INDEX);
+        if (!index || form_of(x, index)->provisos.count || form_of(x, index)->wraps != ELEM_I64)
+            continue;
+        Affine place = affine_add(form_of(x, index)->affine, 1,
+                                  form_of(x, AXIS_ARG(add, axis, AXIS_START))->affine);
+        Affine last = affine_plus(form_of(x, AXIS_ARG(add, axis, AXIS_EXTENT))->affine, -1);
+        add_condition(x->f->c, &bounds, place);
+        add_condition(x->f->c, &bounds, affine_add(last, -1, place));
+    }
+    Conditions tests = bounds;
+    return add_mask_conditions(x, &tests, add->args[ARG_MASK], false) &&
+           proves_all(x, &tests, add->access.shape, &bounds);
+}
+
 /* Has an add give 0 to the elements that it would skip, so that they are written too. Only the
  * limits that count_along() finds are kept, as the elements past those may be another block's. */
 static void unmask(Survey *s, Op *add)
 {
     Builder b = ir_builder_before(s->f, add);
     Shape shape = add->access.shape;
-    Value *live = add->args[ARG_MASK], *mask = NULL;
+    Value *live = only_repeats_bounds(&s->indices, add) ? NULL : add->args[ARG_MASK], *mask = NULL;
     for (int axis = 0; axis < shape.rank; axis++) {
         Value *count = count_along(s, add, axis);
         if (!is_known(count, shape.dims[axis]))
@@ -81,7 +100,7 @@ static bool lies_within(Survey *s, const Op *point, const Op *window)
         Value *length = ir_i64(&s->top, along < 0 ? 1 : window->access.shape.dims[along]);
         if (start != AXIS_ARG(point, axis, AXIS_START) &&
             !(along >= 0 && is_known(start, 0) &&
-              is_known(at_most(s, AXIS_ARG(window, axis, AXIS_EXTENT), length), true)))
+              is_proved(s, AXIS_ARG(window, axis, AXIS_EXTENT), 0, length)))
             return false;
     }
     return true;

@@ -112,7 +112,8 @@ void reverse_combiner(Reverser *r, const Op *op);
 
 /* The transpose of a broadcast from that shape. */
 Value *sum_to(Builder *b, Value *x, Shape shape);
-void fuse_sums_of_rounds(Function *f, Block *block);
+/* Reorders and fuses the work of one block of the kernel, so that its threads wait less often. */
+void schedule_sums(Function *f, Block *block);
 
 /* ---- survey.c ---- */
 
@@ -135,6 +136,8 @@ bool is_term(const Survey *s, const Value *value);
 Inputs inputs_of(const Survey *s, const Value *value);
 Inputs input_of_loop(const Op *loop);
 Inputs inputs_of_position(const Survey *s, const Op *access);
+/* That less + gap <= more, of two scalars. */
+bool is_proved(Survey *s, Value *less, int64_t gap, Value *more);
 /* Of two terms; a constant if that can be proved. */
 Value *at_most(Survey *s, Value *less, Value *more);
 /* Whether the value, which may be NULL, is that constant. */

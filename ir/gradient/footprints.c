@@ -125,8 +125,8 @@ static Position read_counter(Tracer *t, const Op *loop)
         return unknown;
     bool is_staggered = !is_fixed(&start);
     for (int i = 0; i < start.count; i++)
-        stop = is_known(at_most(t->s, ir_i64(t->b, 0), start.digits[i].stride), true) ? stop : NULL;
-    if (is_staggered && (start.is_opaque || !is_known(at_most(t->s, ir_i64(t->b, 0), step), true)))
+        stop = is_proved(t->s, ir_i64(t->b, 0), 0, start.digits[i].stride) ? stop : NULL;
+    if (is_staggered && (start.is_opaque || !is_proved(t->s, ir_i64(t->b, 0), 0, step)))
         stop = NULL;
     if (stop && is_term(t->s, stop))
         count = count_trips(t->b, start.offset, stop, step);
@@ -272,7 +272,7 @@ static void sort_digits(Tracer *t, Position *p)
 {
     for (int i = 0; i < p->count; i++) {
         Digit d = p->digits[i];
-        if (d.count && is_known(at_most(t->s, d.stride, ir_i64(t->b, 0)), true)) {
+        if (d.count && is_proved(t->s, d.stride, 0, ir_i64(t->b, 0))) {
             Value *reach = ir_binary(t->b, OP_MUL, d.stride, ir_with(t->b, OP_SUB, d.count, 1));
             p->offset = ir_binary(t->b, OP_ADD, p->offset, reach);
             d.stride = ir_unary(t->b, OP_NEG, d.stride);

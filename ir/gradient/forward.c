@@ -130,6 +130,74 @@ static Value *prepare_op(Builder *b, Op *op, void *data)
     return NULL;
 }
 
+/* ---- The grid ---- */
+
+typedef struct {
+    const Value *bid, *divisor;
+    Value *quotient, *remainder, *whole;
+} Unfolding;
+
+static bool divides_bid(const Op *op)
+{
+    return (op->code == OP_FLOORDIV || op->code == OP_MOD) && defined_by(op->args[0], OP_BID);
+}
+
+static Value *unfold_op(Builder *b, Op *op, void *data)
+{
+    const Unfolding *u = data;
+    if (op->code == OP_BID && op->results[0] != u->quotient && op->axis == u->quotient->op->axis)
+        return ir_i64(b, 0);
+    if (op->result_count && op->results[0] == u->bid)
+        return u->whole;
+    if ((op->code != OP_FLOORDIV && op->code != OP_MOD) || op->args[0] != u->whole ||
+        op->args[1] != u->divisor)
+        return NULL;
+    return op->code == OP_MOD ? u->remainder : u->quotient;
+}
+
+/* A grid of a * b blocks that takes `bid // b` and `bid % b` gets an axis for each, since an array
+ * may depend on just one of them. The quotient's is `spare`, which had one block. */
+static void unfold_grid(Function *f, int spare)
+{
+    Survey s = survey_function(f);
+    OpList ops = list_ops(f, ELEMENTWISE);
+    for (int i = 0; i < ops.count; i++) {
+        const Op *op = ops.items[i];
+        int axis = divides_bid(op) && is_term(&s, op->args[1]) ? op->args[0]->op->axis : -1;
+        Value *rest = axis < 0 ? NULL : cofactor(f->grid[axis], op->args[1]);
+        if (!rest || !is_proved(&s, ir_i64(&s.top, 0), 0, op->args[1]))
+            continue;
+        Unfolding u = {op->args[0], op->args[1], ir_leaf(&s.top, OP_BID, ELEM_I64, spare),
+                       .remainder = ir_leaf(&s.top, OP_BID, ELEM_I64, axis)};
+        u.whole = ir_binary(&s.top, OP_ADD, ir_binary(&s.top, OP_MUL, u.quotient, op->args[1]),
+                            u.remainder);
+        f->grid[axis] = op->args[1];
+        f->grid[spare] = rest;
+        ir_rewrite(f, unfold_op, &u);
+        return;
+    }
+}
+
+/* That a block's own row is in bounds follows from the grid, which is about to become a loop. So
+ * such an axis is taken out of each test now. */
+static void settle_bounds(Function *f)
+{
+    Survey s = survey_function(f);
+    OpList ops = list_ops(f, ACCESSES);
+    for (int i = 0; i < ops.count; i++) {
+        Op *op = ops.items[i];
+        for (int axis = 0; op->code == OP_INSIDE && axis < op->access.rank; axis++) {
+            Value **parts = &AXIS_ARG(op, axis, 0);
+            if (op->access.tile_axis[axis] >= 0 || parts[AXIS_INDEX] ||
+                !is_proved(&s, parts[AXIS_LOW], 0, parts[AXIS_START]) ||
+                !is_proved(&s, parts[AXIS_START], 1, parts[AXIS_HIGH]))
+                continue;
+            parts[AXIS_START] = parts[AXIS_LOW] = ir_i64(&s.top, 0);
+            parts[AXIS_HIGH] = parts[AXIS_EXTENT] = ir_i64(&s.top, 1);
+        }
+    }
+}
+
 void prepare_forward(Function *f, const Signature *signature, const GradientParams *params)
 {
     for (int i = 0; i < f->signature->param_count; i++)
@@ -144,5 +212,9 @@ void prepare_forward(Function *f, const Signature *signature, const GradientPara
     f->signature = signature;
     ir_rewrite(f, prepare_op, (void *)params);
     tidy(f);
+    for (int axis = 0; axis < COUNT_OF(f->grid); axis++)
+        if (is_known(f->grid[axis], 1))
+            unfold_grid(f, axis);
+    settle_bounds(f);
     ir_verify(f, "preparing for a gradient");
 }

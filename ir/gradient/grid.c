@@ -35,54 +35,6 @@ static Op *loop_round(const Op *op)
     return owner && owner->code == OP_IF ? loop_round(owner) : owner;
 }
 
-/* ---- Flat grids ---- */
-
-typedef struct {
-    const Value *bid, *divisor;
-    Value *quotient, *remainder, *whole;
-} Unfolding;
-
-static bool divides_bid(const Op *op)
-{
-    return (op->code == OP_FLOORDIV || op->code == OP_MOD) && defined_by(op->args[0], OP_BID);
-}
-
-static Value *unfold_op(Builder *b, Op *op, void *data)
-{
-    const Unfolding *u = data;
-    if (op->code == OP_BID && op->results[0] != u->quotient && op->axis == u->quotient->op->axis)
-        return ir_i64(b, 0);
-    if (op->result_count && op->results[0] == u->bid)
-        return u->whole;
-    if ((op->code != OP_FLOORDIV && op->code != OP_MOD) || op->args[0] != u->whole ||
-        op->args[1] != u->divisor)
-        return NULL;
-    return op->code == OP_MOD ? u->remainder : u->quotient;
-}
-
-/* A grid of a * b blocks that takes `bid // b` and `bid % b` gets an axis for each, since an array
- * may depend on just one of them. The quotient's is `spare`, which had one block. */
-static void unfold_grid(Function *f, int spare)
-{
-    Survey s = survey_function(f);
-    OpList ops = list_ops(f, ELEMENTWISE);
-    for (int i = 0; i < ops.count; i++) {
-        const Op *op = ops.items[i];
-        int axis = divides_bid(op) && is_term(&s, op->args[1]) ? op->args[0]->op->axis : -1;
-        Value *rest = axis < 0 ? NULL : cofactor(f->grid[axis], op->args[1]);
-        if (!rest || !is_known(at_most(&s, ir_i64(&s.top, 0), op->args[1]), true))
-            continue;
-        Unfolding u = {op->args[0], op->args[1], ir_leaf(&s.top, OP_BID, ELEM_I64, spare),
-                       .remainder = ir_leaf(&s.top, OP_BID, ELEM_I64, axis)};
-        u.whole = ir_binary(&s.top, OP_ADD, ir_binary(&s.top, OP_MUL, u.quotient, op->args[1]),
-                            u.remainder);
-        f->grid[axis] = op->args[1];
-        f->grid[spare] = rest;
-        ir_rewrite(f, unfold_op, &u);
-        return;
-    }
-}
-
 /* ---- Planning ---- */
 
 static bool can_lift(const Survey *s, const Op *loop)
@@ -231,21 +183,6 @@ static Block *sum_over_blocks(Function *f, const Pass *pass)
     return loop->parent ? in.block : f->body;
 }
 
-/* The given gradients are loaded where the stores were, which is after all the reductions. A block
- * should wait for memory once, so they go before those, and a weight is loaded before the summing
- * loop. Products have pipelines to do that. */
-static void load_early(Function *f, Block *block)
-{
-    Op *reduction = NULL;
-    list_ops(f, 0);
-    for (Op *op = block->first, *next; op; op = next) {
-        next = op->next;
-        reduction = !reduction && op->code == OP_REDUCE ? op : reduction;
-        if (op->code == OP_LOAD && !(block->owner && move_before(f, block->owner, op)) && reduction)
-            move_before(f, reduction, op);
-    }
-}
-
 /* A function must have its grid before any `bid`. */
 static void put_grid_first(Function *f)
 {
@@ -287,9 +224,6 @@ Function *derive_gradient(Function *forward, const Signature *signature,
         if (params->results[i] != NO_PARAM)
             all.of[params->inputs[i]] = params->results[i];
     prepare_forward(forward, working_signature(c, signature, param_count, params), params);
-    for (int axis = 0; axis < AXES; axis++)
-        if (is_known(forward->grid[axis], 1))
-            unfold_grid(forward, axis);
     tame_broadcasts(forward, &all);
     make_stores_final(forward, &all);
 
@@ -305,10 +239,8 @@ Function *derive_gradient(Function *forward, const Signature *signature,
     }
     Function *f = derive_adds(packed_for(forward, &pass), &pass.wanted);
     Block *work = pass.summed ? sum_over_blocks(f, &pass) : f->body;
-    if (!block_contains(work, OP_MMA)) {
-        load_early(f, work);
-        fuse_sums_of_rounds(f, work);
-    }
+    if (!block_contains(work, OP_MMA))
+        schedule_sums(f, work);
     place_adds(f, signature, &pass.wanted, covered);
     put_grid_first(f);
     ir_verify(f, "deriving a gradient");

@@ -91,12 +91,17 @@ Survey survey_function(Function *f)
     return s;
 }
 
-Value *at_most(Survey *s, Value *less, Value *more)
+bool is_proved(Survey *s, Value *less, int64_t gap, Value *more)
 {
     Affine room =
         affine_add(form_of(&s->indices, more)->affine, -1, form_of(&s->indices, less)->affine);
-    return proves(&s->indices, room, (Shape){0}, NULL) ? ir_const(&s->top, ELEM_BOOL, true)
-                                                       : ir_binary(&s->top, OP_LE, less, more);
+    return proves(&s->indices, affine_plus(room, -gap), (Shape){0}, NULL);
+}
+
+Value *at_most(Survey *s, Value *less, Value *more)
+{
+    return is_proved(s, less, 0, more) ? ir_const(&s->top, ELEM_BOOL, true)
+                                       : ir_binary(&s->top, OP_LE, less, more);
 }
 
 bool is_known(const Value *value, Bits expected)
