@@ -27,7 +27,12 @@ def speed(name: str, results: Result) -> str:
     ratios = []
     for title, case in results["cases"].items():
         unit, seconds = table.unit_of(title, case), table.seconds_of(case, "tilec")
-        if case.get("kernel") == name and seconds and unit != "B":
+        if (
+            case.get("kernel") == name
+            and seconds
+            and unit != "B"
+            and not title.startswith("sm_80/")
+        ):
             figures.setdefault(unit, []).append(table.figure(title, case, seconds))
             ratios.append(table.against_best_peer(case))
     if not figures:

@@ -219,7 +219,7 @@ typedef struct {
     const char *const *defines;
     size_t define_count;
     /* The rest is for source. */
-    const char *arch; /* "sm_90", "sm_90a" or "sm_120"; NULL takes the best for each GPU */
+    const char *arch; /* a target, such as "sm_90a"; NULL takes the best for each GPU */
     uint64_t flags;
     /* As for -I: the folders in which an import is sought if it is not beside its importer. */
     const char *const *import_dirs;

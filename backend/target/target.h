@@ -10,18 +10,16 @@ typedef enum {
     HAS_FP8 = 1 << 0,            /* conversions to and from e4m3 and e5m2 */
     HAS_FP8_PRODUCTS = 1 << 1,   /* mma.sync on them; without, they are widened to f16 */
     HAS_SHORT_FP8_SUMS = 1 << 2, /* which keeps fewer bits than f32 has */
-    HAS_FP4 = 1 << 3,            /* conversions to and from e2m1 and e8m0 */
-    HAS_ALL_ROUNDINGS = 1 << 4,  /* to the nearest even: from f32 to tf32, and from f64 to bf16 */
-    HAS_TALL_F64_MMA = 1 << 5,   /* of 16 rows; all have that of 8 */
-    HAS_VECTOR_ATOMICS = 1 << 6, /* adds of several words, and any of bf16 */
-    HAS_STMATRIX = 1 << 7,
-    HAS_TMA =
-        1 << 8, /* bulk copies and reductions, `elect`, and mbarriers on which threads sleep */
-    HAS_EARLY_LAUNCH = 1 << 9, /* a launch can start before the last has ended */
-    HAS_WGMMA = 1 << 10,
-    HAS_SETMAXNREG = 1 << 11,
-    HAS_MULTICAST = 1 << 12,    /* in hardware */
-    HAS_BLOCK_SCALES = 1 << 13, /* mma.sync with scales, without which fp8 runs at half rate */
+    HAS_ALL_ROUNDINGS = 1 << 3,  /* to the nearest even: from f32 to tf32, and from f64 to bf16 */
+    HAS_TALL_F64_MMA = 1 << 4,   /* of 16 rows; all have that of 8 */
+    HAS_VECTOR_ATOMICS = 1 << 5, /* adds of several words, and any of bf16 */
+    HAS_STMATRIX = 1 << 6,
+    HAS_TMA = 1 << 7,          /* bulk copies and reductions, `elect`, and mbarriers that sleep */
+    HAS_EARLY_LAUNCH = 1 << 8, /* a launch can start before the last has ended */
+    HAS_WGMMA = 1 << 9,
+    HAS_SETMAXNREG = 1 << 10,
+    HAS_MULTICAST = 1 << 11,    /* in hardware */
+    HAS_BLOCK_SCALES = 1 << 12, /* mma.sync with scales, without which fp8 runs at half rate */
 } Feature;
 
 /* The GPUs that run code for a capability. */

@@ -39,12 +39,10 @@ NARROWED = {
 
 # The bytes that a fast entry may spill, where that is not 0. Where registers cannot move from
 # the producer to the other warps, each of nine has 168, and these kernels need a
-# few more. On sm_90, ptxas also emulates the 8-bit product, in registers of its own.
+# few more.
 SPILL_BUDGETS = {
     ("attention", "sm_90"): 64,
     ("attention", "sm_120"): 64,
-    ("matmul_fp8", "sm_90"): 896,
-    ("matmul_fp8_blocks", "sm_90"): 128,
     # These tiles are chosen to fill the registers.
     ("attention", "sm_100f"): 96,
     ("attention", "sm_120f"): 96,

@@ -31,7 +31,7 @@ GROUPS = {
     "gpu-others": ["gpu:sm_80", "gpu:sm_86:ptx", "gpu:sm_89:linked", "gpu:sm_100:ptx"],
 }
 # Hopper has every instruction that these use, and runs their PTX once its target is rewritten.
-LIKE_HOPPER = ["sm_100", "sm_120"]
+LIKE_HOPPER = {"sm_100": "sm_90", "sm_100f": "sm_90a", "sm_120": "sm_90"}
 
 
 class Unavailable(Exception):
@@ -181,7 +181,7 @@ class Device:
             flags += ["--kernel", name] if name else []
             ptx = tilec(path, "--arch", self.arch, *flags, *switches, "-o", "-")
             if self.is_rewritten:
-                ptx = ptx.replace(f".target {self.arch}", ".target sm_90")
+                ptx = ptx.replace(f".target {self.arch}", f".target {LIKE_HOPPER[self.arch]}")
             output.write_text(ptx)
         return output
 

@@ -21,6 +21,7 @@ from harness import (
     wide,
     with_hint,
 )
+from harness.devices import capability
 
 LAUNCHES = 300
 
@@ -459,6 +460,8 @@ def test_short_trips(device, body, stages):
 def test_a_release_with_its_fence_taken_out_is_reported(device, body, capfd):
     if device.kind != "sim":
         pytest.skip("only the simulator reports a race")
+    if capability(device.arch) < 90:
+        pytest.skip("the target has neither TMA nor clusters")
     source = device.save(short_trips(SHORT_TRIPS[body], stages=3))
     ptx = tilec(source, "--arch", device.arch, "-o", "-")
     unfenced = device.scratch_file((body, device.arch), ".ptx")
@@ -505,6 +508,8 @@ def test_split_loop(device, file, statics, arguments, hint):
 def test_a_hand_over_with_a_barrier_taken_out_is_reported(device, barrier, which, fault, capfd):
     if device.kind != "sim":
         pytest.skip("only the simulator reports a race")
+    if capability(device.arch) < 90:
+        pytest.skip("the target has neither TMA nor clusters")
     source = device.save(with_hint("matmul_nt", "split = 2"))
     statics = ["-DT=bf16", "-DBM=64", "-DBN=128", "-DBK=64"]
     ptx = tilec(source, "--arch", device.arch, *statics, "-o", "-")

@@ -243,8 +243,8 @@ def test_fault_is_caught(code, message, body, launch, capfd):
 @pytest.mark.parametrize(
     "old, new, code, message",
     [
-        ("ret;", "brev.b32 %r0, %r0;", 218, "line 22.*unknown instruction 'brev.b32'"),
-        ("ret;", "add.sat.s32 %r0, %r0, 1;", 218, "unknown instruction"),
+        ("ret;", "nanosleep.u32 %r0;", 218, "line 22.*unknown instruction 'nanosleep.u32'"),
+        ("ret;", "add.cc.s32 %r0, %r0, 1;", 218, "unknown instruction"),
         ("ret;", "add.s32 %r0, %d0, 1;", 218, "arguments mismatch"),
         ("ret;", "add.s32 %r160, %r0, 1;", 218, "unknown symbol '%r160'"),
         ("ret;", "bra nowhere;", 218, "unknown label"),
