@@ -15,6 +15,10 @@ def pairs(codes: Tensor) -> Tensor:
     return codes[..., ::2].to(U8) | codes[..., 1::2].to(U8) << 4
 
 
+def words(codes: Tensor) -> Tensor:
+    return pairs(codes.unflatten(1, (-1, 4, 8)).transpose(2, 3).flatten(1)).view(torch.int32)
+
+
 def divided(x: Tensor, divisor: float) -> Tensor:
     """Correctly rounded, where PyTorch would multiply by the reciprocal of a plain number."""
     return x / torch.full_like(x, divisor)
@@ -27,7 +31,7 @@ def quantize_w4(x: Tensor) -> tuple[Tensor, ...]:
     inverse = (1 / scales.float()).double()
     zero_points = (-low * inverse).round()
     codes = (groups * inverse[..., None]).round() + zero_points[..., None]
-    return pairs(codes.clamp(0, 15).flatten(1)), scales.T, pairs(zero_points.T)
+    return words(codes.clamp(0, 15).flatten(1)), scales.T, pairs(zero_points.T)
 
 
 def quantize_w8(x: Tensor) -> tuple[Tensor, ...]:
@@ -48,7 +52,11 @@ def cases(tiny: bool) -> Iterator[Case]:
     x, _, each = shapes(8192, tiny)
     n, k = x[0]
     w, tile = ((n, k // 2), U8), Tile("kernels/quantize_weights.tile", kernel="quantize_w4")
-    outputs: list[Shape] = [w, ((k // 128, n), BF16), ((k // 128, n // 2), U8)]
+    outputs: list[Shape] = [
+        ((n, k // 8), torch.int32),
+        ((k // 128, n), BF16),
+        ((k // 128, n // 2), U8),
+    ]
     yield case("rows/quantize_w4/8192", quantize_w4, [x], outputs, tile)
     tile = tile.but(kernel="quantize_mxfp4")
     yield case("rows/quantize_mxfp4/8192", quantize_mxfp4, [x], [w, ((n, k // 32), U8)], tile)

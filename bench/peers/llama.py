@@ -36,8 +36,9 @@ def plain(weights: Any) -> torch.Tensor:
         return weights
     codes, zero_points = (
         torch.stack([x & 15, x >> 4], -1).flatten(1).to(weights.scales.dtype)
-        for x in (weights.codes, weights.zero_points)
+        for x in (weights.codes.view(torch.uint8), weights.zero_points)
     )
+    codes = codes.unflatten(1, (-1, 8, 4)).transpose(2, 3).flatten(1)
     groups = codes.unflatten(1, (len(zero_points), -1)) - zero_points.T[..., None]
     return (groups * weights.scales.T[..., None]).flatten(1)
 

@@ -85,8 +85,8 @@ static TileArg flat(TileArg x)
 
 /* ---- The weights. Those of a layer have the layer as their first axis, or are none. ---- */
 
-/* [n, k]. With 4 bits they are (values - zero_points) * scales, and those two are [groups, n]. With
- * act-order, `order` has the input's column for each of the k. */
+/* [n, k]. With 4 bits they are (codes - zero_points) * scales, eight codes to a value, and those
+ * two are [groups, n]. With act-order, `order` has the input's column for each of the k. */
 typedef struct {
     TileArg values, scales, zero_points, order;
 } Weights;
@@ -116,10 +116,11 @@ static Weights new_weights(const Config *c, int64_t n, int64_t k)
     if (!how->method)
         return (Weights){.values = NEW(c->type, c->layers, n, k)};
     int64_t size = how->group_size ? how->group_size : k;
-    if (k % size || size % 16 || n % 8)
+    if (k % size || size % 32 || n % 8)
         die("a layer is [%" PRId64 ", %" PRId64 "], which does not fit a `group_size` of %" PRId64,
             n, k, size);
-    return (Weights){NEW(TILE_U4, c->layers, n, k), NEW(how->scale_type, c->layers, k / size, n),
+    return (Weights){NEW(TILE_I32, c->layers, n, k / 8),
+                     NEW(how->scale_type, c->layers, k / size, n),
                      NEW(TILE_U4, c->layers, k / size, n),
                      how->has_act_order ? NEW(TILE_I32, c->layers, k) : tile_none()};
 }
@@ -151,7 +152,7 @@ static void load_part(const Checkpoint *from, int layer, const char *part, TileA
  * the layer `like`, which has the same input. */
 static TileArg load_groups(const Checkpoint *from, Name name, Name like, Weights w)
 {
-    int64_t k = w.values.extents[1], size = k / w.scales.extents[0], sorted = 0;
+    int64_t k = 8 * w.values.extents[1], size = k / w.scales.extents[0], sorted = 0;
     TileArg on_gpu = NEW(TILE_I32, k);
     int32_t *order = zeroed(3 * size_of(on_gpu)), *groups = order + k, *keys = groups + k;
     for (int64_t i = 0; i < k; i++)
@@ -182,7 +183,7 @@ static void load_weights(const Checkpoint *from, const Model *m, int layer, cons
         load(from, name_of(layer, part, ".weight").text, w.values);
         return;
     }
-    int64_t n = w.values.extents[0], k = w.values.extents[1], groups = w.scales.extents[0];
+    int64_t n = w.values.extents[0], k = 8 * w.values.extents[1], groups = w.scales.extents[0];
     const char *scales = checkpoint_tensor(from, name_of(layer, part, ".scales").text, w.scales);
     for (int64_t group = 0; group < groups; group++)
         filled(at(w.scales, group), scales + bytes_of(w.scales.type, group * n));

@@ -203,7 +203,7 @@ class Pass:
         if up := rest.pop("up", None):
             rest |= {"up": up.codes, "up_scales": up.scales, "up_zero_points": up.zero_points}
         rest |= {"scales": weight.scales, "zero_points": weight.zero_points}
-        self.add(kernels.project, x, weight.codes, W="u4", **rest)
+        self.add(kernels.project, x, weight.codes, **rest)
 
     def accumulate(self, x: Tensor, weight: Weights, h: Tensor, bias: Tensor | None = None) -> None:
         """Rank 0 adds its part to h, the others put theirs in its place, and all are summed."""

@@ -10,11 +10,11 @@ from torch import Tensor
 
 @dataclass
 class Quantized:
-    """Weights [n, k] of (codes - zero_points) * scales. Two codes or zero points share a byte."""
+    """Weights [n, k] of (codes - zero_points) * scales."""
 
-    codes: Tensor  # [n, k // 2]
+    codes: Tensor  # [n, k // 8], in words
     scales: Tensor  # [groups, n]
-    zero_points: Tensor  # [groups, n // 2]
+    zero_points: Tensor  # [groups, n // 2], in pairs
     order: Tensor | None  # with act-order, the input's column for each of the k
 
     @property
@@ -40,7 +40,7 @@ def read_quantized(
     """With act-order, its groups must be those of the layer `like`, which has the same input."""
     how = checkpoint.config.quantization
     size = how.group_size or k
-    if k % size or size % 16 or n % 8:
+    if k % size or size % 32 or n % 8:
         raise CheckpointError(f"{at} is [{n}, {k}], which does not fit a `group_size` of {size}")
 
     def read(kind: str, *shape: int) -> Tensor:

@@ -14,7 +14,7 @@ from harness import (
     place,
     wide,
 )
-from harness.checkpoints import awq_layer, gptq_layer
+from harness.checkpoints import awq_layer, gptq_layer, w4_words
 
 PRODUCTS, QUANTIZERS = KERNELS / "matmul_quantized.tile", KERNELS / "quantize_weights.tile"
 
@@ -39,15 +39,15 @@ def product(x, weights, type):
         ("bf16", 16, 192, 512, 128, True, {}),
         ("f16", 1, 64, 384, 128, False, {}),
         ("bf16", 136, 160, 256, 32, True, {"BM": 128, "BN": 128, "BK": 64}),
-        ("f16", 5, 33, 96, 48, True, {}),
+        ("f16", 5, 33, 192, 96, True, {}),
     ],
 )
 def test_w4a16(device, type, m, n, k, group, has_zero_points, statics):
-    x, w = normal((m, k), type), narrow(codes((n, k)), "u4")
+    x, w = normal((m, k), type), codes((n, k))
     scales = normal((k // group, n), type, seed=1)
     zero_points = narrow(codes(scales.shape, 2), "u4") if has_zero_points else None
     kernel = device.kernel(PRODUCTS, "matmul_w4a16", T=type, GROUP=group, **statics)
-    y = kernel(x, w, scales, zero_points=zero_points)
+    y = kernel(x, w4_words(w), scales, zero_points=zero_points)
     assert_close(y, *product(x, int4_weights(w, scales, zero_points), type))
 
 
@@ -88,7 +88,7 @@ def test_quantize_w4(device, type, n, group, layout, has_zero_points):
     if has_zero_points:
         assert_same_bits(given, narrow(zero_points, "u4"))
     expected = np.rint(groups * inverse[..., None]) + zero_points[..., None]
-    assert_same_bits(w, narrow(expected.clip(0, 15).transpose(1, 0, 2).reshape(x.shape), "u4"))
+    assert_same_bits(w, w4_words(expected.clip(0, 15).transpose(1, 0, 2).reshape(x.shape)))
 
 
 def test_quantize_rows_to_i8(device):
@@ -117,7 +117,7 @@ def repacked(device, name, layer, **rest):
     return device.kernel(QUANTIZERS, name)(**layer, **rest)
 
 
-@pytest.mark.parametrize("k, n, groups", [(256, 128, 2), (96, 72, 3), (32, 8, 2)])
+@pytest.mark.parametrize("k, n, groups", [(256, 128, 2), (96, 72, 3), (32, 8, 1)])
 def test_checkpoints(device, k, n, groups):
     q, zero_points = codes((k, n)), codes((groups, n), 1)
     g_idx = np.arange(k, dtype=np.int32) // (k // groups)
@@ -126,8 +126,13 @@ def test_checkpoints(device, k, n, groups):
         repacked(device, "repack_gptq", gptq_layer(q, zero_points, 0), g_idx=g_idx, offset=0),
         repacked(device, "repack_awq", awq_layer(q, zero_points)),
     ):
-        assert_same_bits(w, narrow(q.T, "u4"))
+        assert_same_bits(w, w4_words(q.T))
         assert_same_bits(actual, narrow(zero_points, "u4"))
+
+
+def test_pack_w4(device):
+    q = codes((9, 1056))
+    assert_same_bits(device.kernel(QUANTIZERS, "pack_w4")(narrow(q, "u4")), w4_words(q))
 
 
 def test_act_order(device):
@@ -136,7 +141,7 @@ def test_act_order(device):
     g_idx = np.random.default_rng(0).permutation(160).astype(np.int32) // 32
     order = np.argsort(g_idx).astype(np.int32)
     w, _ = repacked(device, "repack_gptq", layer, g_idx=g_idx, order=order)
-    assert_same_bits(w, narrow(q[order].T, "u4"))
+    assert_same_bits(w, w4_words(q[order].T))
     with pytest.raises(TileError, match="`g_idx` is shuffled; for act-order, pass `order`"):
         repacked(device, "repack_gptq", layer, g_idx=g_idx)
 
@@ -148,11 +153,11 @@ def test_act_order(device):
         (256, 128, (4, 64), (2, 64), "`scales`"),
         (256, 128, (2, 64), (2, 32), "`zero_points`"),
         (192, 128, (2, 64), (2, 64), "the group size GROUP must divide k"),
-        (200, 40, (5, 64), (5, 64), "the group size GROUP must be a multiple of 16"),
+        (200, 40, (5, 64), (5, 64), "the group size GROUP must be a multiple of 32"),
     ],
 )
 def test_w4a16_names_what_does_not_fit(device, k, group, scales, zero_points, message):
-    x, w = normal((1, k), "bf16"), narrow(codes((64, k)), "u4")
+    x, w = normal((1, k), "bf16"), np.zeros((64, k // 8), np.int32)
     with pytest.raises(TileError, match=message):
         kernel = device.kernel(PRODUCTS, "matmul_w4a16", T="bf16", GROUP=group, BM=16, BN=64, BK=64)
         kernel(x, w, normal(scales, "bf16"), zero_points=narrow(codes(zero_points), "u4"))

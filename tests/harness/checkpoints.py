@@ -1,4 +1,5 @@
-"""4-bit layers as GPTQ and AWQ store them. Codes are [k, n], and zero points [groups, n]."""
+"""4-bit layers as GPTQ and AWQ store them, from codes [k, n] and zero points [groups, n]; and as
+matmul_w4a16 takes them, from codes [n, k]."""
 
 import numpy as np
 
@@ -9,6 +10,11 @@ def words(codes, order=range(8)):
     """Each 8 codes of a row in an int32, the first of `order` in the lowest bits."""
     eights = codes.astype(np.uint32).reshape(len(codes), -1, 8) & 15
     return sum(eights[:, :, at] << 4 * i for i, at in enumerate(order)).view(np.int32)
+
+
+def w4_words(codes):
+    order = [8 * j + 2 * t + e for t in range(4) for e in range(2) for j in range(4)]
+    return words(codes.reshape(len(codes), -1, 32)[:, :, order].reshape(codes.shape))
 
 
 def gptq_layer(codes, zero_points, offset=1):

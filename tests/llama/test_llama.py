@@ -43,10 +43,11 @@ def folders(tmp_path_factory):
     from tokenizers import Tokenizer, models, pre_tokenizers
 
     root = tmp_path_factory.mktemp("checkpoints")
-    sizes = {"hidden_size": 96, "intermediate_size": 176, "num_hidden_layers": 2}
+    sizes = {"hidden_size": 96, "num_hidden_layers": 2}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": VOCABULARY}
     for family, (dtype, _, settings) in MODELS.items():
         torch.manual_seed(0)
+        sizes["intermediate_size"] = 176 if family == "llama" else 160  # which suits groups of 32
         config = transformers.AutoConfig.for_model(family, eos_token_id=None, **sizes | settings)
         model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
         for name, weight in model.named_parameters():  # biases and gains too, which start plain
@@ -207,7 +208,7 @@ def test_a_wrong_checkpoint_is_named(folder, spoil, message):
         run_c(folder, PROMPTS[1])
 
 
-GPTQ, AWQ = ({"quant_method": method, "bits": 4, "group_size": 16} for method in ("gptq", "awq"))
+GPTQ, AWQ = ({"quant_method": method, "bits": 4, "group_size": 32} for method in ("gptq", "awq"))
 QUANTIZED = {  # a model, and its `quantization_config`
     "gptq": ("qwen3", GPTQ),
     "act-order": ("qwen2", GPTQ | {"desc_act": True, "checkpoint_format": "gptq_v2"}),

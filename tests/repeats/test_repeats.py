@@ -10,7 +10,6 @@ import re
 import numpy as np
 import pytest
 from harness import (
-    DTYPES,
     KERNELS,
     TileError,
     Unsteady,
@@ -82,7 +81,7 @@ def few_rows(size):
 
 def w4a16(size):
     x, w = few_rows(size)
-    return x, noise(w.shape, "e2m1").view(DTYPES["u4"]), noise((w.shape[1] // 128, len(w)))
+    return x, w[:, ::4].copy().view(np.int32), noise((w.shape[1] // 128, len(w)))
 
 
 def w8a16(size):
