@@ -4,10 +4,11 @@
  *     exp2(t * r - peak)    exp((t - peak) * r)     become    exp2(fma(t, a, c))
  *
  * That moves an exponent by about a unit in the last place of c, as the scores' own rounding does,
- * and is done only if the exponentials are summed, as for a softmax. But on a row that is masked
- * with -1e30, such a unit overflows the exponential. So a row whose c is past 2^24 is measured from
- * its highest score m, with a power of two for `a`: m * a is then exact, and cancels. That changes
- * the weights only of scores a few units in the last place below m.
+ * and is done only if the exponentials are summed, as for a softmax, and none is kept as an f32.
+ * But on a row that is masked with -1e30, such a unit overflows the exponential. So a row whose c
+ * is past 2^24 is measured from its highest score m, with a power of two for `a`: m * a is then
+ * exact, and cancels. That changes the weights only of scores a few units in the last place below
+ * m.
  *
  * Scores are often scaled before their maximum is taken. A positive scale can as well come after:
  *
@@ -25,6 +26,7 @@ typedef struct {
     int *uses, count; /* by id, for the values that were there at first */
     Value **scales;   /* likewise: what its readers must now multiply it by */
     bool *is_summed;  /* likewise */
+    bool *is_seen;    /* likewise: all its bits may reach something but a sum or a product */
     Value **peaks;    /* likewise: the maxima of its rows */
 } Pass;
 
@@ -223,12 +225,16 @@ static Value *fuse_exponent(Builder *b, Op *op, void *data)
         op->axis == op->args[0]->type.shape.rank - 1)
         pass->peaks[op->args[0]->id] = op->results[0];
     if ((op->code != OP_EXP && op->code != OP_EXP2) || !are_scores(pass, op->results[0]) ||
-        !pass->is_summed[op->results[0]->id] ||
+        !pass->is_summed[op->results[0]->id] || pass->is_seen[op->results[0]->id] ||
         pass->sensitivity[op->results[0]->id] & (TO_TEST | TO_THRESHOLD))
         return NULL;
     Exponent e = {.tile = op->args[0]};
     while (peel_step(pass, &e))
         continue;
+    if (e.shift && !e.scale && op->code == OP_EXP) { /* Its base is a scale too. */
+        e.scale = ir_const(b, ELEM_F32, f32_to_bits(1));
+        e.scales_shift = true;
+    }
     Value *peak = !e.scales_shift && e.tile->id < pass->count ? pass->peaks[e.tile->id] : NULL;
     if (!e.shift || !e.scale ||
         (!e.scales_shift && !(peak && block_encloses(peak->block, op->parent))))
@@ -258,9 +264,15 @@ static void find_sums(Pass *pass, const Block *block)
     for (const Op *op = block->last; op; op = op->prev) {
         bool passes_on = (op->code == OP_CONVERT || op->code == OP_SELECT) &&
                          pass->is_summed[op->results[0]->id];
+        bool sums = op->code == OP_REDUCE && op->combine == OP_ADD;
+        bool shows = op_is(op, ELEMENTWISE) ? pass->is_seen[op->results[0]->id] &&
+                                                  elem_size(op->results[0]->type.elem) > 2
+                                            : !sums && op->code != OP_MMA;
         for (int i = 0; i < op->arg_count; i++)
-            if (passes_on || (op->code == OP_REDUCE && op->combine == OP_ADD))
-                pass->is_summed[op->args[i]->id] = true;
+            if (op->args[i]) {
+                pass->is_summed[op->args[i]->id] |= passes_on || sums;
+                pass->is_seen[op->args[i]->id] |= shows;
+            }
         for (int i = 0; i < op->block_count; i++)
             find_sums(pass, op->blocks[i]);
     }
@@ -275,6 +287,7 @@ bool fuse_exponents(Function *f, const unsigned *sensitivity, int count)
                  .count = count,
                  .scales = NEW_ARRAY(f->c, Value *, count),
                  .is_summed = NEW_ARRAY(f->c, bool, f->value_count),
+                 .is_seen = NEW_ARRAY(f->c, bool, f->value_count),
                  .peaks = NEW_ARRAY(f->c, Value *, count)};
     find_sums(&pass, f->body);
     bool rescaled = find_early_scales(f, &pass, f->body) && ir_rewrite(f, apply_scales, &pass);

@@ -54,11 +54,13 @@ static bool is_widened(const Value *value)
            elem_is_float(widening->args[0]->type.elem);
 }
 
-/* Harmless are a product that needs no rounding, a step of a dot product or of a polynomial, and
- * x + x * y. */
+/* Harmless are an addend with too few bits to be such a product, a product that needs no rounding,
+ * a step of a dot product or of a polynomial, and x + x * y. */
 static bool is_harmless(const Uses *uses, const Op *sum, const Op *product, const Value *addend)
 {
     unsigned fate = uses->sensitivity[sum->results[0]->id];
+    if (!(fate & (TO_DECISION | TO_ROOT)) && is_widened(addend))
+        return true;
     if (fate & (TO_DECISION | TO_EXPONENT))
         return false;
     if (is_widened(product->args[0]) && is_widened(product->args[1]))

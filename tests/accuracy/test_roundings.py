@@ -74,6 +74,7 @@ SOFTMAXES = {
     "base two": "let e = exp2(t * (s * 1.442695) - maximum(least, m * (s * 1.442695)));",
     "shifted first": "let e = exp((t - maximum(least, m)) * s);",
     "scaled before": "let u = t * s; let e = exp(u - maximum(least, peak(u)));",
+    "not scaled": "let u = t + s; let e = exp(u - maximum(least, peak(u)));",
     "masked between": """
         var u = t * s;
         if s != 3 { u = where(arange(64) < 62, u, neg_inf); }
@@ -89,7 +90,8 @@ def test_a_softmax_of_scores_takes_one_fma(device, interpreter, spelling, tmp_pa
             let t = where(arange(64)[:, none] == 63, neg_inf, {SOURCES["scores"]});
             let m = peak(t);
             {SOFTMAXES[spelling]}
-            store(y, e / (sum(e, axis = 1, keepdims = true) + 1e-30));
+            let identity = (arange(64)[:, none] == arange(64)) as f32;
+            store(y, mma(e, identity) / (sum(e, axis = 1, keepdims = true) + 1e-30));
         }}"""
     assert re.search(
         r"64\] = fma.*\n.* = exp2", tilec(interpreter.save(source), "--emit", "ir:pad")
@@ -101,6 +103,26 @@ def test_a_softmax_of_scores_takes_one_fma(device, interpreter, spelling, tmp_pa
         for least in np.finfo(np.float32).min, -np.inf, 2:
             expected = meaning(x, s=s, least=least)
             assert_close(kernel(x, s=s, least=least), expected, 1e-4 * wide(expected) + 1e-30)
+
+
+def test_exponentials_of_scores_that_are_kept_have_all_their_bits(device, interpreter):
+    source = f"""kernel k(x: f32[64, 64], y: out f32[64, 64], total: out f32[64]) grid(1) {{
+        let t = {SOURCES["scores"]};
+        let e = exp((t - max(t, axis = 1, keepdims = true)) * 0.7);
+        store(y, e);
+        store(total, sum(e, axis = 1));
+    }}"""
+    x = narrow(normal((64, 64), "f32", scale=3) + np.geomspace(1e3, 1e8, 64)[:, None], "f32")
+    expected, _ = interpreter.kernel(source)(x)
+    assert_close(device.kernel(source)(x)[0], expected, 1e-5 * wide(expected))
+
+
+@pytest.mark.parametrize("type, fuses", [("bf16", True), ("f32", False)])
+def test_a_bias_joins_the_scale_if_it_is_too_narrow_to_cancel_it(interpreter, type, fuses):
+    source = f"""kernel k(x: f32[64], bias: {type}[64], y: out f32[64], s: f32) grid(1) {{
+        store(y, exp(load(x) * s + load(bias)));
+    }}"""
+    assert ("= fma" in tilec(interpreter.save(source), "--emit", "ir:pad")) == fuses
 
 
 @pytest.mark.parametrize("source", SOURCES)
