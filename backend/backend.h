@@ -73,9 +73,10 @@ typedef struct {
     int line;
 } AssertSite;
 
-/* The launch is one-dimensional: for each block of the kernel's grid, or for each `packed` of them
- * along `pack_axis`, `clusters` of `cluster` blocks. If `resident` is not 0, it is cut to
- * num_sms * resident blocks (in whole clusters), which share the grid. */
+/* For each block of the kernel's grid, or for each `packed` of them along `pack_axis`, the launch
+ * has `clusters` of `cluster` blocks. If `resident` is not 0, it is cut to num_sms * resident
+ * blocks (in whole clusters), which share the grid. It is one-dimensional, unless it `keeps_axes`.
+ */
 typedef struct {
     const char *name;
     const char *ptx;    /* ASCII; ends in a newline */
@@ -83,7 +84,7 @@ typedef struct {
     int ptx_version;    /* the lowest that has its instructions */
     Facts facts;
     bool heeds_grid; /* whether another Facts.grid could give other code */
-    bool reproducible;
+    bool reproducible, keeps_axes;
     int pack_limits;       /* the sum of those values of Facts.pack_limit that give this code */
     int packed, pack_axis; /* a count of 0 is as 1 */
     int threads, cluster, resident;

@@ -53,8 +53,8 @@ static const char *print_entry(Lowering *l, const Entry *entry)
     text_printf(out, ")\n.reqntid %d\n", entry->threads);
     if (entry->cluster > 1)
         text_printf(out, ".reqnctapercluster %d\n", entry->cluster);
-    if (l->plan->blocks_per_sm)
-        text_printf(out, ".minnctapersm %d\n", l->plan->blocks_per_sm);
+    if (l->plan->blocks_per_sm || l->plan->is_alone)
+        text_printf(out, ".minnctapersm %d\n", MAX(l->plan->blocks_per_sm, 1));
     text_put(out, "{\n");
     ptx_do(l->p, "ret");
     ptx_print(l->p, out);
@@ -84,6 +84,7 @@ Entry *compile_entry(Context *c, const Function *f, const Facts *facts, const ch
         .facts = *facts,
         .heeds_grid = plan->heeds_grid || plan->packing.heeds_grid,
         .reproducible = options->reproducible,
+        .keeps_axes = plan->scheduler.keeps_axes,
         .pack_limits = plan->packing.limits,
         .packed = plan->packing.count,
         .pack_axis = plan->packing.axis,

@@ -10,6 +10,7 @@ enum {
     MAX_ALIGN_LOG2 = 4,    /* no fact of an address or a scalar says more than "a multiple of 16" */
     MAX_MULTIPLE_LOG2 = 5, /* nor one of a stride or an extent, but for the 32 of a packed vector */
     I32_EXTENT_LIMIT = 1 << 30,
+    MAX_LATER_EXTENT = 65535, /* of a launch, along its second and third axes */
     MAX_KNOWN_STEP = 4,
     SPARSE_SMS = 16,
     MAX_PACK_LIMIT = 1 << 14,
@@ -21,6 +22,9 @@ typedef struct {
     uint8_t stride_log2[MAX_RANK]; /* 2 to this power divides the stride, in elements */
     bool fits_i32;                 /* extents are below I32_EXTENT_LIMIT, strides in 0..INT32_MAX */
     bool nonzero; /* no extent or stride is 0: with `fits_i32`, a tensor map can say it */
+    /* It has fewer than I32_EXTENT_LIMIT elements, even with each extent of 0 taken as 1, and each
+     * has an offset from 0 to below that. No compiled module relies on it. */
+    bool is_small;
     bool noalias; /* shares no byte with another array, unless both are read-only */
     /* 1 + an earlier array of the same rank that is misaligned alike: counted in elements, their
      * addresses and each pair of strides are equal modulo 16. It names the first of such a class.
@@ -66,6 +70,11 @@ typedef struct {
     /* Each integer term of the signature but a constant is from 0 to below I32_EXTENT_LIMIT. No
      * compiled module relies on it. */
     uint16_t small_terms;
+    uint16_t in_pairs;    /* a guide: the shares of a split loop should form clusters of two */
+    uint16_t fits_launch; /* no later axis of the grid is past MAX_LATER_EXTENT; likewise */
+    /* No other block writes under a large tile while this one works on it, so it may be loaded
+     * twice. Nothing checks that: it is assumed only of a kernel that fits in no other way. */
+    uint16_t has_no_races;
     uint16_t link; /* of LinkFlag. No compiled module has any */
     ArrayFacts arrays[MAX_PARAMS];
     SymbolFacts symbols[MAX_SYMBOLS];

@@ -112,7 +112,10 @@ static void add_array_facts(TextBuffer *list, const Signature *signature, const 
         buffer_printf(list, ", up to %d leading axes that do not merge", facts->folds + 1);
     if (facts->like)
         buffer_printf(list, ", aligned like %s", signature->params[facts->like - 1].name);
-    buffer_printf(list, "%s%s%s%s", facts->fits_i32 ? ", fits i32" : "",
+    buffer_printf(list, "%s%s%s%s",
+                  facts->is_small   ? ", small"
+                  : facts->fits_i32 ? ", fits i32"
+                                    : "",
                   facts->nonzero ? ", no zero extent or stride" : "",
                   facts->noalias ? ", noalias" : "", facts->is_constant ? ", constant" : "");
 }

@@ -192,6 +192,7 @@ typedef struct {
     Call call;
     int split;      /* for Facts.split */
     bool is_brief;  /* likewise */
+    bool in_pairs;  /* likewise */
     double seconds; /* as estimated; 0 if there was nothing to choose */
     Link link;
 } Choice;

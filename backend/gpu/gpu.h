@@ -22,7 +22,7 @@
 
 #include "backend/plan/plan.h"
 
-enum { MAX_ASYNC_LOADS = 16, MAX_STAGES = 8, NO_STAGE = -1, SPAN_COLUMNS = 8 };
+enum { MAX_ASYNC_LOADS = 16, MAX_STAGES = 32, NO_STAGE = -1, SPAN_COLUMNS = 8 };
 
 typedef enum {
     BARRIER_WARP,

@@ -1,14 +1,16 @@
-/* The tile scheduler: in which order the blocks of a pipelined kernel take the grid.
+/* The tile scheduler: in which order the blocks of a kernel take the grid.
  *
- * If all do the same work, as many as fit are persistent and share the grid, and the producer runs
- * on into a block's next tile while the last one's result is stored. Neighbours along the grid's
- * first axis can then also form a cluster of two, and each multicast half of a tile that both need.
- * That spares L2, which counts most where rows straddle its lines.
+ * If all are pipelined and do the same work, as many as fit are persistent and share the grid, and
+ * the producer runs on into a block's next tile while the last one's result is stored. Neighbours
+ * along the grid's first axis can then also form a cluster of two, and each multicast half of a
+ * tile that both need. That spares L2, which counts most where rows straddle its lines.
  *
  * Other blocks are persistent if each is brief, and alone on its SM. That hides a tile's start and
  * end, but gives up the hardware's way of handing the next tile to whichever SM is free. The order
  * must then balance the work: a round of tiles runs along the first axis, and every other round is
- * taken backwards, so that a block which had a long tile next has a short one. */
+ * taken backwards, so that a block which had a long tile next has a short one.
+ *
+ * Blocks that need no order of their own are launched with the grid's axes. */
 #include "backend/gpu/gpu.h"
 
 enum { BY_FIRST_AXIS = 1, BY_OTHER = 2, BY_ANY = BY_FIRST_AXIS | BY_OTHER };
@@ -121,10 +123,8 @@ bool persists_alone(const Plan *plan)
            !(find_unevenness(plan, find_variation(plan)) & BY_OTHER);
 }
 
-void schedule_tiles(Plan *plan)
+static void schedule_pipelined(Plan *plan)
 {
-    if (!plan->loads.count)
-        return;
     TileScheduler *scheduler = &plan->scheduler;
     const uint8_t *varies = find_variation(plan);
     unsigned uneven = find_unevenness(plan, varies);
@@ -140,4 +140,15 @@ void schedule_tiles(Plan *plan)
     const Op *roles = plan->f->body->last->prev;
     for (int role = 0; role < roles->block_count; role++)
         wrap_ops(plan, roles->blocks[role]->first, OP_TILE_LOOP);
+}
+
+/* Reproducible code counts on a launch of one dimension: see hide_constant(). */
+void schedule_tiles(Plan *plan)
+{
+    TileScheduler *scheduler = &plan->scheduler;
+    if (plan->loads.count)
+        schedule_pipelined(plan);
+    scheduler->keeps_axes = plan->facts->fits_launch && !scheduler->persistent &&
+                            !scheduler->raster_group && !plan->options->reproducible &&
+                            plan->config.cluster * plan->split.shares == 1;
 }

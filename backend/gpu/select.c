@@ -249,7 +249,8 @@ static bool is_worth_pipelining(const Slice *slice, const Op *load)
         return is_enabled(plan, OPT_SIDE_LOADS) && !plan->config.operands_only &&
                is_beside_operands(plan, loop);
     return (plan->few_blocks || plan->packing.starved_blocks || plan->f->hints.stages > 1) &&
-           bytes_of(tile) >= tuning(plan)->least_async_bytes;
+           bytes_of(tile) * (plan->packing.starved_blocks ? 4 : 1) >=
+               tuning(plan)->least_async_bytes;
 }
 
 void select_async_loads(Plan *plan)

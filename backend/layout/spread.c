@@ -103,7 +103,9 @@ static Shares share_out(const Spread *spread, int lanes, int warps, Restraint re
     const Tuning *t = spread->tuning;
     s.slots = (int)slots;
     s.cost = slots * t->element_cost + slots / spread->width * t->vector_cost;
-    if (spread->one_row && slots > (int64_t)s.repeats[spread->axis] * spread->width)
+    bool holds_edges = lanes * warps * MAX_EDGE_SLOTS >= 2 * spread->width;
+    if (spread->one_row &&
+        (slots > (int64_t)s.repeats[spread->axis] * spread->width || !holds_edges))
         s.cost *= 8;
     int bytes = lanes * spread->width * spread->narrowest;
     int enough = spread->adjoins && spread->width == 1 ? t->adjoining_bytes : t->coalesced_bytes;

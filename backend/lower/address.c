@@ -161,6 +161,41 @@ Operand access_inside(Lowering *l, const Op *op, const Slot *slot)
     return inside_along(l, op, slot, ALL_AXES);
 }
 
+/* Whether no earlier register has the same position along an axis of the array. */
+static bool starts_line(const Op *op, int axis, const Layout *layout, int reg)
+{
+    int offsets[MAX_RANK];
+    layout_offsets(layout, reg, offsets);
+    for (int along = 0; along < op->access.shape.rank; along++)
+        if (offsets[along] && is_constant_along(AXIS_ARG(op, axis, AXIS_INDEX), along))
+            return false;
+    return true;
+}
+
+/* Only the furthest is compared, since ptxas is slow to keep many predicates. */
+Operand lines_inside(Lowering *l, const Op *op, const Chunk *chunk)
+{
+    Ptx *p = l->p;
+    Operand inside = truth(true), high_bits = imm(0);
+    for (int axis = 0; axis < op->access.rank; axis++) {
+        Operand furthest = imm(0);
+        for (int reg = 0; reg < chunk->count; reg++) {
+            if (!starts_line(op, axis, chunk->layout, reg))
+                continue;
+            Slot slot = chunk_slot(l, chunk, reg);
+            Operand position = ptx_in_reg(p, picked_position(l, op, axis, &slot));
+            if (position.type == B64)
+                high_bits =
+                    ptx_or(p, high_bits,
+                           ptx_compute(p, B32, 2, "mov.b64", "", OPERANDS(position)).items[1]);
+            furthest = PURE_PTX(p, B32, "max.u32", ptx_resize(p, position, B32), furthest);
+        }
+        Operand extent = ptx_resize(p, scalar(l, AXIS_ARG(op, axis, AXIS_EXTENT)), B32);
+        inside = ptx_and(p, inside, ptx_within(p, furthest, extent));
+    }
+    return ptx_and(p, inside, ptx_equal(p, high_bits, imm(0)));
+}
+
 Operand access_active(Lowering *l, const Op *op, const Slot *slot)
 {
     const Value *mask = op->args[ARG_MASK];
@@ -235,7 +270,7 @@ static Operand exchange_address(Lowering *l, const Op *op, const Slot *slot)
 Operand gathered_offset(Lowering *l, const Op *op, const Slot *slot)
 {
     const ArrayFacts *facts = &l->plan->facts->arrays[op->access.param];
-    Operand elements = imm64(0);
+    Operand elements = access_has_small_offset(l->plan, op) ? imm(0) : imm64(0);
     for (int axis = 0; axis < op->access.rank; axis++) {
         if (!(access_gathered_axes(l->plan, op) >> axis & 1))
             continue;
@@ -248,6 +283,49 @@ Operand gathered_offset(Lowering *l, const Op *op, const Slot *slot)
     return facts->folds ? add_jumps(l, op, slot, elements) : elements;
 }
 
+static Operand first_address(Lowering *l, const Op *op)
+{
+    return takes_half_bytes(op) ? imm64(0) : array_word(l, op, RECIPE_POINTER, 0, B64);
+}
+
+/* ptxas makes one instruction of these two, but two or more of a mad.wide by a power of two. */
+static Operand add_elements(Ptx *p, Operand address, Operand count, Operand size)
+{
+    return is_imm(count) ? ptx_mad(p, count, size, address)
+                         : ptx_add(p, address, PURE_PTX(p, B64, "mul.wide.s32", count, size));
+}
+
+/* In bounds the offset has 32 bits, so its terms may be added in 32 bits, however they wrap. With
+ * an index along the row, rows and columns meet only in the last instruction. */
+static Operand small_address(Lowering *l, const Op *op, const Slot *slot, Operand gathered,
+                             bool of_row)
+{
+    Ptx *p = l->p;
+    const Access *access = &op->access;
+    int unit = access_unit_axis(l->plan, op), along = unit < 0 ? -1 : access->tile_axis[unit];
+    Operand size = imm(elem_size(access_elem(l->plan, op))), elements = imm(0), column = imm(0);
+    Coord coord = along >= 0 && !of_row ? slot->at[along] : first_slot.at[0];
+    if (unit >= 0 && !of_row)
+        *(AXIS_ARG(op, unit, AXIS_INDEX) ? &column : &elements) =
+            ptx_resize(p, picked_position(l, op, unit, slot), B32);
+    for (int axis = 0; axis < access->rank; axis++)
+        if (axis != unit)
+            elements = ptx_mad(p, scalar(l, AXIS_ARG(op, axis, AXIS_START)), stride_of(l, op, axis),
+                               elements);
+    elements = ptx_add(p, elements, coord.base);
+    for (int axis = 0; axis < access->rank; axis++)
+        if (access->tile_axis[axis] >= 0 && axis != unit)
+            elements = ptx_mad(p, slot->at[access->tile_axis[axis]].base, stride_of(l, op, axis),
+                               elements);
+    elements = ptx_add(p, elements, gathered);
+    for (int axis = 0; axis < access->rank; axis++)
+        if (access->tile_axis[axis] >= 0 && axis != unit)
+            elements = ptx_mad(p, stride_of(l, op, axis),
+                               imm(slot->at[access->tile_axis[axis]].offset), elements);
+    Operand row = add_elements(p, first_address(l, op), elements, size);
+    return ptx_address(p, add_elements(p, row, column, size), coord.offset * size.value);
+}
+
 /* The sum runs from what the whole block shares to what one slot adds, so that as much as possible
  * of it is common to neighbours. */
 static Operand address_of(Lowering *l, const Op *op, const Slot *slot, Operand gathered,
@@ -257,6 +335,8 @@ static Operand address_of(Lowering *l, const Op *op, const Slot *slot, Operand g
     const Access *access = &op->access;
     int size = elem_size(access_elem(l->plan, op)), unit = access_unit_axis(l->plan, op);
     Operand elements = imm64(0);
+    if (access_has_small_offset(l->plan, op))
+        return small_address(l, op, slot, gathered, of_row);
     for (int axis = 0; axis < access->rank; axis++)
         if (axis != unit)
             elements = ptx_mad(p, scalar(l, AXIS_ARG(op, axis, AXIS_START)), stride_of(l, op, axis),
@@ -267,8 +347,7 @@ static Operand address_of(Lowering *l, const Op *op, const Slot *slot, Operand g
         if (access->tile_axis[axis] >= 0 && axis != unit)
             elements = ptx_mad(p, slot->at[access->tile_axis[axis]].base, stride_of(l, op, axis),
                                elements);
-    Operand address = takes_half_bytes(op) ? imm64(0) : array_word(l, op, RECIPE_POINTER, 0, B64);
-    address = ptx_mad(p, elements, imm(size), address);
+    Operand address = ptx_mad(p, elements, imm(size), first_address(l, op));
 
     Coord along = unit >= 0 && access->tile_axis[unit] >= 0 && !of_row
                       ? slot->at[access->tile_axis[unit]]

@@ -161,11 +161,10 @@ static Operand has_its_padding(Lowering *l, const AsyncLoad *load, Operand fills
 static void copy_by_tma(Lowering *l, const AsyncLoad *load)
 {
     Branch copier = ptx_if(l->p, is_copier(l, load->is_early));
-    FirstThread first = begin_first_thread(l);
+    Operand fills = load->trimmed ? fills_of(l, load) : imm(0);
+    FirstThread first = begin_first_thread(l, stage_of(load->copy->args[ARG_VALUE]));
     if (load->trimmed) {
-        Operand fills = fills_of(l, load), has_padding = has_its_padding(l, load, fills);
-        ptx_move(l->p, fills, ptx_add(l->p, fills, imm(1)));
-        Branch edge = ptx_if(l->p, has_padding);
+        Branch edge = ptx_if(l->p, has_its_padding(l, load, fills));
         copy_boxes(l, load, true);
         ptx_else(l->p, &edge);
         copy_boxes(l, load, false);
@@ -174,6 +173,8 @@ static void copy_by_tma(Lowering *l, const AsyncLoad *load)
         copy_boxes(l, load, false);
     }
     end_first_thread(l, &first);
+    if (load->trimmed)
+        ptx_move(l->p, fills, ptx_add(l->p, fills, imm(1)));
     ptx_end_if(l->p, &copier);
 }
 
@@ -211,7 +212,8 @@ static Slot numbered_row(Lowering *l, const Chunk *chunk, int inner, Operand num
 }
 
 /* The lanes along a row all have the same rows, so each works out the indices of one and tells the
- * others. Where a loop does not change a row's offset, that leaves the loop. */
+ * others. Where a loop does not change a row's offset, that leaves the loop. `inside` comes in
+ * as whether the column is. */
 static Operand find_row(Lowering *l, const Op *op, const Chunk *chunk, int inner, int reg,
                         Operand *inside)
 {
@@ -232,6 +234,7 @@ static Operand find_row(Lowering *l, const Op *op, const Chunk *chunk, int inner
         ptx_shuffle(p, "shfl.sync.idx", gathered_offset(l, op, &own), ptx_add(p, first, imm(turn)));
     ptx_hoist(p, votes);
     ptx_hoist(p, offset);
+    votes = ptx_select(p, *inside, votes, imm(0));
     *inside = ptx_unequal(p, ptx_and(p, votes, imm(1LL << turn)), imm(0));
     return offset;
 }
@@ -247,8 +250,8 @@ static void copy_vector(Lowering *l, const Op *op, const Chunk *chunk, int reg)
         return;
     Operand from, active;
     if (load->shares_rows) {
+        active = inside_along(l, op, &slot, ~access_gathered_axes(l->plan, op));
         from = address_after(l, op, &slot, find_row(l, op, chunk, inner, reg, &active));
-        active = ptx_and(p, active, inside_along(l, op, &slot, ~access_gathered_axes(l->plan, op)));
         active = is_constant_along(mask, inner) ? active : ptx_and(p, active, emit(l, mask, &slot));
     } else {
         from = access_address(l, op, &slot);

@@ -1,5 +1,5 @@
-/* The map from the launch, which is one-dimensional, to the kernel's grid. Clusters, grids past
- * CUDA's limits on an axis, block order and persistence are all here. */
+/* The map from the launch, which is often one-dimensional, to the kernel's grid. Clusters, grids
+ * past CUDA's limits on an axis, block order and persistence are all here. */
 #include "backend/lower/lower.h"
 
 static Operand grid_extent(Lowering *l, int axis)
@@ -42,8 +42,12 @@ static Operand index_in_rounds(Lowering *l, int axis)
 
 Operand block_index(Lowering *l, int axis)
 {
+    static const char *const places[] = {"%ctaid.x", "%ctaid.y", "%ctaid.z"};
     Ptx *p = l->p;
     const TileScheduler *scheduler = &l->plan->scheduler;
+    if (scheduler->keeps_axes)
+        return is_value(grid_extent(l, axis), 1) ? imm(0)
+                                                 : PURE_PTX(p, B32, "mov.u32", named(places[axis]));
     if (scheduler->round_groups)
         return index_in_rounds(l, axis);
     Operand x = grid_extent(l, 0), y = grid_extent(l, 1), plane = ptx_mul(p, x, y);

@@ -42,6 +42,8 @@ static void lower_value(Lowering *l, const Op *op)
         regroup_fragments(l, op);
     else
         materialize(l, value, value);
+    if (place(l->plan, value)->ends_batch)
+        hold_order(l);
 }
 
 static void (*const lowerings[OP_COUNT])(Lowering *, const Op *) = {

@@ -185,6 +185,8 @@ void role_barrier(Lowering *l);
 Operand elect_lane(Lowering *l);
 /* Any of the barriers, fences and waits that take no stage. */
 void lower_sync(Lowering *l, const Op *op);
+/* Signals nothing, but ptxas moves no instruction across it. */
+void hold_order(Lowering *l);
 /* The same place in the shared memory of another block of the cluster. */
 Operand in_block(Lowering *l, Operand address, Operand rank);
 void await_mbarrier(Lowering *l, Operand address, Operand parity);
@@ -316,6 +318,8 @@ Operand lower_halves(Lowering *l, const Op *op, const Slot *slot);
 /* address.c */
 Operand stride_of(Lowering *l, const Op *op, int axis);
 Operand access_inside(Lowering *l, const Op *op, const Slot *slot);
+/* Whether all of a chunk is inside, for a load that crosses lines. */
+Operand lines_inside(Lowering *l, const Op *op, const Chunk *chunk);
 /* Inside, and not masked off. */
 Operand access_active(Lowering *l, const Op *op, const Slot *slot);
 /* Of a half byte, which has none, the number of elements from the array's first. */
@@ -416,12 +420,12 @@ void lower_await(Lowering *l, const Op *op);
 void lower_release(Lowering *l, const Op *op);
 Operand full_mbarrier(Lowering *l, const Value *stage);
 
-/* Code that only one thread of the producer's first warp runs. */
+/* Code that only one thread of the producer runs, for a stage. */
 typedef struct {
     Branch warp, lane;
 } FirstThread;
 
-FirstThread begin_first_thread(Lowering *l);
+FirstThread begin_first_thread(Lowering *l, const Value *stage);
 void end_first_thread(Lowering *l, FirstThread *first);
 
 /* copy.c */

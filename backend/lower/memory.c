@@ -76,10 +76,34 @@ static void mask_run(Lowering *l, const Op *op, const Slot *slot, int length, Op
                                      access_pad(l, op));
 }
 
+/* Each of a thread's rows and columns is tested once, and all its elements only if one fails. */
+static void load_crossings(Lowering *l, const Op *op, const Chunk *chunk, Operand *elements)
+{
+    Ptx *p = l->p;
+    Elem elem = access_elem(l->plan, op);
+    for (int i = 0; i < chunk->count; i++)
+        elements[i] = new_vector(p, elem_size(elem), 1, (Operand){0});
+    Branch branch = ptx_if(p, lines_inside(l, op, chunk));
+    for (int is_tested = 0; is_tested < 2; is_tested++) {
+        if (is_tested)
+            ptx_else(p, &branch);
+        for (int i = 0; i < chunk->count; i++) {
+            Slot slot = chunk_slot(l, chunk, i);
+            Operand active = is_tested ? access_inside(l, op, &slot) : truth(true);
+            ptx_move(p, elements[i], read_vector(l, op, access_address(l, op, &slot), 1, active));
+        }
+    }
+    ptx_end_if(p, &branch);
+}
+
 bool load_chunk(Lowering *l, const Op *op, const Chunk *chunk, Operand *elements)
 {
     int run = op->access.vectors.run;
     const Digit *first = chunk->layout->digits;
+    if (access_crosses_lines(l->plan, op)) {
+        load_crossings(l, op, chunk, elements);
+        return true;
+    }
     if (!is_shifted_and_cut(op) || chunk->edge || op->args[ARG_MASK] ||
         first != layout_digit_at(chunk->layout, op->access.run_axis, 1))
         return false;

@@ -97,13 +97,15 @@ static Operand take_stage(Lowering *l, const Op *op)
     return phase;
 }
 
-/* It is elected, so that ptxas knows that it is alone. */
-FirstThread begin_first_thread(Lowering *l)
+/* It is elected, so that ptxas knows that it is alone. Where warps also copy vectors, they take the
+ * stages in turn: one that served them all would hold up the rest. */
+FirstThread begin_first_thread(Lowering *l, const Value *stage)
 {
     Ptx *p = l->p;
     bool is_alone = is_imm(l->role.thread);
-    FirstThread first = {
-        .warp = ptx_if(p, is_alone ? truth(true) : ptx_equal(p, l->role.warp, imm(0)))};
+    Operand turn = is_alone ? l->role.warp : ptx_rem(p, scalar(l, stage), imm(l->role.warps));
+    FirstThread first = {.warp =
+                             ptx_if(p, is_alone ? truth(true) : ptx_equal(p, l->role.warp, turn))};
     Operand elected = is_alone ? truth(true) : ptx_reg(p, PRED);
     if (!is_alone)
         ptx_append(p, truth(true), "elect.sync", " _|", OPERANDS(elected, imm(ALL_LANES)));
@@ -159,7 +161,7 @@ void lower_acquire(Lowering *l, const Op *op)
         await_mbarrier(l, empty, phase);
         return;
     }
-    FirstThread first = begin_first_thread(l);
+    FirstThread first = begin_first_thread(l, stage);
     await_mbarrier(l, empty, phase);
     PTX(l->p, "mbarrier.arrive.expect_tx.shared::cta.b64", named("_"), full_mbarrier(l, stage),
         expected_bytes(l, op));

@@ -52,6 +52,11 @@ void lower_sync(Lowering *l, const Op *op)
                                                    : "fence.proxy.async.shared::cta");
 }
 
+void hold_order(Lowering *l)
+{
+    PTX(l->p, "pmevent.mask", imm(0));
+}
+
 Operand in_block(Lowering *l, Operand address, Operand rank)
 {
     Operand base = PURE_PTX(l->p, B32, "mapa.shared::cluster.u32", address_base(address), rank);

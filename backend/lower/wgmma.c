@@ -130,10 +130,9 @@ static void issue(Lowering *l, const Multiply *x, Patch patch, Operand acc, bool
 static void promote(Lowering *l, Multiply *x, Patch patch)
 {
     Operand scratch = ptx_regs(l->p, B32, patch.columns / 2);
-    /* This signals nothing, but ptxas moves no instruction across it. Otherwise it starts a part
-     * before it has added the last, and spills to make room for both. */
+    /* Otherwise ptxas starts a part before it has added the last, and spills to make room. */
     if ((patch.row || patch.column || patch.k) && scale_of(x->op))
-        PTX(l->p, "pmevent.mask", imm(0));
+        hold_order(l);
     ptx_do(l->p, "wgmma.fence.sync.aligned");
     issue(l, x, patch, scratch, true);
     ptx_do(l->p, "wgmma.commit_group.sync.aligned");

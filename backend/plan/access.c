@@ -148,6 +148,39 @@ int access_reach(const Plan *plan, const Op *op, int axis)
     return is_cut && !plan->options->reproducible ? MIN(most, extent) : extent;
 }
 
+/* A 32-bit offset takes fewer instructions for each address, but takes the array's own out of the
+ * uniform registers. So it is not for one that a thread works out just once, nor where ptxas can
+ * step from each to the next: in a producer, and in the loops of a rolled layout. */
+bool access_has_small_offset(const Plan *plan, const Op *op)
+{
+    enum { MANY_ELEMENTS = 16 };
+    const Layout *layout = op->code == OP_ASYNC_COPY ? NULL : place(plan, access_tile(op))->layout;
+    Shape shape = op->access.shape;
+    if (!plan->facts->arrays[op->access.param].is_small || !layout || layout_is_rolled(layout))
+        return false;
+    bool has_rows = shape.rank && shape_size(shape) > shape.dims[last_long_axis(shape)];
+    return in_loop(op) || (has_rows && plan->packing.is_thin) ||
+           (access_is_gather(op) && layout_size(layout, LEVEL_REG) >= MANY_ELEMENTS);
+}
+
+bool access_crosses_lines(const Plan *plan, const Op *op)
+{
+    const Access *access = &op->access;
+    unsigned lines = 0;
+    for (int axis = 0; axis < access->rank; axis++) {
+        unsigned along = 0;
+        for (int a = 0; a < access->shape.rank; a++)
+            along |= (unsigned)!is_constant_along(AXIS_ARG(op, axis, AXIS_INDEX), a) << a;
+        if (access->tile_axis[axis] >= 0 || along & (along - 1))
+            return false;
+        lines |= along;
+    }
+    return lines & (lines - 1) && op->code == OP_LOAD && !op->args[ARG_MASK] &&
+           plan->facts->arrays[access->param].is_small && access_is_stable(plan, op) &&
+           !access_is_clipped(op) && !takes_half_bytes(op) && access_elem(plan, op) != ELEM_BOOL &&
+           vectors_for(plan, op, VECTOR_BYTES, NULL).width == 1;
+}
+
 bool access_starts_inside(const Plan *plan, const Op *op, int axis)
 {
     return place(plan, AXIS_ARG(op, axis, AXIS_START))->range.min >=

@@ -187,7 +187,7 @@ static void note_constraints(Assigner *a, Op *op)
         from->constraints.reduced |= 1U << op->axis;
         from->pinned = from->pinned ? from->pinned : pinned_layout(a->plan, op);
         from->pinned = from->pinned ? from->pinned : preferred_layout(a->plan, op->args[0]);
-        from->constraints.combined = true;
+        from->constraints.combined |= 1U << op->axis;
         from->constraints.scanned |= op->code == OP_SCAN;
         a->plan->by_rows |= from->product && op->axis == from->constraints.shape.rank - 1;
     }

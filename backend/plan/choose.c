@@ -170,7 +170,8 @@ static Spread plain_spread(const Plan *plan, const Constraints *constraints, con
                 : constraints->pieces ? constraints->piece_axis
                                       : last_long_axis(constraints->shape),
         .elem_size = dominant ? size_of(plan, dominant) : 4,
-        .reduced = constraints->reduced,
+        /* A thread would rather use what is broadcast many times, unless time is all in waiting. */
+        .reduced = plan->packing.is_thin ? constraints->combined : constraints->reduced,
         .gathered = constraints->gathered,
         .streams = !constraints->combined && !constraints->reshaped && !constraints->taps &&
                    !constraints->sort && dominant && !plan->has_products,
@@ -264,11 +265,33 @@ static const Op *choose_peel(const Plan *plan, const Constraints *constraints, c
     return !is_aligned && is_worth_peeling(plan, constraints, &peel, true) ? peel.dominant : NULL;
 }
 
+static bool loads_singly(const Plan *plan, const Op *op)
+{
+    return op->code == OP_LOAD && access_contiguous_axis(plan, op) < 0 &&
+           vectors_for(plan, op, VECTOR_BYTES, NULL).width == 1;
+}
+
+/* Whether several loads take single elements, each by an index of its own. */
+static bool interpolates(const Plan *plan, const Constraints *constraints)
+{
+    int count = 0;
+    for (int i = 0; i < constraints->accesses.count; i++) {
+        const Op *op = constraints->accesses.items[i];
+        count += access_is_gather(op) && loads_singly(plan, op) && !access_crosses_lines(plan, op);
+    }
+    return count > 1;
+}
+
 /* If `peeled` is given, the row may be peeled, and it is set to the access to align. */
 static Spread spread_for(const Plan *plan, const Constraints *constraints, const Op **peeled)
 {
     const Op *dominant = find_dominant(plan, constraints);
     Spread spread = plain_spread(plan, constraints, dominant);
+    /* Neighbours often gather from the same lines, which only lanes side by side can share. */
+    if (interpolates(plan, constraints)) {
+        spread.width = MIN(spread.width, 2);
+        return spread;
+    }
     int enough = is_wide(plan, constraints) ? VECTOR_BYTES : VECTOR_BYTES / 2;
     if (dominant && spread.width * spread.elem_size < enough) {
         int length = constraints->shape.dims[spread.axis], width = VECTOR_BYTES / spread.elem_size;
@@ -376,8 +399,12 @@ static int warps_for_held(Plan *plan, const Constraints *constraints)
 {
     int tiles = constraints->accesses.count + constraints->carried + plan->loads.count;
     bool crowded = tiles > 4 || plan->few_blocks;
+    bool crosses = false;
+    for (int i = 0; i < constraints->accesses.count; i++)
+        crosses |= access_crosses_lines(plan, constraints->accesses.items[i]);
     bool is_light =
-        ((constraints->reduced && !constraints->carried) || constraints->taps) && !plan->few_blocks;
+        ((constraints->reduced && !constraints->carried) || constraints->taps || crosses) &&
+        !plan->few_blocks;
     const Op *dominant = find_dominant(plan, constraints);
     int easy = !is_light ? tuning(plan)->easy_registers / 2
                : dominant && size_of(plan, dominant) == 1 && !crowded
@@ -482,15 +509,15 @@ static int warps_with_sorts(const Plan *plan, int warps)
     return warps;
 }
 
-/* Each load of one element takes a register and an address until it lands. */
+/* Each load of one element takes a register, an address and a test until it lands, or only the
+ * first if it crosses lines. */
 static int warps_for_gathers(const Plan *plan, const Constraints *constraints)
 {
     int64_t loads = 0;
     for (int i = 0; i < constraints->accesses.count; i++) {
         const Op *op = constraints->accesses.items[i];
-        if (op->code == OP_LOAD && access_contiguous_axis(plan, op) < 0 &&
-            vectors_for(plan, op, VECTOR_BYTES, NULL).width == 1)
-            loads += shape_size(constraints->shape);
+        if (loads_singly(plan, op))
+            loads += shape_size(constraints->shape) / (access_crosses_lines(plan, op) ? 3 : 1);
     }
     int warps = 1;
     while (warps < MAX_WARPS / 4 &&

@@ -113,3 +113,27 @@ void issue_loads_early(Plan *plan)
         load_before_waiting(plan);
     }
 }
+
+/* To save a few registers, ptxas may put some of a block's loads after its first stores, so that it
+ * waits for memory twice. If it only loads, works and stores, the loads are kept in one batch. */
+void batch_loads(Plan *plan)
+{
+    Placement *last = NULL;
+    int words = 0, count = 0, stores = 0;
+    EACH_PLANNED(op, plan) {
+        const Value *tile = op->code == OP_LOAD ? op->results[0] : NULL;
+        if (op->block_count || op->code == OP_REDUCE || op->code == OP_SCAN || op->code == OP_MMA)
+            return;
+        stores += op_is(op, WRITES);
+        if (!is_distributed(plan, tile))
+            continue;
+        last = place(plan, tile);
+        if (stores || layout_is_rolled(last->layout))
+            return;
+        words += MAX(layout_words(last->layout, tile->type.elem),
+                     layout_size(last->layout, LEVEL_REG) / op->access.vectors.width);
+        count++;
+    }
+    if (count > 1 && words <= tuning(plan)->batched_registers && !plan->packing.is_thin)
+        last->ends_batch = is_enabled(plan, OPT_EARLY_LOADS);
+}

@@ -95,9 +95,14 @@ static int totals_beside(const Plan *plan)
     return most;
 }
 
+int most_stages(const Plan *plan)
+{
+    return plan->has_products ? tuning(plan)->usual_stages : MAX_STAGES;
+}
+
 int least_stages(const Plan *plan)
 {
-    return plan->f->hints.stages          ? MIN(plan->f->hints.stages, MAX_STAGES)
+    return plan->f->hints.stages          ? MIN(plan->f->hints.stages, most_stages(plan))
            : overlaps_single_stages(plan) ? 1
            : plan->works_between || plan->producer.is_folded ? 2
                                                              : 3;
@@ -114,17 +119,19 @@ static int wanted_stages(const Plan *plan, int64_t stage_bytes)
     if (plan->f->hints.stages)
         return least_stages(plan);
     if (plan->streams_operands && !leaves_room && is_enabled(plan, OPT_DEEP_PIPELINES))
-        return MAX_STAGES;
-    return (int)MIN(MAX(knobs->enough_in_flight / stage_bytes, knobs->enough_stages), MAX_STAGES);
+        return most_stages(plan);
+    int64_t usual =
+        MIN(MAX(knobs->enough_in_flight / stage_bytes, knobs->enough_stages), knobs->usual_stages);
+    return (int)MIN(MAX(usual, knobs->least_in_flight / stage_bytes), most_stages(plan));
 }
 
 /* With several blocks on an SM, one's start and end hide behind another's loop. */
 static void choose_stages(Plan *plan)
 {
     const Tuning *knobs = tuning(plan);
-    int64_t fixed =
-        round_up(plan->shared_bytes + plan->pipelines.count * 2 * MAX_STAGES * MBARRIER_BYTES,
-                 SWIZZLE_PERIOD);
+    int64_t fixed = round_up(plan->shared_bytes +
+                                 plan->pipelines.count * 2 * most_stages(plan) * MBARRIER_BYTES,
+                             SWIZZLE_PERIOD);
     int64_t stage = 0, outer = 0;
     for (int i = 0; i < plan->pipelines.count; i++)
         *(plan->pipelines.items[i]->in_loop ? &stage : &outer) +=
@@ -213,6 +220,8 @@ void choose_occupancy(Plan *plan)
     plan->accumulators = count_accumulators(plan);
     if (!plan->pipelines.count) {
         plan->registers = launch_registers(plan, 1);
+        plan->is_alone = plan->few_blocks && plan->facts->grid != GRID_ANY &&
+                         cluster_size(plan) == 1 && plan->split.shares == 1 && !plan->facts->link;
         limit_products(plan, false);
         return;
     }

@@ -14,6 +14,7 @@ typedef struct {
     int largest;       /* tile, in elements */
     int largest_bytes; /* of an access */
     int accesses;
+    int64_t bytes;      /* that they move */
     int64_t loop_bytes; /* that an iteration of a loop moves, at most */
     bool has_loops, has_products, has_sorts;
     bool is_ragged; /* how often a loop runs depends on the block */
@@ -30,6 +31,7 @@ static void note_block(const Block *block, const Signature *signature, Survey *s
             int bytes = (shape_size(op->access.shape) * bits + 7) / 8;
             survey->largest_bytes = MAX(survey->largest_bytes, bytes);
             survey->accesses++;
+            survey->bytes += bytes;
             moved += in_loop(op) ? bytes : 0;
         }
         survey->has_loops |= is_loop(op);
@@ -96,9 +98,9 @@ static Packing packing_for(const Function *f, const Survey *survey, const Backen
     packing.is_brief =
         packing.is_thin ||
         (packing.count * survey->largest <= knobs->packed_elements / 2 && !survey->has_products);
-    packing.registers =
-        knobs->packed_registers *
-        (is_8_bit || (survey->accesses > knobs->few_accesses && !survey->has_loops) ? 2 : 1);
+    bool is_laden = survey->bytes > (int64_t)knobs->laden_tiles * survey->largest_bytes;
+    bool sets_up = survey->accesses > knobs->few_accesses && !survey->has_loops && !is_laden;
+    packing.registers = knobs->packed_registers * (is_8_bit || sets_up ? 2 : 1);
     return packing;
 }
 

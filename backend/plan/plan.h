@@ -119,6 +119,7 @@ typedef struct {
     bool guides_producer; /* the producer needs it for the position of a load */
     bool leaves_barrier;  /* of a to_shared: the barrier after the next one serves for it too */
     bool is_ahead;        /* of a load: it is for the next iteration */
+    bool ends_batch;      /* of a load: it and those just before it are all issued before any use */
     const char *note;     /* why a faster way was not taken */
 
     /* For the passes' own use. */
@@ -164,6 +165,7 @@ typedef struct {
 } Producer;
 
 typedef struct {
+    bool keeps_axes;  /* the launch has the grid's own, so `bid` needs no division */
     bool persistent;  /* only `blocks_per_sm` are launched for each SM, and they share the grid */
     bool alternates;  /* they take each round of it in the opposite order to the last */
     bool multicast;   /* in clusters of two */
@@ -239,6 +241,7 @@ typedef struct {
     int stages;        /* of each pipeline in a loop */
     int outer_stages;  /* of each of the others */
     int blocks_per_sm; /* that shared memory was planned for, or 0 */
+    bool is_alone;     /* with no pipeline: a block has an SM's registers to itself */
     TileScheduler scheduler;
     Split split;
     Packing packing;
@@ -452,6 +455,11 @@ int access_alignment(const Plan *plan, const Op *op, const Peel *peel);
 /* Along a window's axis of the array, the facts put all in bounds among the tile's first so many.
  */
 int access_reach(const Plan *plan, const Op *op, int axis);
+/* Whether its offset in the array is worked out in 32 bits. */
+bool access_has_small_offset(const Plan *plan, const Op *op);
+/* Whether it loads single elements where some rows cross some columns, as in x[i[:, none], j]. A
+ * thread then tests those lines, and not each element. */
+bool access_crosses_lines(const Plan *plan, const Op *op);
 /* Whether, along an axis of the array, the elements in bounds are the first ones. */
 bool access_starts_inside(const Plan *plan, const Op *op, int axis);
 bool access_can_peel(const Plan *plan, const Op *op);
@@ -471,6 +479,8 @@ bool is_in_place(const Plan *plan, const Op *op);
 
 /* early_loads.c: moves it above the kernel's first reduction, if that can be. */
 void load_before_reducing(Plan *plan, Op *load, const Peel *peel);
+/* Sets `ends_batch`, once the accesses have their vectors. */
+void batch_loads(Plan *plan);
 
 /* turns.c: sends the access through the epilogue buffer, if that pays. */
 void turn_fragments(Plan *plan, Op *op);
@@ -508,8 +518,9 @@ int end_of(const Op *op);
 /* Marks the buffers that need a barrier before they are written. */
 void find_contention(Plan *plan);
 
-/* occupancy.c: the fewest stages that keep the consumer busy. */
+/* occupancy.c: the fewest stages that keep the consumer busy, and the most that it may have. */
 int least_stages(const Plan *plan);
+int most_stages(const Plan *plan);
 
 /* classify.c: puts an operand of `op` in shared memory, if it is distributed. */
 void make_layout_free(Plan *plan, Op *op, Value **tile);
@@ -577,7 +588,7 @@ typedef struct {
     int periods[MAX_RANK];  /* likewise */
     int taps, tap_axis;     /* likewise */
     int pieces, piece_axis; /* if not 0, so many neighbours are the pieces of one wider element */
-    bool combined;          /* by a reduction or a scan */
+    unsigned combined;      /* those of `reduced` that have a reduction or a scan */
     bool reshaped, scanned; /* so it wants to be in registers */
     bool costly;            /* some op is worth keeping: see is_costly() */
     const Op *sort;         /* of which it is an operand, or NULL */

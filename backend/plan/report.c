@@ -42,9 +42,9 @@ static void report_hints(const Plan *plan, Text *out)
                 : plan->why_more_warps ? plan->why_more_warps
                                        : "the producer needs some of a block's 32");
     report_hint(out, "stages", hints->stages, plan->stages,
-                !plan->stages                ? "no load in a loop is pipelined"
-                : plan->stages == MAX_STAGES ? "no pipeline is deeper than 8"
-                                             : "there is shared memory for fewer");
+                !plan->stages                       ? "no load in a loop is pipelined"
+                : plan->stages == most_stages(plan) ? "no such pipeline is deeper"
+                                                    : "there is shared memory for fewer");
     report_hint(out, "split", hints->split, plan->split.shares,
                 plan->split.why_not ? plan->split.why_not : "there is no room to merge the shares");
     report_hint(out, "cluster", hints->cluster, cluster_size(plan),
@@ -163,6 +163,10 @@ static void report_access(const Plan *plan, const Op *op, Text *out)
                     is_copied(plan, op) ? " by cp.async" : "");
     if (op->code == OP_LOAD && tile->is_ahead)
         text_put(out, ", an iteration ahead");
+    if (tile->storage == STORAGE_REGISTERS && access_crosses_lines(plan, op))
+        text_put(out, ", tested by rows and columns");
+    if (op->code == OP_LOAD && tile->ends_batch)
+        text_put(out, ", the last of a batch");
     if (tile->storage == STORAGE_FORMULA)
         text_put(out, ", by the producer");
     else if (!is_uniform(access_tile(op)))

@@ -165,4 +165,5 @@ void choose_vectors(Plan *plan)
         if (op->access.vectors.may_be_cut && !layout_is_rolled(layout))
             load_before_reducing(plan, op, layout->peel);
     }
+    batch_loads(plan);
 }

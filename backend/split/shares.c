@@ -143,7 +143,7 @@ static int choose_cluster(const Plan *plan, int shares)
 {
     int most = is_enabled(plan, OPT_CLUSTERS) ? plan->target->max_cluster : 1;
     most = plan->split.bytes < plan->target->shared_per_block ? most : 1;
-    int hinted = MIN(plan->f->hints.cluster, most);
+    int hinted = MIN(plan->facts->in_pairs ? 2 : plan->f->hints.cluster, most);
     return hinted ? largest_divisor(shares, hinted) : shares_in_cluster(shares, most);
 }
 

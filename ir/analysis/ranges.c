@@ -9,8 +9,10 @@ typedef struct {
     const Function *f;
     Range *ranges;
     Range symbols[MAX_SYMBOLS], scalars[MAX_PARAMS];
-    int *terms;       /* by id: 1 + the signature's term that it is; NULL unless they are small */
-    int64_t ops_left; /* to visit before the guessing stops */
+    int *terms;        /* by id: 1 + the signature's term that it is; NULL unless they are small */
+    uint64_t *factors; /* by id: the symbols whose product it is from 0 up to, a bit each; or 0 */
+    uint64_t small[MAX_PARAMS]; /* the symbols that are extents of each small array */
+    int64_t ops_left;           /* to visit before the guessing stops */
 } Analysis;
 
 static Range *range_at(const Analysis *a, const Value *value)
@@ -107,6 +109,35 @@ static void assume_small(const Analysis *a, const Op *op)
     a->terms[value->id] = find_term(a, op);
     if (a->terms[value->id] && op->code != OP_CONST && elem_is_integer(value->type.elem))
         narrow(range_at(a, value), 0, I32_EXTENT_LIMIT - 1, 0);
+}
+
+/* A product of a small array's extents is small, and stays so if some are divided: the steps of a
+ * loop over `r * s * cdiv(c, 64)` of a filter [r, s, c] fit in 32 bits. */
+static void bound_product(const Analysis *a, const Op *op)
+{
+    const Value *value = op->results[0];
+    uint64_t *factors = &a->factors[value->id];
+    if (op->code == OP_SYMBOL)
+        *factors = 1ULL << op->index;
+    if ((op->code == OP_FLOORDIV || op->code == OP_CEILDIV) && range_at(a, op->args[1])->min > 0)
+        *factors = a->factors[op->args[0]->id];
+    if (op->code != OP_MUL)
+        return;
+    uint64_t left = a->factors[op->args[0]->id], right = a->factors[op->args[1]->id];
+    for (int i = 0; left && right && !(left & right) && i < a->f->signature->param_count; i++)
+        if (!((left | right) & ~a->small[i])) {
+            *factors = left | right;
+            narrow(range_at(a, value), 0, I32_EXTENT_LIMIT - 1, 0);
+        }
+}
+
+static uint64_t plain_extents(const Param *param)
+{
+    uint64_t symbols = 0;
+    for (const Extent *at = param->extents; at < param->extents + param->rank; at++)
+        if (at->symbol >= 0 && at->scale > 0 && at->offset >= 0)
+            symbols |= 1ULL << at->symbol;
+    return symbols;
 }
 
 static Range block_index(const Analysis *a, int axis)
@@ -345,6 +376,8 @@ static void walk(Analysis *a, const Block *block)
             walk_combiner(a, op, false);
         else if (!op->block_count && op->result_count)
             *range_at(a, op->results[0]) = result_range(a, op);
+        if (op->result_count && !op->block_count)
+            bound_product(a, op);
         if (a->terms && op->result_count && !op->block_count)
             assume_small(a, op);
         for (int axis = 0; op->result_count && axis < COUNT_OF(a->f->grid); axis++)
@@ -361,6 +394,7 @@ Range *analyze_ranges(const Function *f, const Facts *facts)
     Analysis a = {.f = f,
                   .ranges = NEW_ARRAY(f->c, Range, f->value_count),
                   .terms = facts->small_terms ? NEW_ARRAY(f->c, int, f->value_count) : NULL,
+                  .factors = NEW_ARRAY(f->c, uint64_t, f->value_count),
                   .ops_left = (int64_t)MAX_WALKS * f->value_count};
     for (int i = 0; i < signature->symbol_count; i++) {
         SymbolFacts known = facts->symbols[i];
@@ -371,6 +405,7 @@ Range *analyze_ranges(const Function *f, const Facts *facts)
     for (int i = 0; i < signature->param_count; i++) {
         ScalarFacts known = facts->scalars[i];
         Elem elem = signature->params[i].elem;
+        a.small[i] = facts->arrays[i].is_small ? plain_extents(&signature->params[i]) : 0;
         a.scalars[i] = range_of_type(elem);
         a.scalars[i].zeros = known.multiple_log2;
         if (known.value)

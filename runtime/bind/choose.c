@@ -171,7 +171,7 @@ TileStatus choose_variant(TileKernel *kernel, Arguments *arguments, int num_sms,
     choice->record = NULL;
     choice->call.num_sms = num_sms;
     choice->split = 1;
-    choice->is_brief = false;
+    choice->is_brief = choice->in_pairs = false;
     choice->seconds = 0;
     choice->link = (Link){0};
     if (search(kernel, arguments, choice))
@@ -194,6 +194,7 @@ void facts_of_choice(const Choice *choice, const ArrayUses *uses, const Argument
     call.grid[2] *= choice->split; /* The shares of a split loop fill the GPU as blocks do. */
     facts_of_call(choice->variant->signature, uses, arguments, &call, facts);
     facts->is_brief = choice->is_brief;
+    facts->in_pairs = choice->in_pairs;
     facts->split = (uint8_t)(choice->split > 1 ? choice->split : 0);
     facts->link = choice->link.flags;
     for (uint64_t rest = choice->link.constants; rest; rest &= rest - 1)

@@ -33,6 +33,24 @@ static bool fits_i32(const Argument *array)
     return true;
 }
 
+static bool is_small(const Arguments *arguments, int index)
+{
+    const Argument *array = &arguments->args[index];
+    if (!fits_i32(array) || array->fold_count || arguments->params[index].list)
+        return false;
+    int64_t count = 1, last = 0;
+    for (int axis = 0; axis < array->rank && MAX(count, last) < I32_EXTENT_LIMIT; axis++) {
+        count *= MAX(array->extents[axis], 1);
+        last += (array->extents[axis] - 1) * array->strides[axis];
+    }
+    return MAX(count, last) < I32_EXTENT_LIMIT;
+}
+
+static bool fits_launch(const Call *call)
+{
+    return MAX(call->grid[1], call->grid[2]) <= MAX_LATER_EXTENT;
+}
+
 static bool is_nonzero(const Argument *array)
 {
     for (int axis = 0; axis < array->rank; axis++)
@@ -127,6 +145,7 @@ static void find_array_facts(const ArrayUses *uses, const Arguments *arguments, 
     int unit_axis = find_unit_axis(array);
     unit_axis = is_folded(arguments, index, unit_axis) ? -1 : unit_axis;
     facts->fits_i32 = fits_i32(array);
+    facts->is_small = is_small(arguments, index);
     facts->nonzero = is_nonzero(array);
     facts->noalias = !(arguments->overlapping >> index & 1);
     facts->unit_axis = (uint8_t)(1 + unit_axis);
@@ -205,8 +224,8 @@ static uint16_t find_pack_limit(const Call *call, int axis)
  * so such rows get an entry of their own. */
 static void find_bounds(int tile, int64_t extent, SymbolFacts *facts)
 {
-    enum { EIGHTHS = 8, VECTOR = 1 << MAX_ALIGN_LOG2 };
-    if (tile % (EIGHTHS * VECTOR) || !tile)
+    enum { EIGHTHS = 8, VECTOR = 1 << MAX_ALIGN_LOG2, LEAST_TILE = 96 };
+    if (tile % VECTOR || tile < LEAST_TILE)
         return;
     if (extent >= tile) {
         facts->at_least = (uint16_t)tile;
@@ -227,6 +246,7 @@ void facts_of_call(const Signature *signature, const ArrayUses *uses, const Argu
                   : blocks <= call->num_sms            ? GRID_FEW
                                                        : GRID_ANY;
     facts->small_terms = call->small_terms;
+    facts->fits_launch = fits_launch(call);
     facts->pack_axis = (uint16_t)find_pack_axis(call);
     facts->pack_limit = find_pack_limit(call, facts->pack_axis);
     for (int i = 0; i < signature->param_count; i++) {
@@ -275,6 +295,8 @@ static bool array_facts_hold(const ArrayFacts *facts, const Arguments *arguments
                          array->strides[axis], axis, 1 << facts->stride_log2[axis]);
     if (facts->fits_i32 && !fits_i32(array))
         return UNMET(why, "`%s` has a negative stride, or is too large for 32-bit indices", name);
+    if (facts->is_small && !is_small(arguments, index))
+        return UNMET(why, "`%s` is too large for 32-bit offsets", name);
     if (facts->nonzero && !is_nonzero(array))
         return UNMET(why, "`%s` is empty or broadcast", name);
     if (facts->like && !are_all_alike(arguments, index, facts->like - 1))
@@ -313,6 +335,8 @@ bool facts_hold(const Facts *facts, const Signature *signature, const Arguments 
     }
     if (facts->small_terms && !call->small_terms)
         return UNMET(why, "its clauses or extents are too large for 32-bit arithmetic");
+    if (facts->fits_launch && !fits_launch(call))
+        return UNMET(why, "the grid is too long to be launched with its own axes");
     if (facts->pack_limit > 1 && !can_pack(call, facts->pack_axis, facts->pack_limit))
         return UNMET(why, "the grid is too small to pack %d blocks into one", facts->pack_limit);
     return true;

@@ -6,20 +6,20 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static int64_t count_packs(const Entry *entry, const Call *call, int64_t blocks)
-{
-    int64_t along = call->grid[entry->pack_axis];
-    return blocks / along * ((along - 1) / MAX(entry->packed, 1) + 1);
-}
-
-static TileStatus plan_blocks(const Loaded *loaded, int64_t clusters, LaunchPlan *plan,
+static TileStatus plan_blocks(const Loaded *loaded, const Call *call, LaunchPlan *plan,
                               TileError *error)
 {
     const ContextState *state = loaded->state;
+    const Entry *entry = loaded->entry;
+    int64_t grid[] = {call->grid[0], call->grid[1], call->grid[2]};
+    grid[entry->pack_axis] = (grid[entry->pack_axis] - 1) / MAX(entry->packed, 1) + 1;
+    int64_t clusters = grid[0] * grid[1] * grid[2];
     if (loaded->max_clusters)
         clusters = MIN(clusters, loaded->max_clusters);
     plan->loaded = loaded;
-    plan->blocks = clusters * loaded->entry->cluster * MAX(loaded->entry->clusters, 1);
+    plan->blocks = clusters * entry->cluster * MAX(entry->clusters, 1);
+    plan->height = entry->keeps_axes ? (uint32_t)grid[1] : 1;
+    plan->depth = entry->keeps_axes ? (uint32_t)grid[2] : 1;
     if (plan->blocks <= state->limits.max_blocks)
         return TILE_OK;
     return error_set(error, TILE_ERROR_GRID_LIMIT,
@@ -75,7 +75,7 @@ TileStatus plan_launch(TileKernel *kernel, ContextState *state, const Choice *ch
     TRY(find_entry(kernel, state, choice, arguments, &loaded, error));
     memcpy(plan->symbols, choice->call.symbols,
            loaded->signature->symbol_count * sizeof *plan->symbols);
-    return plan_blocks(loaded, count_packs(loaded->entry, &choice->call, blocks), plan, error);
+    return plan_blocks(loaded, &choice->call, plan, error);
 }
 
 static TileStatus make_plan(TileKernel *kernel, ContextState *state, Arguments *arguments,
@@ -195,16 +195,17 @@ static TileStatus queue(const LaunchPlan *plan, void **params, void *stream, Til
     const Entry *entry = plan->loaded->entry;
     CUfunction function = plan->loaded->function;
     unsigned blocks = (unsigned)plan->blocks, threads = entry->threads, bytes = entry->shared_bytes;
+    unsigned height = plan->height, depth = plan->depth, width = blocks / (height * depth);
     bool follows = entry->facts.link & LINK_FOLLOWS && !plan->is_held_back;
     CUresult result;
     if (follows) {
         CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                      .value.programmaticStreamSerializationAllowed = 1};
-        CUlaunchConfig config = {blocks, 1, 1, threads, 1, 1, bytes, stream, &overlap, 1};
+        CUlaunchConfig config = {width, height, depth, threads, 1, 1, bytes, stream, &overlap, 1};
         result = driver.cuLaunchKernelEx(&config, function, params, NULL);
     } else {
-        result = driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, bytes, stream, params,
-                                       NULL);
+        result = driver.cuLaunchKernel(function, width, height, depth, threads, 1, 1, bytes, stream,
+                                       params, NULL);
     }
     return driver_check(error, result, follows ? "cuLaunchKernelEx" : "cuLaunchKernel",
                         "launching %u blocks of %u threads with %u bytes of shared memory", blocks,

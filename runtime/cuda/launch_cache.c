@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-enum { SLOT_BITS = 7, PLAN_HEAD = 4 };
+enum { SLOT_BITS = 7, PLAN_HEAD = 6 };
 
 typedef _Atomic uint64_t Word;
 
@@ -94,6 +94,8 @@ static bool read_slot(const LaunchCache *cache, const Word *slot, const CallKey 
         return false;
     plan->loaded = (const Loaded *)(uintptr_t)get(at++);
     plan->blocks = (int64_t)get(at++);
+    plan->height = (uint32_t)get(at++);
+    plan->depth = (uint32_t)get(at++);
     plan->cleared = get(at++);
     plan->rest = (TileKernel *)(uintptr_t)get(at++);
     for (int i = 0; i < cache->symbol_count; i++)
@@ -120,6 +122,8 @@ void launch_cache_add(LaunchCache *cache, const CallKey *key, const LaunchPlan *
         set(at++, key->words[i]);
     set(at++, (uintptr_t)plan->loaded);
     set(at++, (uint64_t)plan->blocks);
+    set(at++, plan->height);
+    set(at++, plan->depth);
     set(at++, plan->cleared);
     set(at++, (uintptr_t)plan->rest);
     for (int i = 0; i < cache->symbol_count; i++)

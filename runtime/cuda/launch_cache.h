@@ -19,9 +19,10 @@ typedef struct {
 /* What a launch needs besides the arguments themselves. */
 typedef struct {
     const Loaded *loaded;
-    int64_t blocks;   /* of the physical launch */
-    uint64_t cleared; /* bit i: array i is zeroed first, even if there are no blocks */
-    TileKernel *rest; /* a gradient to launch afterwards, or NULL */
+    int64_t blocks;         /* of the physical launch */
+    uint32_t height, depth; /* its extents along the second and third axes */
+    uint64_t cleared;       /* bit i: array i is zeroed first, even if there are no blocks */
+    TileKernel *rest;       /* a gradient to launch afterwards, or NULL */
     int64_t symbols[MAX_SYMBOLS];
     bool is_held_back; /* only of an entry that follows: it starts in the ordinary way all the same
                         */

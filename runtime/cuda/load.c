@@ -292,6 +292,7 @@ static bool was_compiled_for(const void *item, const void *key)
            (!loaded->entry->heeds_grid || has->grid == wants->grid) &&
            packs_alike(loaded->entry, wants) && has->is_brief == wants->is_brief &&
            MAX(has->split, 1) == MAX(wants->split, 1) && has->small_terms == wants->small_terms &&
+           has->fits_launch == wants->fits_launch && has->in_pairs == wants->in_pairs &&
            has->link == wants->link &&
            memcmp(has->arrays, wants->arrays, sizeof has->arrays) == 0 &&
            memcmp(has->scalars, wants->scalars, sizeof has->scalars) == 0 &&

@@ -374,9 +374,11 @@ static Result launch(const LaunchConfig *config, Function *function, void **argu
     unsigned cluster;
     TRY(check_block(function, config));
     TRY(find_cluster(function, config, &cluster));
-    if (extra || grid[1] * grid[2] != 1 || config->block[1] * config->block[2] != 1)
-        return refuse(NOT_SUPPORTED,
-                      "Only one-dimensional launches with an array of arguments are simulated");
+    uint64_t blocks = (uint64_t)grid[0] * grid[1] * grid[2];
+    if (extra || config->block[1] * config->block[2] != 1 || blocks > UINT32_MAX ||
+        (cluster > 1 && blocks > grid[0]))
+        return refuse(NOT_SUPPORTED, "Only one-dimensional blocks and grids of clusters, with an "
+                                     "array of arguments, are simulated");
 
     const Kernel *k = function->kernel;
     static uint8_t parameters[MAX_PARAMETER_BYTES];
@@ -386,10 +388,12 @@ static Result launch(const LaunchConfig *config, Function *function, void **argu
         memcpy(parameters + k->parameters[i].offset, arguments[i], k->parameters[i].size);
     Launch described = {k,
                         parameters,
-                        grid[0],
+                        (uint32_t)blocks,
                         config->block[0],
                         cluster,
                         config->shared_bytes,
+                        .width = grid[0],
+                        .height = grid[1],
                         .device = context->device};
     for (unsigned i = 0; i < config->attribute_count; i++)
         if (config->attributes[i].id == LAUNCH_OVERLAP)

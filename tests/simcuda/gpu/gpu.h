@@ -42,6 +42,7 @@ typedef struct {
     const Kernel *kernel;
     uint8_t *parameters;
     uint32_t blocks, threads, cluster, shared_bytes;
+    uint32_t width, height; /* of the grid, whose blocks are numbered along its first axis first */
     int device;
     bool follows, leads; /* it may start before the last launch has ended; the next may do so */
 } Launch;

@@ -183,9 +183,11 @@ static void start_warp(Machine *m, Warp *w, Block *block, uint32_t first_thread)
         w->registers[SLOT_THREAD][lane] = first_thread + lane;
         w->registers[SLOT_THREADS][lane] = launch->threads;
         w->registers[SLOT_LANE][lane] = lane;
-        w->registers[SLOT_BLOCK][lane] = block->index;
-        w->registers[SLOT_BLOCKS][lane] = launch->blocks;
-        w->registers[SLOT_BLOCK_ROWS][lane] = 1;
+        w->registers[SLOT_BLOCK][lane] = block->index % launch->width;
+        w->registers[SLOT_BLOCK_ROW][lane] = block->index / launch->width % launch->height;
+        w->registers[SLOT_BLOCK_PLANE][lane] = block->index / launch->width / launch->height;
+        w->registers[SLOT_BLOCKS][lane] = launch->width;
+        w->registers[SLOT_BLOCK_ROWS][lane] = launch->height;
         w->registers[SLOT_CLUSTER][lane] = block->index / launch->cluster;
         w->registers[SLOT_CLUSTERS][lane] = launch->blocks / launch->cluster;
         w->registers[SLOT_RANK][lane] = block->rank;

@@ -19,6 +19,8 @@ typedef enum {
     SLOT_THREADS,
     SLOT_LANE,
     SLOT_BLOCK,
+    SLOT_BLOCK_ROW,
+    SLOT_BLOCK_PLANE,
     SLOT_BLOCKS,
     SLOT_BLOCK_ROWS,
     SLOT_CLUSTER,
