@@ -262,15 +262,53 @@ Plan *fit_plan(Context *c, const Function *f, const Facts *facts, const BackendO
     return plan ? plan : plan_shares(base, f, 1);
 }
 
+typedef struct {
+    const Function *f;
+    const Facts *facts;
+    const BackendOptions *options;
+    Plan *plan;
+} Request;
+
+static void plan_request(Context *c, void *data)
+{
+    Request *r = data;
+    const Function *f = r->f;
+    const BackendOptions *options = r->options;
+    Packing packing = choose_packing(f, r->facts, options);
+    r->plan = packing.count > 1 ? plan_packed(c, &f, r->facts, options, &packing) : NULL;
+    const Orders *orders = options->reproducible ? fix_orders(c, &f, options, &packing) : NULL;
+    if (!r->plan)
+        r->plan = fit_plan(c, f, r->facts, options, &packing, orders);
+}
+
+static bool rearranges_large_tile(const Block *block)
+{
+    EACH_OP(op, block) {
+        if (moves_elements(op) && shape_size(op->args[0]->type.shape) > HELD_ELEMENTS)
+            return true;
+        for (int i = 0; i < op->block_count; i++)
+            if (rearranges_large_tile(op->blocks[i]))
+                return true;
+    }
+    return false;
+}
+
 Plan *plan_entry(Context *c, const Function *f, const Facts *facts, const BackendOptions *options)
 {
     if (options->reproducible)
         check_reproducible(f);
-    Packing packing = choose_packing(f, facts, options);
-    Plan *plan = packing.count > 1 ? plan_packed(c, &f, facts, options, &packing) : NULL;
-    const Orders *orders = options->reproducible ? fix_orders(c, &f, options, &packing) : NULL;
-    if (!plan)
-        plan = fit_plan(c, f, facts, options, &packing, orders);
-    run_final_passes(plan);
-    return plan;
+    Request request = {f, facts, options, NULL};
+    Failure failure = protect(c, plan_request, &request);
+    if (failure == FAILURE_FIT && rearranges_large_tile(f->body)) {
+        Facts *hopeful = NEW(c, Facts);
+        *hopeful = *facts;
+        hopeful->has_no_races = true;
+        request.facts = hopeful;
+        forget_failure(c);
+        plan_request(c, &request);
+    } else if (failure) {
+        unwind(c, failure);
+    }
+    run_final_passes(request.plan);
+    return request.plan;
 }

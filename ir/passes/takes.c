@@ -147,11 +147,12 @@ static Axes axes_round(int axis, int count)
 }
 
 /* Of the op's first operand. If another block writes the array meanwhile, two loads may differ, so
- * that is risked only for a tile that could hardly be kept. */
+ * that is risked only for a tile that cannot be kept. */
 static bool can_gather(const Indices *x, const Op *op, int axis)
 {
     Value *tile = op->args[0];
-    const Op *user = shape_size(tile->type.shape) > HELD_ELEMENTS ? op : NULL;
+    const Op *user =
+        x->facts->has_no_races && shape_size(tile->type.shape) > HELD_ELEMENTS ? op : NULL;
     return gathered(&(Gather){NULL, x, tile, user, MAX_CHAIN_OPS}, tile, axes_round(axis, 1));
 }
 
