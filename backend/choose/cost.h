@@ -41,6 +41,7 @@ typedef struct {
     int percent;       /* of the region's executions that reach it */
     int box[MAX_RANK]; /* the window's extent on each axis of the array, or 1 */
     int bytes;
+    unsigned alike; /* the grid's axes along which blocks ask for the same; a module keeps none */
     bool multicast; /* where the grid's first axis is even, a pair of blocks asks for it once */
 } Traffic;
 
@@ -49,6 +50,7 @@ typedef struct {
     int spills; /* the registers that a thread lacks */
     bool persistent;
     bool in_step;    /* its warps do their own copies, and so meet in every iteration */
+    bool may_pair;   /* it is of source, and so can be compiled for Facts.in_pairs */
     int size;        /* of the function, in values; a module does not keep it */
     int most_shares; /* 1 if no loop can be split */
     int grid[3];     /* terms */
@@ -74,6 +76,7 @@ typedef struct {
     double seconds;
     int split;       /* for Facts.split */
     bool is_brief;   /* for Facts.is_brief */
+    bool in_pairs;   /* for Facts.in_pairs */
     double blocks;   /* of the kernel's grid */
     double steps;    /* the blocks, and the iterations of their loops */
     bool multiplies; /* on the tensor cores */

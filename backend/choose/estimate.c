@@ -20,7 +20,7 @@ typedef struct {
     const Call *call;
     const Card *card;
     const Tuning *knobs;
-    double blocks;
+    double blocks, grid[3];
     bool is_brief, multiplies;
     bool has_pairs;                     /* the grid's first axis is even */
     double bytes[MAX_REGIONS];          /* that one execution moves */
@@ -93,8 +93,9 @@ static double array_bytes(const Argument *array)
     return bytes;
 }
 
-/* With a bound that is loaded from memory, the blocks are taken to cover the array that the loop
- * reads most of. If that leaves each of them little to do, they go over it several times. */
+/* With a bound that is loaded from memory, the blocks that differ are taken to cover the array that
+ * the loop reads most of. If that leaves each of them little to do, they go over it several times.
+ */
 static double guess_trips(const Model *m, int region, double step)
 {
     const Profile *profile = m->profile;
@@ -107,7 +108,10 @@ static double guess_trips(const Model *m, int region, double step)
         return ceil(typical);
     double bytes = fmax(most->bytes * share_inside(m, most), 1);
     double whole = array_bytes(&m->call->args[most->param]) / bytes;
-    return ceil(fmax(whole / m->blocks, fmin(typical, whole)));
+    double share = whole;
+    for (int axis = 0; axis < COUNT_OF(m->grid); axis++)
+        share /= most->alike >> axis & 1 ? 1 : m->grid[axis];
+    return ceil(fmax(share, fmin(typical, whole)));
 }
 
 static double count_trips(const Model *m, int index, const Bits *values)
@@ -126,7 +130,7 @@ static void sample_blocks(Model *m)
     const Profile *profile = m->profile;
     Bits values[MAX_PROFILE_TERMS];
     int64_t block[3] = {0};
-    double grid[3];
+    double *grid = m->grid;
     evaluate(m, block, values);
     m->blocks = 1;
     for (int axis = 0; axis < 3; axis++)
@@ -195,7 +199,7 @@ static bool multiplies(const Region *region)
 
 /* How the blocks of a grid take their turns. */
 typedef struct {
-    int split;
+    int split, cluster; /* the shares of a loop, and those of them in each cluster */
     bool persistent;
     double together; /* on an SM */
     double busy;     /* the share of the SMs that have any */
@@ -275,10 +279,10 @@ static double region_cycles(const Model *m, int index, const Turns *turns)
     return soft_max(busy * turns->together, alone, knobs->waiting_percent) * spilling;
 }
 
-static double merge_cycles(const Model *m, const Region *region, int split)
+static double merge_cycles(const Model *m, const Region *region, const Turns *turns)
 {
     const Tuning *knobs = m->knobs;
-    int cluster = shares_in_cluster(split, knobs->clustered_shares), clusters = split / cluster;
+    int cluster = turns->cluster, clusters = turns->split / cluster;
     double moving = (double)region->state_bytes / knobs->merge_rate;
     return knobs->merge_latency + moving + cluster * knobs->share_cycles +
            (clusters > 1) * (knobs->workspace_latency + moving * clusters / cluster);
@@ -298,7 +302,7 @@ static double block_cycles(const Model *m, int sample, const Turns *turns)
             cycles +=
                 (knobs->pipeline_latency + once * knobs->filling_percent / 100) / turns->together;
         if (region->is_split && turns->split > 1)
-            cycles += merge_cycles(m, region, turns->split);
+            cycles += merge_cycles(m, region, turns);
     }
     return cycles;
 }
@@ -314,14 +318,16 @@ static double usable_sms(const Model *m, int cluster)
     return cluster <= 2 ? m->card->sms : fmax((double)usable * m->card->sms / all, 1);
 }
 
-static double grid_cycles(const Model *m, int split, bool persistent)
+static double grid_cycles(const Model *m, int split, bool in_pairs)
 {
     const Profile *profile = m->profile;
-    int cluster = shares_in_cluster(profile->cluster * split, m->knobs->clustered_shares);
+    bool persistent = (profile->persistent || m->is_brief) && split == 1;
+    int most = in_pairs ? 2 : m->knobs->clustered_shares;
+    int cluster = shares_in_cluster(profile->cluster * split, most);
     double blocks = m->blocks * profile->cluster * split;
     double share = blocks / usable_sms(m, cluster), count = ceil(share), mean = 0, longest = 0;
-    Turns turns = {split, persistent, fmin(count, profile->blocks_per_sm),
-                   fmin(blocks / m->card->sms, 1)};
+    Turns turns = {split, shares_in_cluster(split, most), persistent,
+                   fmin(count, profile->blocks_per_sm), fmin(blocks / m->card->sms, 1)};
     for (int sample = 0; sample < SAMPLES; sample++) {
         double cycles = block_cycles(m, sample, &turns);
         mean += cycles / SAMPLES;
@@ -353,7 +359,7 @@ static bool is_brief(const Model *m)
     }
     return is_pipelined && is_known && !profile->persistent && profile->blocks_per_sm == 1 &&
            m->blocks > m->card->sms &&
-           block_cycles(m, SAMPLES / 2, &(Turns){1, true, 1, 1}) < m->knobs->brief_cycles;
+           block_cycles(m, SAMPLES / 2, &(Turns){1, 1, true, 1, 1}) < m->knobs->brief_cycles;
 }
 
 static bool is_uneven(const Model *m)
@@ -365,13 +371,28 @@ static bool is_uneven(const Model *m)
 }
 
 /* Nothing is read before the first blocks start, or while the last ones merge. */
-static double seconds_with(const Model *m, int split)
+static double seconds_with(const Model *m, int split, bool in_pairs)
 {
     const Tuning *knobs = m->knobs;
-    double computing = grid_cycles(m, split, (m->profile->persistent || m->is_brief) && split == 1);
+    double computing = grid_cycles(m, split, in_pairs);
     double reading = m->memory_cycles + knobs->memory_start + (split > 1) * knobs->merge_tail;
-    double cycles = soft_max(computing, reading, knobs->memory_overlap_percent);
+    /* Memory idles while a block multiplies, if it does so just once and is alone on its SM. */
+    const Region *outside = m->profile->regions;
+    bool alternates = multiplies(outside) && !outside->stages && m->profile->blocks_per_sm == 1;
+    double cycles = soft_max(computing, reading, alternates ? 100 : knobs->memory_overlap_percent);
     return (cycles + knobs->launch_cycles) / (1e6 * knobs->clock);
+}
+
+/* Pairs reach every SM, where larger clusters would leave some out. */
+static void try_shares(const Model *m, int split, Estimate *best)
+{
+    bool may_pair = m->profile->may_pair && m->profile->cluster == 1 && split > 2 &&
+                    split <= PORTABLE_CLUSTER && split % 2 == 0;
+    for (int in_pairs = 0; in_pairs <= may_pair; in_pairs++) {
+        double seconds = seconds_with(m, split, in_pairs);
+        if (seconds * (100 + in_pairs * m->knobs->pairing_percent) / 100 < best->seconds)
+            *best = (Estimate){.seconds = seconds, .split = split, .in_pairs = in_pairs};
+    }
 }
 
 Estimate estimate(const Profile *profile, const Call *call, int split, const Card *card,
@@ -384,20 +405,19 @@ Estimate estimate(const Profile *profile, const Call *call, int split, const Car
     sample_blocks(&m);
     count_bytes(&m);
     m.is_brief = is_brief(&m);
-    Estimate best = {.seconds = seconds_with(&m, MAX(split, 1)), .split = MAX(split, 1)};
-    for (int i = 0; i < profile->region_count; i++)
-        best.steps += m.blocks * executions(&m, SAMPLES / 2, i, 1);
-    best.blocks = m.blocks;
-    best.multiplies = m.multiplies;
+    Estimate best = {.seconds = INFINITY, .split = MAX(split, 1)};
+    try_shares(&m, best.split, &best);
     /* Blocks of different lengths balance better as more and shorter ones. */
     double waves = is_uneven(&m) ? 6 : 2;
     for (int i = 0; call && !split && i < COUNT_OF(shares); i++) {
         if (shares[i] > profile->most_shares || m.blocks * shares[i] > waves * card->sms)
             break;
-        double seconds = seconds_with(&m, shares[i]);
-        best.split = seconds < best.seconds ? shares[i] : best.split;
-        best.seconds = fmin(seconds, best.seconds);
+        try_shares(&m, shares[i], &best);
     }
+    for (int i = 0; i < profile->region_count; i++)
+        best.steps += m.blocks * executions(&m, SAMPLES / 2, i, 1);
+    best.blocks = m.blocks;
+    best.multiplies = m.multiplies;
     best.is_brief = m.is_brief && best.split == 1;
     return best;
 }

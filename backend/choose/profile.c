@@ -15,7 +15,8 @@ enum { MAX_BLOCKS_PER_SM = 32, REGISTER_FILE = 65536, LINE_BYTES = 128, REPEAT_D
 typedef struct {
     const Plan *plan;
     Profile *profile;
-    int *term_of; /* by id: 2 + the term, so that 0 is for not yet known */
+    int *term_of;  /* by id: 2 + the term, so that 0 is for not yet known */
+    uint8_t *axes; /* by id: those of the grid that it depends on, a bit each */
     int region, percent;
     bool awaits_memory; /* the region has a load that is not run ahead */
 } Profiler;
@@ -91,6 +92,29 @@ static void make_terms(Profiler *p)
 }
 
 /* ---- Work ---- */
+
+enum { WHOLE_GRID = 7 };
+
+static unsigned axes_of(const Profiler *p, const Op *op)
+{
+    unsigned axes = op->code == OP_BID ? 1U << op->axis : op->block_count ? WHOLE_GRID : 0;
+    for (int i = 0; i < op->arg_count; i++)
+        axes |= op->args[i] ? p->axes[op->args[i]->id] : 0;
+    return axes;
+}
+
+/* Where a loop stops has no bearing on the places that it passes. */
+static void find_axes(Profiler *p)
+{
+    p->axes = NEW_ARRAY(p->plan->c, uint8_t, p->plan->f->value_count);
+    EACH_PLANNED(op, p->plan) {
+        for (int i = 0; i < op->result_count; i++)
+            p->axes[op->results[i]->id] = (uint8_t)axes_of(p, op);
+        for (int i = 0; is_loop(op) && i < op->blocks[0]->param_count; i++)
+            p->axes[op->blocks[0]->params[i]->id] =
+                op->code == OP_FOR && i == 0 ? p->axes[op->args[0]->id] : WHOLE_GRID;
+    }
+}
 
 static void add_work(Profiler *p, Work kind, int64_t count)
 {
@@ -187,6 +211,7 @@ static void add_traffic(Profiler *p, const Op *op, bool multicast)
     traffic->bytes =
         shape_size(access->shape) * elem_size(access_elem(p->plan, op)) / p->plan->config.cluster;
     traffic->multicast = multicast;
+    traffic->alike = WHOLE_GRID & ~axes_of(p, op);
     for (int axis = 0; axis < access->rank; axis++)
         traffic->box[axis] =
             access->tile_axis[axis] < 0 ? 1 : access->shape.dims[access->tile_axis[axis]];
@@ -449,6 +474,7 @@ Profile *profile_entry(Context *c, const Function *f, const Facts *facts,
                          .traffic = NEW_ARRAY(c, Traffic, MAX_TRAFFIC)};
     Profiler p = {plan, profile, NEW_ARRAY(c, int, plan->f->value_count), .percent = 100};
     make_terms(&p);
+    find_axes(&p);
     for (int axis = 0; axis < 3; axis++)
         profile->grid[axis] = term_for(&p, plan->f->grid[axis]);
     add_block(&p, plan->f->body);

@@ -58,7 +58,7 @@ void begin_search(Search *search, TileKernel *kernel, Arguments *arguments, int 
                   const Limits *limits, TileError *error);
 /* Returns the best of search->tried, or NULL with the error set. */
 const Candidate *run_search(Search *search);
-/* Sets choice->is_brief, for a choice that no search made. */
+/* Sets choice->is_brief and choice->in_pairs, for a choice that no search made. */
 void weigh_blocks(TileKernel *kernel, Arguments *arguments, const Limits *limits, Choice *choice);
 /* Forgets what was tried, and goes on with these arguments. */
 void restart_search(Search *search, Arguments *arguments);

@@ -59,7 +59,9 @@ static void make_profile(Context *c, void *data)
     const Function *f = optimized_function(c, p->choice->variant->source);
     p->uses = find_array_uses(c, f);
     find_facts(p);
-    p->made.profile = profile_entry(c, f, &p->made.facts, p->options);
+    Profile *profile = profile_entry(c, f, &p->made.facts, p->options);
+    profile->may_pair = !f->hints.cluster && p->options->target.max_cluster > 1;
+    p->made.profile = profile;
 }
 
 static void keep_profile(Context *c, void *data)

@@ -187,11 +187,15 @@ static bool try_step(Search *search, const Candidate *from, const Rungs *rungs, 
     return rungs->of[axis] < from->rungs.of[axis] || !only_pads(&other->estimate, &from->estimate);
 }
 
+/* One step, or on down for as long as that only takes padding away. A product may be slower at half
+ * the size, and faster at a quarter. */
 static void try_powers(Search *search, const Candidate *from, int axis, int direction)
 {
     Rungs rungs = from->rungs;
-    if (step_rung(search->kernel, &rungs, axis, direction))
-        try_step(search, from, &rungs, axis);
+    for (int count = search->count; step_rung(search->kernel, &rungs, axis, direction); count++)
+        if (!try_step(search, from, &rungs, axis) || direction > 0 || search->count == count ||
+            search->tried[count].estimate.steps != from->estimate.steps)
+            break;
 }
 
 /* The rungs up to the next power of two, or to the first that will not do. */
@@ -356,6 +360,7 @@ TileStatus take_candidate(Search *search, const Candidate *candidate, Choice *ch
                        search->error));
     choice->split = MAX(candidate->estimate.split, 1); /* it has none if it only binds */
     choice->is_brief = candidate->estimate.is_brief;
+    choice->in_pairs = candidate->estimate.in_pairs;
     choice->seconds = candidate->estimate.seconds;
     if (candidate->kernel != kernel) {
         lock_acquire(&kernel->module->lock);
@@ -381,12 +386,16 @@ void weigh_blocks(TileKernel *kernel, Arguments *arguments, const Limits *limits
     TileError error;
     const Profile *profile;
     begin_search(&search, kernel, arguments, (int)choice->call.num_sms, limits, &error);
-    choice->is_brief = false;
-    if (choice->variant->source && choice->split == 1 &&
-        !find_profile(kernel, choice, arguments, &search.options, &profile, &error))
-        choice->is_brief =
-            estimate(profile, &choice->call, 1, &search.card, search.options.target.tuning)
-                .is_brief;
+    Choice whole = *choice;
+    whole.split = 1;
+    whole.is_brief = whole.in_pairs = false;
+    Estimate cost = {0};
+    if (choice->variant->source &&
+        !find_profile(kernel, &whole, arguments, &search.options, &profile, &error))
+        cost = estimate(profile, &choice->call, choice->split, &search.card,
+                        search.options.target.tuning);
+    choice->is_brief = cost.is_brief;
+    choice->in_pairs = cost.in_pairs;
 }
 
 /* With no `auto` value, there is a choice only for a loop that multiplies or leaves SMs idle. */

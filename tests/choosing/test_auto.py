@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import TileError, assert_same_bits, narrow, small, wide
+from harness import DTYPES, KERNELS, TileError, assert_same_bits, blank, narrow, small, wide
 from harness import library as c
 from harness.devices import Device
 
@@ -161,6 +161,25 @@ def test_a_small_product_still_fills_the_gpu(chosen, m):
 def test_a_long_thin_product_is_split_unasked(chosen):
     assert re.search(r"\d+ shares", chosen(16, 256, 32768)[3])
     assert "shares" not in chosen(4096, 4096, 4096)[3]
+
+
+@pytest.mark.parametrize("tiles, cluster", [(24, 4), (32, 2)])
+def test_shares_go_in_pairs_if_larger_clusters_would_leave_sms_out(tmp_path, tiles, cluster):
+    device = Device("cpu:sm_90a", tmp_path)
+    kernel = device.kernel(PRODUCT, BM=128, BN=256, BK=64)
+    plan = plan_for(device, kernel, (512, 2**17), (tiles // 4 * 256, 2**17))
+    device.close()
+    assert re.search(rf"4 shares, merged in (a cluster|clusters) of {cluster}", plan)
+
+
+def test_few_heads_get_a_tile_with_no_padding(tmp_path):
+    """A tile of 32 is slower than one of 64, and two of 8 would each read the whole cache."""
+    device = Device("cpu:sm_90a", tmp_path)
+    kernel = device.kernel(KERNELS / "attention_latent.tile")
+    q, cache = blank((64, 16, 576), "bf16"), np.empty((4096, 64, 576), DTYPES["bf16"])
+    plan, _ = kernel.explain(q, cache, blank((64, 64), "i32"), blank(64, "i32"), scale=1.0)
+    device.close()
+    assert "BM=16" in plan
 
 
 @pytest.mark.parametrize("n, k", [(4096, 4096), (6144, 4096), (2112, 7168), (1024, 3072)])
