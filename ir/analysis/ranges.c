@@ -1,6 +1,6 @@
 /* A forward walk gives every value a range. A loop's variable is bounded by its start and stop. A
- * carried value keeps only its divisibility, which is guessed from its initial value and lowered
- * until the loop's body preserves it. */
+ * carried value, except in a search, keeps only its divisibility, which is guessed from its initial
+ * value and lowered until the loop's body preserves it. */
 #include "ir/analysis/ranges.h"
 
 enum { MAX_CONJUNCTS = 16, MAX_GRID_DEPTH = 4, MAX_WALKS = 16 };
@@ -306,11 +306,41 @@ static const Value *stop_of(const Analysis *a, const Op *loop)
     return starts_below ? stop : NULL;
 }
 
+static bool contains(Range outer, Range inner)
+{
+    return outer.min <= inner.min && outer.max >= inner.max && outer.zeros <= inner.zeros;
+}
+
+/* Tries the range that all a `while` loop's integers start in, which holds if its body never leaves
+ * that, as in a binary search. */
+static bool walk_search(Analysis *a, const Op *op)
+{
+    const Block *body = op->blocks[0];
+    if (op->code != OP_WHILE || op->result_count < 2 || a->ops_left <= 0)
+        return false;
+    Range all = *range_at(a, op->args[1]);
+    for (int i = 0; i < op->result_count; i++) {
+        if (op->results[i]->type.elem != ELEM_I64)
+            return false;
+        all = range_union(all, *range_at(a, op->args[1 + i]));
+    }
+    all.zeros = 0;
+    for (int i = 0; i < op->result_count; i++)
+        *range_at(a, body->params[i]) = *range_at(a, op->results[i]) = all;
+    walk(a, body);
+    for (int i = 0; i < op->result_count; i++)
+        if (!contains(all, *range_at(a, body->last->args[1 + i])))
+            return false;
+    return true;
+}
+
 static void walk_loop(Analysis *a, const Op *op)
 {
     const Block *body = op->blocks[0];
     Value *const *initial = op->args + op->arg_count - op->result_count;
     Value *const *yielded = body->last->args + body->last->arg_count - op->result_count;
+    if (walk_search(a, op))
+        return;
     if (op->code == OP_FOR)
         *range_at(a, body->params[0]) = loop_variable(
             *range_at(a, op->args[0]), *range_at(a, op->args[1]), *range_at(a, op->args[2]));
@@ -332,11 +362,6 @@ static void walk_loop(Analysis *a, const Op *op)
     for (int i = 0; i < op->result_count; i++)
         *range_at(a, op->results[i]) =
             range_union(*range_at(a, initial[i]), *range_at(a, yielded[i]));
-}
-
-static bool contains(Range outer, Range inner)
-{
-    return outer.min <= inner.min && outer.max >= inner.max && outer.zeros <= inner.zeros;
 }
 
 /* Tries the operands' own ranges, which hold if the block never leaves them, as in an argmax. */

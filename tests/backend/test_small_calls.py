@@ -155,3 +155,24 @@ def test_a_block_that_is_alone_on_its_sm_may_take_all_the_registers(planner, row
     x = np.empty((rows, 128256), DTYPES["bf16"])
     _, ptx = planner.kernel(KERNELS / "top_k.tile").explain(x, k=50)
     assert (".minnctapersm 1" in ptx) == is_alone
+
+
+SEARCH = """
+kernel k(x: i32[n], y: out i64[m]) grid(m) {{
+    var low, high = 0, n;
+    while high - low > 1 {{
+        let middle = (low + high) // 2;
+        if load(x[middle]) <= bid(0) {{ low = middle; }} else {{ high = middle; }}
+    }}
+    var first, second = 0, n;
+    while first < {} {{ first, second = first + second, second + second; }}
+    store(y[bid(0)], low + first);
+}}"""
+
+
+def test_a_search_stays_in_32_bits_and_another_loop_need_not(device, planner):
+    x, y = narrow(np.arange(16) * 3, "i32"), blank(40, "i64")
+    assert device.kernel(SEARCH.format(2**40))(x, y).tolist() == [
+        i // 3 + 2**41 - 16 for i in range(40)
+    ]
+    assert "shr.s64" not in planner.kernel(SEARCH.format(0)).explain(x, y)[1]
