@@ -28,7 +28,7 @@ GROUPS = {
     "sim": [f"sim:{arch}{how}" for arch in ARCHES for how in ["", ":ptx"]],
     "gpu": ["gpu:sm_90", "gpu:sm_90a", "gpu:sm_90a:ptx", "gpu:sm_120:ptx", "gpu:sm_90a:linked"],
     "sim-others": [f"sim:{arch}{how}" for arch in OTHER_ARCHES for how in ["", ":ptx"]],
-    "gpu-others": ["gpu:sm_80", "gpu:sm_86:ptx", "gpu:sm_89:linked", "gpu:sm_100:ptx"],
+    "gpu-others": ["gpu:sm_80", "gpu:sm_86:ptx", "gpu:sm_89", "gpu:sm_100f:ptx"],
 }
 # Hopper has every instruction that these use, and runs their PTX once its target is rewritten.
 LIKE_HOPPER = {"sm_100": "sm_90", "sm_100f": "sm_90a", "sm_120": "sm_90"}
