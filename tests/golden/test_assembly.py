@@ -13,7 +13,7 @@ from harness.devices import ARCHES, OTHER_ARCHES
 
 FILES = sorted(path.stem for path in KERNELS.glob("*.tile"))
 
-SAMPLE = [("attention", "sm_80"), ("matmul_fp8", "sm_89"), ("matmul_fp8", "sm_100f")]
+SAMPLE = [("matmul_nt", "sm_80"), ("matmul_fp8", "sm_89"), ("matmul_fp8", "sm_100f")]
 if os.environ.get("TILEC_ALL_TARGETS"):
     SAMPLE = [(file, arch) for file in FILES for arch in OTHER_ARCHES]
 CASES = [(file, arch) for file in FILES for arch in ARCHES] + SAMPLE

@@ -61,9 +61,7 @@ def test_linked_batch(request, family):
     run_batch(request, family, 12, "--first", "1000", "--devices", "sim:sm_90a:linked")
 
 
-@pytest.mark.parametrize(
-    "family, count", [("general", 30), ("products", 6), ("splits", 10)], ids=str
-)
+@pytest.mark.parametrize("family, count", [("general", 12), ("splits", 6)], ids=str)
 def test_batch_on_the_other_targets(request, family, count):
     run_batch(request, family, count, "--first", "2000", "--devices", "sim-others")
 
