@@ -144,9 +144,10 @@ void start_halves(Lowering *l)
 static void take_half(Lowering *l, const Value *shared)
 {
     Lowered *lowered = lowered_of(l, shared);
-    Operand size = imm(place(l->plan, shared)->buffer->size / 2);
-    lowered->half = ptx_variable(l->p, lowered->next_half);
-    ptx_move(l->p, lowered->next_half, ptx_xor(l->p, lowered->half, size));
+    const Buffer *buffer = place(l->plan, shared)->buffer;
+    Operand next = lowered_of(l, buffer->tile)->next_half;
+    lowered->half = ptx_variable(l->p, next);
+    ptx_move(l->p, next, ptx_xor(l->p, lowered->half, imm(buffer->size / 2)));
 }
 
 void lower_to_shared(Lowering *l, const Op *op)

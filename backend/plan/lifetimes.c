@@ -64,8 +64,9 @@ void collect_buffers(Plan *plan)
         add_buffer(plan, plan->loads.items[i]->span, 0, INT32_MAX);
     EACH_PLANNED(op, plan) {
         add_buffer(plan, cluster_buffer_of(plan, op), 0, INT32_MAX);
-        if (fills_shared(op) && place(plan, op->results[0])->buffer->alternates)
-            add_buffer(plan, place(plan, op->results[0])->buffer, 0, INT32_MAX);
+        Buffer *filled = fills_shared(op) ? place(plan, op->results[0])->buffer : NULL;
+        if (filled && filled->alternates && filled->tile == op->results[0])
+            add_buffer(plan, filled, 0, INT32_MAX);
     }
     const Op *exchange = plan->split.overlays_stages ? NULL : exchange_start(plan);
     EACH_PLANNED(op, plan) {

@@ -2,6 +2,8 @@
 #include "backend/ptx/arith.h"
 #include "backend/split/split.h"
 
+#include <string.h>
+
 int cell_size(const Op *op)
 {
     int size = 4;
@@ -62,6 +64,20 @@ static void slow_swizzle(const Plan *plan, const Op *share)
         buffer->tiling.phase_rows = VECTOR_BYTES / stored_size(plan, tile);
 }
 
+/* Loops that run one after another can go on taking turns in the same halves. */
+static Buffer *earlier_halves(const Plan *plan, const Op *share, const Buffer *like)
+{
+    for (int at = 0; at < share->position; at++) {
+        const Op *op = plan->ops.items[at];
+        Buffer *buffer = fills_shared(op) ? place(plan, op->results[0])->buffer : NULL;
+        if (buffer && buffer->alternates && buffer->size == like->size &&
+            buffer->align == like->align && buffer->asynchronous == like->asynchronous &&
+            memcmp(&buffer->tiling, &like->tiling, sizeof(Tiling)) == 0)
+            return buffer;
+    }
+    return NULL;
+}
+
 /* A loop that puts just one tile in shared memory would need a barrier before that as well as
  * after. With two halves that are written in turn, the one after serves for both. And a product can
  * go on reading one half while the next iteration fills the other. */
@@ -80,6 +96,8 @@ static void alternate_halves(Plan *plan, const Op *share)
     Buffer *buffer = place(plan, share->results[0])->buffer;
     buffer->alternates = plan->has_halves = true;
     buffer->size = 2 * round_up(buffer->size, buffer->align);
+    Buffer *earlier = earlier_halves(plan, share, buffer);
+    place(plan, share->results[0])->buffer = earlier ? earlier : buffer;
 }
 
 /* The shares of a loop meet in the pipelines' bytes, unless a tile there is read afterwards. */

@@ -157,8 +157,12 @@ static bool is_rematerialized(const Plan *plan, const Op *op, const Demand *dema
     /* A sink may ask for an element in a branch that only some lanes take. */
     if (place(plan, value)->conversion.shuffles || place(plan, value)->matrices.run)
         return false;
-    return is_view(op) || (place(plan, value)->uses == 1 && demand->user->parent == op->parent &&
-                           (!is_view(demand->user) || is_made_in_portions(plan, demand)));
+    /* Beside wgmma's results there is no room for a vector that can be read when it is needed. */
+    bool is_at_hand = op->code == OP_CONVERT_LAYOUT && plan->has_wgmma && in_loop(op) &&
+                      defined_by(op->args[0], OP_TO_SHARED);
+    return is_view(op) ||
+           (place(plan, value)->uses == 1 && demand->user->parent == op->parent &&
+            (!is_view(demand->user) || is_at_hand || is_made_in_portions(plan, demand)));
 }
 
 /* A scan or a reduction has shuffles and barriers, so its sink's threads may not part ways in the
