@@ -61,22 +61,23 @@ static bool is_whole(Halving *h, const Value *x, Range *range, int depth)
         if (!h->ranges)
             h->ranges = analyze_ranges(h->plan->f, h->plan->facts);
         *range = h->ranges[x->id];
-    } else if (ir_constant(x, &bits)) {
-        double value = elem_to_double(x->type.elem, bits);
-        if (!(fabs(value) <= last_whole(h->half)) || value != trunc(value))
-            return false;
-        *range = (Range){(int64_t)value, (int64_t)value, 0};
-    } else if (x->type.elem != ELEM_F32 || !x->op || !depth) {
-        return false;
-    } else if (rearranges(x->op) || widened(x)) {
-        return is_whole(h, x->op->args[0], range, depth - 1);
-    } else if ((x->op->code == OP_ADD || x->op->code == OP_SUB) &&
-               is_whole(h, x->op->args[0], &args[0], depth / 2) &&
-               is_whole(h, x->op->args[1], &args[1], depth / 2)) {
-        *range = range_evaluate(x->op->code, ELEM_I64, ELEM_I64, args);
-    } else {
-        return false;
+        return fits(h, *range);
     }
+    if (ir_constant(x, &bits)) {
+        double value = elem_to_double(x->type.elem, bits);
+        bool is_small = fabs(value) <= last_whole(h->half) && value == trunc(value);
+        *range = (Range){is_small ? (int64_t)value : 0, is_small ? (int64_t)value : 0, 0};
+        return is_small;
+    }
+    if (x->type.elem != ELEM_F32 || !x->op || !depth)
+        return false;
+    if (rearranges(x->op) || widened(x))
+        return is_whole(h, x->op->args[0], range, depth - 1);
+    if ((x->op->code != OP_ADD && x->op->code != OP_SUB) ||
+        !is_whole(h, x->op->args[0], &args[0], depth / 2) ||
+        !is_whole(h, x->op->args[1], &args[1], depth / 2))
+        return false;
+    *range = range_evaluate(x->op->code, ELEM_I64, ELEM_I64, args);
     return fits(h, *range);
 }
 
