@@ -68,12 +68,9 @@ static bool gains_by_swapping(const Plan *plan, const Uses *uses, const Op *mma)
     if (shape.rank != 2 || m > wgmma->max_columns || !is_read_as_loaded(plan, mma, 0) ||
         !fits_wgmma(mma->args[0]->type.elem, n, m))
         return false;
-    /* mma.sync can hold a right operand too, and is the quicker on so little. */
-    bool is_small = m <= mma_atoms[PRODUCT_WARP].rows && n <= wgmma->rows &&
-                    elem_size(mma->args[1]->type.elem) == 2;
     if (!is_read_as_loaded(plan, mma, 1))
         return in_loop(mma) && operand_root(mma->args[1], &(int){COPY})->block == mma->parent &&
-               !uses->is_combined && !is_small;
+               !uses->is_combined;
     return m % wgmma->rows || (n < m && n > wgmma->rows && !uses->is_combined &&
                                !uses->is_scattered && !scale_of(mma));
 }
