@@ -81,7 +81,7 @@ class Measurement(Run):
     def __init__(self, job: Job, blamed: Blamed, announce: Announce) -> None:
         super().__init__(job, blamed, announce)
         case, arrays = job.case, self.inputs + self.outputs
-        self.bytes = size_of(arrays)
+        self.bytes = case.copied_bytes or size_of(arrays)
         copies = min(math.ceil(case.effort.rotated_bytes / self.bytes), case.effort.most_copies)
         self.rotation = copies if self.on_gpu else 1
         self.sets = [arrays] + [[a.clone() for a in arrays] for _ in range(self.rotation - 1)]

@@ -172,6 +172,7 @@ class Case:
     # An error may be this share of its row's root mean square, beyond the output's rounding.
     slack: float = 1e-4
     flops: float = 0  # with none, the case is bound by memory and is timed against a copy
+    copied_bytes: int = 0  # by that copy, if the inputs have arrays that only a peer reads
     harder_inputs: Callable[[], list[torch.Tensor]] | None = None  # only checked
     effort: Effort = THOROUGH
     in_place: bool = False  # when they are checked, the outputs start as the last inputs

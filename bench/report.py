@@ -29,6 +29,7 @@ TITLES = {
     "gradients": "Derived gradients, by width",
     "untuned": "Row-wise kernels that the compiler was not tuned on",
     "matmul": "Matrix products, M×N×K",
+    "quantized": "Products with quantised weights, M×N×K, beside cuBLAS in bf16",
     "attention": "Attention, by head size",
     "backward": "Attention's backward, by head size and batch × heads:key heads × length",
     "decode": "Paged decode, by the cache's type",

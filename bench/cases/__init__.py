@@ -11,6 +11,7 @@ from bench.cases import (
     matmul,
     optimizers,
     ports,
+    quantized,
     quantizers,
     recurrent,
     remaining,
@@ -29,7 +30,7 @@ from bench.model import Case
 def all_cases(tiny: bool) -> list[Case]:
     groups = [softmax, rows, matmul, attention, backward, remaining]
     groups += [windows, lora, serving, decoding, recurrent, selection]
-    groups += [gradients, doubles, optimizers, quantizers]
+    groups += [gradients, doubles, optimizers, quantized, quantizers]
     groups += [ports, spellings, reproducible, ampere]
     named = [case for group in groups for case in group.cases(tiny)]
     return named + [*softmax.random_cases(tiny), *sweep.cases(tiny)]
