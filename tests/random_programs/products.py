@@ -49,8 +49,34 @@ def through_window(p, sides, subscripts, extents):
     return f"({{}})[{', '.join(parts)}]"
 
 
+def dequantized(p, type, rows, columns):
+    """Small codes, with an offset and a scale for each line or for each group along it."""
+    transposed = p.chance(0.5)
+    lines, along = (columns, rows) if transposed else (rows, columns)
+    groups = p.one_of(1, *(n for n in (1, 2, 4) if along.size % n == 0))
+    codes = p.array("", p.one_of("i4", "i4", "i8", "e2m1"), [lines.extent, along.extent], bound=1)
+    q = f"load({codes.name}[{lines.window()}, {along.window()}])"
+    if along.size % 32 == 0 and p.chance(0.3):
+        pieces = f"transpose(reshape({q}, [{lines.size}, {along.size // 32}, 8, 4]))"
+        q = f"reshape({pieces}, [{lines.size}, {along.size}])"
+
+    def shared(stored):
+        array = p.array("", stored, [8, lines.extent], bound=1).name
+        first = f"({along.start}) // {along.size} % 4"
+        return f"transpose(load({array}[{first} +: {groups}, {lines.window()}]))[:, :, none]"
+
+    q = f"reshape({q}, [{lines.size}, {groups}, {along.size // groups}])"
+    offset, factor = shared(p.one_of("i4", "i8", type)), shared(p.one_of(type, type, "f32"))
+    text = p.one_of(f"({q} - {offset}) * {factor}", f"{q} * {factor} + {offset}", f"{q} + {offset}")
+    text = f"(reshape({text}, [{lines.size}, {along.size}]) as {type})"
+    text = f"transpose({text})" if transposed else text
+    return Tile(text, type, (rows.size, columns.size), BOUND, True)
+
+
 def operand(p, type, batch, rows, columns):
     """Loaded as it is, or transposed, gathered, masked or computed."""
+    if type in ("bf16", "f16") and not batch and p.chance(0.12):
+        return dequantized(p, type, rows, columns)
     transposed, computed = p.chance(0.4), p.chance(0.15)
     stored = p.one_of("f32", "bf16", "i8") if computed else type.replace("tf32", "f32")
     stored = p.one_of(*p.favourites) if p.favourites and p.chance(0.6) else stored
