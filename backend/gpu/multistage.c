@@ -1,6 +1,7 @@
 /* The form of a pipeline that has no producer, for targets that can neither copy by TMA nor move
- * registers between warps. Every warp copies its part of a stage some iterations ahead, and a
- * barrier says both that one stage is full and that the last is empty:
+ * registers between warps, and for loops that need every register. Every warp copies its part of a
+ * stage some iterations ahead, and a barrier says both that one stage is full and that the last is
+ * empty:
  *
  *     async_copy x[0]; commit; async_copy x[1]; commit         # with three stages
  *     for i {
@@ -57,10 +58,12 @@ static const Op *roles_of(const Plan *plan)
     return plan->f->body->last->prev;
 }
 
-/* Gathered rows keep their producer, whose registers hold their addresses. */
+/* The selection of loads may have asked for it already. Gathered rows keep their producer, whose
+ * registers hold their addresses. */
 bool suits_multistage(const Plan *plan)
 {
-    if (target_has(plan, HAS_TMA) || !plan->has_products || !is_enabled(plan, OPT_MULTISTAGE))
+    if (!plan->producer.is_folded &&
+        (target_has(plan, HAS_TMA) || !plan->has_products || !is_enabled(plan, OPT_MULTISTAGE)))
         return false;
     for (int i = 0; i < plan->loads.count; i++)
         for (int axis = 0; axis < plan->loads.items[i]->copy->access.rank; axis++)

@@ -172,7 +172,9 @@ static const char *try_load(Slice *slice, const Op *op, bool is_operand)
     AsyncLoad load = {.tile = tile, .is_operand = is_operand};
     axis = axis < 0 ? last_long_axis(tile->type.shape) : axis;
     Buffer *buffer = tile_buffer(plan, tile, axis);
-    const char *why = plan_tensor_map(plan, op, tile->type.shape, buffer->tiling, &load.map);
+    const char *why = plan->producer.is_folded
+                          ? "a producer to drive TMA would take registers that the loop needs"
+                          : plan_tensor_map(plan, op, tile->type.shape, buffer->tiling, &load.map);
     load.width = MAX(MIN(access_width(plan, op), op->access.mask_run), 1);
     /* Threads must fence after reading what TMA wrote, as they do anyway if they scale an operand.
      */
@@ -253,6 +255,16 @@ static bool is_worth_pipelining(const Slice *slice, const Op *load)
                tuning(plan)->least_async_bytes;
 }
 
+/* A loop that stands for a gradient's blocks carries sums as large as the tiles that it works on,
+ * and has no registers to spare for a producer. */
+static bool wants_folding(const Plan *plan)
+{
+    EACH_PLANNED(op, plan)
+        if (op->code == OP_FOR && op->is_parallel && op->result_count)
+            return !plan->has_products && is_enabled(plan, OPT_MULTISTAGE);
+    return false;
+}
+
 void select_async_loads(Plan *plan)
 {
     if (plan->config.no_producer || plan->config.cluster > 1 || !is_enabled(plan, OPT_PIPELINES))
@@ -270,6 +282,7 @@ void select_async_loads(Plan *plan)
         repeats |= parts[op->position] & IS_OPERAND && in_loop(op);
 
     plan->streams_operands = repeats;
+    plan->producer.is_folded = wants_folding(plan);
     EACH_PLANNED(op, plan)
         if (repeats && parts[op->position] & IS_OPERAND) {
             place(plan, op->results[0])->note = try_load(&slice, op, true);
@@ -279,6 +292,7 @@ void select_async_loads(Plan *plan)
         if (op->code == OP_LOAD && !(parts[op->position] & IS_OPERAND) &&
             is_worth_pipelining(&slice, op) && !slice.needed[op->results[0]->id])
             place(plan, op->results[0])->note = try_load(&slice, op, false);
+    plan->producer.is_folded &= plan->loads.count > 0;
     for (int id = 0; id < plan->f->value_count; id++)
         plan->places.items[id]->guides_producer = slice.needed[id];
 }

@@ -22,7 +22,11 @@ PIECES = {"LOOPED": True, "TS": 8192}
 
 
 @pytest.mark.parametrize("name", ["rms_norm", "layer_norm"])
-@pytest.mark.parametrize("m, n, statics", [(75, 120, {"TS": 128}), (2, 33000, PIECES)], ids=str)
+@pytest.mark.parametrize(
+    "m, n, statics",
+    [(75, 120, {"TS": 128}), (131, 4090, {"TS": 4096}), (2, 33000, PIECES)],
+    ids=str,
+)
 def test_norms(device, name, m, n, statics):
     x, weight, dy = normal((m, n), "bf16"), normal(n, "bf16", 1), normal((m, n), "bf16", 2)
     centred = wide(x) - (name == "layer_norm") * wide(x).mean(1, keepdims=True)
@@ -110,6 +114,7 @@ X, ROW = blank((4096, 4096), "bf16"), blank(4096, "bf16")
 def test_a_norm_sums_its_weight_in_shares_of_one_loop(plan_of):
     plan, _ = plan_of("layer_norm", "x weight bias", X, ROW, ROW, X)
     assert re.search(r"loop: \d\d\d shares", plan) and "atomic" not in plan
+    assert "block: 8 warps;" in plan and "cp.async" in plan and "a producer of" not in plan
     assert [plan.count(f"load {name} ") for name in ("x", "d_y", "d_x")] == [1, 1, 0]
 
 
