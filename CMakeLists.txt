@@ -32,7 +32,7 @@ endif()
 
 include(cmake/Dependencies.cmake)
 
-foreach(folder support ir frontend backend runtime cli)
+foreach(folder support ir frontend backend runtime editing cli)
   add_subdirectory(${folder})
 endforeach()
 

@@ -61,5 +61,6 @@ void run_kernel(Command *command);
 void bench_kernel(Command *command);
 void tune_kernel(Command *command);
 void show_info(Command *command);
+void format_files(Command *command);
 
 #endif

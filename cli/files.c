@@ -110,10 +110,10 @@ static int close_file(int file, int error)
 Bytes read_file(Context *c, const char *path)
 {
     Bytes bytes = {0};
-    int file = open(path, O_RDONLY);
+    int file = path ? open(path, O_RDONLY) : dup(STDIN_FILENO);
     int error = file < 0 ? errno : close_file(file, read_open_file(c, file, &bytes));
     if (error)
-        FAIL(c, "cannot read %s: %s", path, strerror(error));
+        FAIL(c, "cannot read %s: %s", path ? path : "standard input", strerror(error));
     return bytes;
 }
 

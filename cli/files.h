@@ -21,7 +21,7 @@ bool file_exists(const char *path);
 bool is_special_file(const char *path);
 bool is_same_file(const char *a, const char *b);
 
-/* The bytes last as long as the process. */
+/* A NULL `path` is standard input. The bytes last as long as the arena. */
 Bytes read_file(Context *c, const char *path);
 TensorFile read_tensor_file(Context *c, const char *path);
 /* Writes the pieces in turn; "-" is standard output. If it fails, `path` is as it was. */

@@ -7,7 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { COMPILE = 1, RUN = 2, BENCH = 4, TUNE = 8, INFO = 16, LAUNCHES = RUN | BENCH | TUNE };
+enum { COMPILE = 1, RUN = 2, BENCH = 4, TUNE = 8, INFO = 16, FMT = 32 };
+enum { LAUNCHES = RUN | BENCH | TUNE };
 
 typedef struct {
     const char *name;
@@ -21,6 +22,7 @@ static const Subcommand subcommands[] = {
     {"bench", BENCH, bench_kernel},
     {"tune", TUNE, tune_kernel},
     {"info", INFO, show_info},
+    {"fmt", FMT, format_files},
 };
 
 typedef struct Option Option;
@@ -140,7 +142,8 @@ static const Option options[] = {
     {"-v", NULL, COMPILE | RUN, set_flag, AT(verbose), "report what the compiler chose, and why"},
     {"--device", "DEVICE", LAUNCHES, set_device, AT(device), "auto (default), cpu, cuda or cuda:N"},
     {"--expect", "GOLDEN", RUN, set_text, AT(expect), "compare the results with a file"},
-    {"--check", NULL, RUN, set_flag, AT(check), "compare the results with the CPU interpreter's"},
+    {"--check", NULL, RUN | FMT, set_flag, AT(check),
+     "compare the results with the CPU interpreter's; fmt: change nothing"},
     {"--rtol", "R", RUN, set_tolerance, AT(tolerance.relative),
      "relative tolerance (default: by type)"},
     {"--atol", "A", RUN, set_tolerance, AT(tolerance.absolute),
@@ -154,7 +157,8 @@ static void show_help(Command *command)
          "       tilec run FILE [ARG...] [OPTION...]     run a kernel on a GPU or the CPU\n"
          "       tilec bench FILE [ARG...] [OPTION...]   time it against the speed of a copy\n"
          "       tilec tune FILE [ARG...] [OPTION...]    find its fastest variant\n"
-         "       tilec info [FILE]                       describe a file, or this machine\n\n"
+         "       tilec info [FILE]                       describe a file, or this machine\n"
+         "       tilec fmt FILE.tile... [--check]        format source in place; - is a filter\n\n"
          "FILE is source, a .ptx or .cubin that tilec wrote, or the name of a shipped kernel,\n"
          "which `tilec info` lists. ARG is one of\n"
          "  NAME=NUMBER  NAME=FILE.npy  NAME=FILE.safetensors[:TENSOR]  NAME=random:4x1000:bf16\n"
@@ -210,10 +214,13 @@ static int take_option(Command *command, const Subcommand *subcommand, char **wo
 static void take_operand(Command *command, const Subcommand *subcommand, const char *word)
 {
     Options *given = &command->options;
-    if (!given->file)
+    if (subcommand->bit == FMT)
+        PUSH(command->c, given->arguments, given->file = word);
+    else if (!given->file)
         given->file = word;
     else if (subcommand->bit == COMPILE && !strpbrk(given->file, "./"))
-        fail_usage(command, "unknown command `%s`; the commands are run, bench, tune and info",
+        fail_usage(command,
+                   "unknown command `%s`; the commands are run, bench, tune, info, fmt and lsp",
                    given->file);
     else if (!(subcommand->bit & LAUNCHES))
         fail_usage(command, "%s takes one file, but `%s` follows `%s`", subcommand->name, word,

@@ -183,6 +183,18 @@ typedef struct {
     int operations; /* those that make no value: blocks, stores, addressing and the syntax */
 } Elaborator;
 
+/* Sees the value of each expression, and of each name that is declared. */
+typedef struct Watcher {
+    void (*see)(struct Watcher *, Elaborator *, const Node *, const Item *);
+} Watcher;
+
+static inline void show_watcher(Elaborator *e, const Node *node, const Item *item)
+{
+    Watcher *watcher = e->kernel->program->watcher;
+    if (watcher)
+        watcher->see(watcher, e, node, item);
+}
+
 static inline Item integer_item(Exact integer)
 {
     return (Item){.kind = ITEM_INTEGER, .integer = integer};

@@ -152,10 +152,29 @@ void yyfree(void *memory, void *scanner)
 {
 }
 
-void parse_file(Parser *p)
+static void *new_scanner(Parser *p)
 {
     void *scanner;
     yylex_init_extra(p, &scanner);
     yy_scan_bytes(p->source->text, (int)p->source->size, scanner);
-    tile_yyparse(scanner, p);
+    return scanner;
+}
+
+void parse_file(Parser *p)
+{
+    tile_yyparse(new_scanner(p), p);
+}
+
+Tokens scan_file(Context *c, const Source *source)
+{
+    Parser p = {.c = c, .syntax = NEW(c, Syntax), .source = source};
+    void *scanner = new_scanner(&p);
+    Tokens tokens = {0};
+    YYSTYPE value;
+    Loc loc;
+    for (int kind; (kind = tile_yylex(&value, &loc, scanner)) != END;) {
+        bool is_literal = kind == NUMBER || kind == STRING || kind == TRUE || kind == FALSE;
+        PUSH(c, tokens, (Token){loc, kind == NAME, kind == NAME || kind == NONE || is_literal});
+    }
+    return tokens;
 }

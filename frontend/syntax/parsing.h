@@ -27,6 +27,13 @@ typedef struct {
 /* lexer.l. Reports the errors that it can recover from, and counts them. */
 void parse_file(Parser *p);
 
+typedef struct {
+    Loc loc;
+    bool is_name, is_atom; /* an atom is a name or a literal */
+} Token;
+typedef LIST(Token) Tokens;
+Tokens scan_file(Context *c, const Source *source);
+
 /* tree.c. All fail if the result is nested too deeply. */
 Node *new_node(Parser *p, NodeKind kind, Loc loc, Node *left, Node *right);
 Node *named_node(Parser *p, NodeKind kind, Loc loc, Name *name, Node *left, Node *right);

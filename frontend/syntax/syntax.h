@@ -124,7 +124,8 @@ struct Syntax {
     int bucket_count, node_count;
     LIST(const Node *) consts; /* those of an imported file before its importer's */
     LIST(KernelSyntax *) kernels;
-    const bool **sees; /* [a][b]: file a is file b, or imports it, directly or not */
+    const bool **sees;       /* [a][b]: file a is file b, or imports it, directly or not */
+    struct Watcher *watcher; /* an editor's, or NULL */
 };
 
 static inline int count_nodes(const Node *first)

@@ -14,7 +14,8 @@ ALLOWED = {
     "frontend": ("support/", "ir/", "parser.h"),  # bison writes the last
     "backend": ("support/", "ir/"),
     "runtime": ("support/", "ir/", "frontend/", "backend/"),
-    "cli": ("support/", "runtime/tilec.h", "runtime/internal.h"),
+    "editing": ("support/", "ir/", "frontend/", "backend/", "runtime/"),
+    "cli": ("support/", "editing/editing.h", "runtime/tilec.h", "runtime/internal.h"),
     "python": ("runtime/tilec.h", "runtime/internal.h"),
 }
 

@@ -1,0 +1,1 @@
+add_library(tilec_editing OBJECT layout.c)
