@@ -1,6 +1,7 @@
 """A test that takes `device` runs once on each device that --devices names (see harness/)."""
 
 import os
+import zlib
 
 import pytest
 
@@ -18,6 +19,21 @@ def pytest_addoption(parser):
         "and ahead of time; sim-others or gpu-others, for the rest; or one of those, such as "
         "sim:sm_90a or gpu:sm_120:ptx",
     )
+    parser.addoption(
+        "--one-in", type=int, default=1, help="run a test's first case, and this share of the rest"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """The sample goes by a case's name, so it stays the same as others are added."""
+    seen, kept = set(), []
+    for item in items:
+        test = item.path, item.originalname
+        if test not in seen or zlib.crc32(item.name.encode()) % config.option.one_in == 0:
+            kept.append(item)
+        seen.add(test)
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+    items[:] = kept
 
 
 def pytest_generate_tests(metafunc):

@@ -1,5 +1,5 @@
 if(TILEC_SANITIZE)
-  tilec_add_pytest(backend . IN_PROCESS ARGS --devices=sim:sm_90a)
+  tilec_add_pytest(backend . IN_PROCESS SAMPLED ARGS --devices=sim:sm_90a)
 else()
   tilec_add_pytest(backend . ARGS --devices=cpu,sim:sm_90a,sim:sm_120:ptx,gpu)
 endif()

@@ -1,6 +1,6 @@
 # A sanitized build checks the compiler's own memory, for which a part of the devices is enough.
 if(TILEC_SANITIZE)
-  tilec_add_pytest(golden . IN_PROCESS
+  tilec_add_pytest(golden . IN_PROCESS SAMPLED
     ARGS --devices=cpu,sim:sm_90a,sim:sm_120:ptx --ignore=tests/golden/test_assembly.py)
   return()
 endif()

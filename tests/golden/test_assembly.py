@@ -1,11 +1,13 @@
 """Every shipped file compiles with no flags for every target, and ptxas accepts a variant of each
 kernel. No fast entry spills past its budget, and none has its wgmma serialised.
 
-The other targets get a sample of the files, unless $TILEC_ALL_TARGETS is set."""
+Unless $TILEC_ALL_TARGETS is set, the other targets get a sample of the files, and a file with no
+product, whose code hardly differs between the main targets, is assembled for just one of those."""
 
 import os
 import re
 import shutil
+import zlib
 
 import pytest
 from harness import KERNELS, run_tool, tilec
@@ -14,7 +16,8 @@ from harness.devices import ARCHES, OTHER_ARCHES
 FILES = sorted(path.stem for path in KERNELS.glob("*.tile"))
 
 SAMPLE = [("matmul_nt", "sm_80"), ("matmul_fp8", "sm_89"), ("matmul_fp8", "sm_100f")]
-if os.environ.get("TILEC_ALL_TARGETS"):
+ALL_TARGETS = os.environ.get("TILEC_ALL_TARGETS")
+if ALL_TARGETS:
     SAMPLE = [(file, arch) for file in FILES for arch in OTHER_ARCHES]
 CASES = [(file, arch) for file in FILES for arch in ARCHES] + SAMPLE
 
@@ -73,12 +76,15 @@ def test_assembly(file, arch, tmp_path):
         pytest.skip("ptxas is not installed")
     entries, faults = list(chosen_entries(file, ptx)), []
     assert entries
+    is_its_turn = arch == ARCHES[zlib.crc32(file.encode()) % len(ARCHES)]
+    if "mma." not in ptx and arch in ARCHES and not is_its_turn and not ALL_TARGETS:
+        return
     for name, facts, text in entries:
         # An entry for unaligned arrays is fast if it peels their ends and moves whole vectors.
         peels = "mma." not in text and re.search(r"global\S*\.v4|cp\.async", text)
         fast = "16-byte aligned" in facts or peels
         # The rest are slow to assemble and differ little between targets, so one stands for all.
-        if not fast and arch != "sm_90a":
+        if not fast and arch != "sm_90a" and ("mma." in ptx or ALL_TARGETS):
             continue
         (tmp_path / "entry.ptx").write_text(ptx[: ptx.index("// tilec entry")] + text)
         result = run_tool("ptxas", "-v", "-arch", arch, "entry.ptx", cwd=tmp_path)

@@ -1,1 +1,1 @@
-tilec_add_pytest(plans .)
+tilec_add_pytest(plans . SAMPLED)

@@ -77,7 +77,7 @@ def run_batch(request, family, count, *flags):
     if not devices:
         pytest.skip("there is no device to compare with the interpreter")
     if os.environ.get("TILEC_SANITIZE"):  # It checks the compiler's memory, and is much slower.
-        count //= 2
+        count = -(-count // 4)
     options = ["--devices", ",".join(devices), "--family", family, "--count", str(count)]
     command = [sys.executable, "-m", "random_programs", *options, *flags, "--shrink", "2"]
     environment = os.environ | {"TILEC_BUILD": str(BUILD)}

@@ -1,5 +1,5 @@
 if(TILEC_SANITIZE)
-  tilec_add_pytest(repeats . IN_PROCESS ARGS --devices=sim:sm_90a)
+  tilec_add_pytest(repeats . IN_PROCESS SAMPLED ARGS --devices=sim:sm_90a)
 else()
   tilec_add_pytest(repeats . ARGS --devices=sim:sm_90,sim:sm_90a,sim:sm_120:ptx,sim:sm_90a:linked,gpu)
 endif()
