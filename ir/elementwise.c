@@ -12,7 +12,7 @@ static Value *fold_constants(Builder *b, OpCode code, Elem elem, Value *const *a
 {
     int arity = op_info[code].arity;
     Bits bits[3];
-    if (b->f->is_rounded && op_info[code].elems == FLOATS)
+    if (!op_info[code].eval || (b->f->is_rounded && op_info[code].elems == FLOATS))
         return NULL;
     for (int i = 0; i < arity; i++)
         if (!ir_constant(args[i], &bits[i]))

@@ -97,19 +97,6 @@ static Bits shift_right(Elem elem, Bits x, Bits count)
     return count < 64 ? ((x ^ fill) >> count) ^ fill : fill;
 }
 
-Bits embedded_zero(Elem from, Elem half)
-{
-    return from == ELEM_E2M1
-               ? 0
-               : elem_from_double(half, half == ELEM_F16 ? 1024 : 128) | elem_max(from);
-}
-
-static Bits embed(Elem from, Elem half, Bits x)
-{
-    return from == ELEM_E2M1 ? (x & 8) << 12 | (x & 7) << (half == ELEM_F16 ? 9 : 6)
-                             : embedded_zero(from, half) ^ (x & ((1U << elem_bits(from)) - 1));
-}
-
 /* The loops bind `x` and `y` to the first and the last operand's element. */
 #define EVALUATOR(name)                                                                         \
     static void eval_##name(Elem elem, Elem result_elem, const Bits *const *args, Bits *result, \
@@ -197,10 +184,6 @@ ON_BITS(or,      2, x | y)
 ON_BITS(xor,     2, x ^ y)
 ON_BITS(select,  3, x ? args[1][i] : y)
 ON_BITS(convert, 1, elem_convert(elem, result_elem, x))
-
-ON_BITS(fma16,   3, elem_from_double(elem, fma(elem_to_double(elem, x), elem_to_double(elem, args[1][i]),
-                                               elem_to_double(elem, y))))
-ON_BITS(embed,   1, embed(elem, result_elem, x))
 
 ON_FLOATS(fma,     3, fma(x, (Real)elem_to_double(elem, args[1][i]), y))
 ON_FLOATS(fmax,    2, isnan(x) ? y : isnan(y) ? x : float_max(x, y))

@@ -262,9 +262,6 @@ bool access_is_clipped(const Op *op);
 bool access_is_gather(const Op *op);
 /* One element of an elementwise op. */
 Bits ir_evaluate(OpCode code, Elem operand, Elem result, const Bits *args);
-/* `embed` puts a narrow value's bits in an f16 or a bf16. An integer x gives this, less x. An e2m1
- * gives x times a tiny power of two. */
-Bits embedded_zero(Elem from, Elem half);
 /* x % y, which has the sign of y. */
 double floored_remainder(double x, double y);
 /* What leaves a value unchanged under a built-in reduction's `combine`: -0 for a float sum. */

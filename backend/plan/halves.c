@@ -25,6 +25,12 @@ typedef struct {
     bool *is_operand;    /* by id */
 } Halving;
 
+Bits embedded_zero(Elem from, Elem half)
+{
+    Bits base = elem_from_double(half, half == ELEM_F16 ? 1024 : 128); /* whose last place is 1 */
+    return from == ELEM_E2M1 ? 0 : base | elem_max(from);
+}
+
 /* ---- What is exact ---- */
 
 static bool rearranges(const Op *op)

@@ -544,6 +544,10 @@ void route_rearrangements(Plan *plan);
  * a route and this returns true. */
 bool convert_in_warps(Plan *plan, const Op *op, int operand);
 
+/* halves.c: `embed` puts a narrow value's bits in an f16 or a bf16. An integer x gives this, less
+ * x. An e2m1 gives x times a tiny power of two. */
+Bits embedded_zero(Elem from, Elem half);
+
 /* halves.c, swap.c: these rewrite `plan->f`, before any pass. */
 void halve_operands(const Plan *plan);
 void swap_operands(const Plan *plan);

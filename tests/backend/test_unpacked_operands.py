@@ -48,6 +48,7 @@ def any_codes(shape, type, seed):
         ("bf16", "u4", "bf16", "(q - offset) * scale", 64),
         ("bf16", "u4", "bf16", "(q - 8) * scale + offset", 64),
         ("bf16", "u4", "bf16", "q * scale - offset", 64),
+        ("bf16", "i4", "u4", "q * scale - 2", 64),
         ("bf16", "e4m3", "bf16", "q - scale", 64),
         ("f16", "i8", "u8", "(q - offset) * scale", 64),
         ("f16", "e2m1", "f16", "q + offset", 64),
