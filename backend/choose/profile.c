@@ -283,11 +283,15 @@ static bool uses_special_unit(const Op *op)
     return op->code >= OP_DIV && op->code <= OP_POW;
 }
 
-/* Warpgroups that meet between their products cannot fill each other's gaps. */
-static bool idles_tensor_cores(const Plan *plan, const Op *op)
+/* Warpgroups that meet between their products cannot fill each other's gaps. Before they write a
+ * buffer again, they must also finish the products that read it. */
+static int64_t idle_cycles(const Plan *plan, const Op *op)
 {
-    return op->code == OP_BARRIER && op->index == BARRIER_ROLE && in_loop(op) && plan->has_wgmma &&
-           plan->works_between && !plan->streams_operands && plan->blocks_per_sm == 1;
+    if (op->code != OP_BARRIER || op->index != BARRIER_ROLE || !in_loop(op) || !plan->has_wgmma ||
+        !plan->works_between || plan->streams_operands || plan->blocks_per_sm != 1)
+        return 0;
+    bool drains = fills_shared(op->next) && place(plan, op->next->results[0])->buffer->asynchronous;
+    return drains ? tuning(plan)->draining_cycles : tuning(plan)->meeting_cycles;
 }
 
 static void add_op(Profiler *p, const Op *op)
@@ -306,9 +310,7 @@ static void add_op(Profiler *p, const Op *op)
         add_reduction(p, op);
     } else if (op->code == OP_BARRIER || op->code == OP_AWAIT) {
         add_work(p, WAIT_THREADS, 1);
-        if (idles_tensor_cores(plan, op))
-            add_work(p, WORK_WGMMA,
-                     (int64_t)tuning(plan)->meeting_cycles * tuning(plan)->wgmma_rate);
+        add_work(p, WORK_WGMMA, idle_cycles(plan, op) * tuning(plan)->wgmma_rate);
     } else if (op->code == OP_SORT) {
         NetworkSteps steps = count_steps(network_of(op, place(plan, op->args[0])->layout));
         add_instructions(p, sort_cost(op, place(plan, op->args[0])->layout));
