@@ -22,6 +22,7 @@ from tilec._errors import (
 from tilec._kernel import Explanation, Kernel, Param, Trial
 from tilec._module import Module, compile, load
 from tilec._native import version as __version__
+from tilec._notebook import load_ipython_extension as load_ipython_extension
 from tilec._sequence import Sequence
 
 __all__ = [

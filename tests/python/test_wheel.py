@@ -61,6 +61,7 @@ def test_a_wheel_in_an_empty_environment(repository, tmp_path):
     assert ".entry" in run(command, "softmax", "-DTS=128", "-o", "-", cwd=tmp_path)
     paths = package.parent, Path(numpy.__file__).parents[1]
     assert str(package) in run(python, "-c", SOFTMAX, cwd=tmp_path, paths=paths)
+    assert "tile" in run(python, "-m", "pygments", "-N", "k.tile", cwd=tmp_path, paths=paths)
 
 
 def test_a_git_url(repository, tmp_path):
