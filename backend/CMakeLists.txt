@@ -19,7 +19,6 @@ add_library(
   gpu/scheduler.c
   gpu/select.c
   gpu/spans.c
-  gpu/stagger.c
   gpu/tail.c
   gpu/tma.c
   gpu/verify.c

@@ -114,7 +114,6 @@ typedef struct {
     bool strict_fp;     /* no rewrite may change a float's value */
     bool reproducible;  /* every entry of a variant must give the same bits, whatever its facts */
     bool report;
-    bool is_for_profile;     /* the plan is only to be priced */
     bool print_ir;           /* Entry.ptx is the GPU IR instead */
     const char *print_after; /* as that pass left it; NULL for the last */
     uint64_t disabled;       /* a bit for each Optimization */

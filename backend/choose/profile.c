@@ -196,8 +196,7 @@ static void add_product(Profiler *p, const Op *op)
     if (is_added_by_threads(plan, op))
         add_instructions(p,
                          slots * (scale_of(op) ? 1 : ceil_div((int)depth, atom->promoted_depth)));
-    p->profile->regions[p->region].overlaps |=
-        product->overlap == OVERLAP_ROTATED || can_stagger(plan, op, plan->registers);
+    p->profile->regions[p->region].overlaps |= product->overlap == OVERLAP_ROTATED;
 }
 
 static void add_traffic(Profiler *p, const Op *op, bool multicast)
@@ -453,7 +452,6 @@ Profile *profile_entry(Context *c, const Function *f, const Facts *facts,
     /* Packing follows the choice of tiles, and would hide which of them only add padding. */
     BackendOptions *unpacked = NEW(c, BackendOptions);
     *unpacked = *options;
-    unpacked->is_for_profile = true;
     unpacked->disabled |= 1ULL << OPT_PACKING;
     if (block_contains(f->body, OP_MMA)) { /* A sum may join a product, and so its registers. */
         Function *rounded = ir_clone(c, f);

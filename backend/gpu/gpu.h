@@ -79,7 +79,6 @@ void fold_producer(Plan *plan);
 void trim_boxes(Plan *plan);
 void insert_barriers(Plan *plan);
 void overlap_products(Plan *plan);
-void stagger_products(Plan *plan);
 void link_launches(Plan *plan);
 
 /* select.c: whether the producer has a warp for the small tiles that TMA does not take. */

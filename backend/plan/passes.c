@@ -43,7 +43,6 @@ static const Pass passes[] = {
     {.name = "trim", .run = trim_boxes, .is_final = true},
     {.name = "barriers", .run = insert_barriers, .is_final = true, .synchronous = true},
     {.name = "overlap", .run = overlap_products, .is_final = true, .synchronous = true},
-    {.name = "stagger", .run = stagger_products, .is_final = true, .synchronous = true},
     {.name = "links", .run = link_launches, .is_final = true},
 };
 

@@ -58,8 +58,8 @@ typedef struct {
 typedef struct Pipeline Pipeline;
 typedef struct AsyncLoad AsyncLoad;
 
-/* How far a wgmma runs beside other work: see gpu/tail.c and gpu/stagger.c. */
-typedef enum { OVERLAP_WITHIN, OVERLAP_IN_FLIGHT, OVERLAP_ROTATED, OVERLAP_STAGGERED } Overlap;
+/* How far a wgmma runs beside other work: see gpu/tail.c. */
+typedef enum { OVERLAP_WITHIN, OVERLAP_IN_FLIGHT, OVERLAP_ROTATED } Overlap;
 
 typedef struct {
     ProductKind kind;

@@ -176,9 +176,8 @@ static void report_access(const Plan *plan, const Op *op, Text *out)
 
 static void report_product(const Plan *plan, const Op *op, Text *out)
 {
-    static const char *const overlaps[] = {
-        "", ", in flight into the next iteration", ", issued in the next iteration",
-        ", in pairs, of which one is scaled while the other runs"};
+    static const char *const overlaps[] = {"", ", in flight into the next iteration",
+                                           ", issued in the next iteration"};
     const Product *product = product_of(plan, op);
     text_printf(out, "%s by %d x %d warps", mma_atoms[product->kind].name, product->grid.rows,
                 product->grid.columns);

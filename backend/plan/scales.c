@@ -68,10 +68,9 @@ int part_registers(const Plan *plan, const Op *mma)
 
 int scratch_registers(const Plan *plan)
 {
-    bool can_gain = plan->warps == 2 * WARPGROUP && plan->blocks_per_sm == 1;
-    int most = 0, room = can_gain ? TWO_GROUPS_REGISTERS : 0;
+    int most = 0;
     EACH_PLANNED(op, plan)
         if (is_product(op) && is_added_by_threads(plan, op))
-            most = MAX(most, part_registers(plan, op) * (1 + can_stagger(plan, op, room)));
+            most = MAX(most, part_registers(plan, op));
     return most;
 }

@@ -14,11 +14,8 @@ void fold_scales(const Plan *plan);
 /* Of the part of a product that threads add at a time. */
 int part_columns(const Plan *plan, const Op *mma);
 int part_registers(const Plan *plan, const Op *mma);
-/* The most that any product wants for such parts. */
+/* The most that any such part takes. */
 int scratch_registers(const Plan *plan);
-
-/* gpu/stagger.c: whether it would overlap the product with the next, if a thread had so many. */
-bool can_stagger(const Plan *plan, const Op *mma, int registers);
 
 /* What multiplies the product, or NULL. */
 static inline Value *scale_of(const Op *mma)
