@@ -172,6 +172,7 @@ static int distinct_slots(const Plan *plan, const Value *tile)
 
 static void add_product(Profiler *p, const Op *op)
 {
+    enum { SCALED_WAITS = 3 }; /* it also waits for its scales, and until it has been added */
     const Plan *plan = p->plan;
     const Product *product = product_of(plan, op);
     const MmaAtom *atom = &mma_atoms[product->kind];
@@ -192,7 +193,9 @@ static void add_product(Profiler *p, const Op *op)
     add_work(p, rereads ? WORK_WGMMA : WORK_MMA_SYNC,
              slots * plan->warps * WARP_SIZE * depth * size *
                  (left.elem == ELEM_F64 ? tuning(plan)->double_product_cost : 1));
-    add_work(p, WAIT_PRODUCT, rereads && product->overlap == OVERLAP_WITHIN);
+    bool waits_more = scale_of(op) && slots > tuning(plan)->thin_accumulators;
+    if (rereads && product->overlap == OVERLAP_WITHIN)
+        add_work(p, WAIT_PRODUCT, waits_more ? SCALED_WAITS : 1);
     if (is_added_by_threads(plan, op))
         add_instructions(p,
                          slots * (scale_of(op) ? 1 : ceil_div((int)depth, atom->promoted_depth)));
