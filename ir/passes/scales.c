@@ -1,11 +1,11 @@
-/* Spells out a product that has scales, for the targets that have no instruction for it:
+/* Spells out a product that has scales, for the targets that have no instruction for it. For each
+ * group g, mma(a, b, acc, s, t) becomes
  *
- *     mma(a, b, acc, s, t)   becomes, for each group g,   fma(mma(a[:, g], b[g]), s[:, g] * t[g],
- * acc)
+ *     acc = fma(mma(a[:, g], b[g]), s[:, g] * t[g], acc)
  *
- * which is what plain source says, so the back end makes both fast by the same means. No tensor
- * core there takes e2m1. Threads have to widen such an operand, and where no bit is lost by it they
- * apply its scales too, which leaves one product for all the groups. */
+ * which is what plain source says, so the back end makes both fast by the same means. That is slow
+ * for short groups, and no tensor core there takes e2m1. So where no bit is lost by it, threads
+ * widen such operands and scale them instead, which leaves one product for all the groups. */
 #include "ir/passes/pass.h"
 
 enum { BYTE_DEPTH = 32 }; /* tensor cores take no fewer 8-bit elements along K */
@@ -72,12 +72,18 @@ static Value *group_of(Builder *b, Value *tile, int which, int group, int groups
     return ir_slice(b, tile, shape, first, (int[MAX_RANK]){1, 1, 1, 1, 1, 1});
 }
 
+static int group_depth(const Op *op)
+{
+    int axis = k_axis(op->args[0], 0);
+    return op->args[0]->type.shape.dims[axis] / op->args[3]->type.shape.dims[axis];
+}
+
 static Value *scale_groups(Builder *b, const Op *op)
 {
     Value *acc = op->args[2], *operands[2];
     Type sums = {elem_info[op->args[0]->type.elem].wide, acc->type.shape};
     int groups = op->args[3]->type.shape.dims[k_axis(acc, 0)];
-    bool is_shallow = op->args[0]->type.shape.dims[k_axis(acc, 0)] / groups % BYTE_DEPTH;
+    bool is_shallow = group_depth(op) % BYTE_DEPTH;
     for (int which = 0; which < 2; which++) {
         Elem elem = multiplied_as(op->args[which]->type.elem, op->args[!which]->type.elem);
         bool widens = is_shallow && elem_is_float(elem) && elem_size(elem) == 1;
@@ -101,7 +107,7 @@ static Value *expand(Builder *b, Op *op, void *keeps)
 {
     if (!has_group_scales(op) || (keeps && (*(ProductTest **)keeps)(op)))
         return NULL;
-    bool widens = false, is_exact = true;
+    bool widens = group_depth(op) <= BYTE_DEPTH, is_exact = true;
     for (int which = 0; which < 2; which++) {
         widens |= op->args[which]->type.elem == ELEM_E2M1;
         is_exact &= scales_exactly(op->args[which]->type.elem, op->args[3 + which]->type.elem);
