@@ -122,12 +122,27 @@ static Instruction *add(Ptx *p, const char *mnemonic, const char *suffix, int co
     return new;
 }
 
+/* ptxas should store a register's low bits. But if float arithmetic made them, it converts the
+ * float to an integer instead, unless the register is narrowed first. */
+static bool stores_low_bits(const char *mnemonic, const char *suffix, const Operand *operands)
+{
+    return suffix[0] == '.' && suffix[1] == 'u' && strncmp(mnemonic, "st.", 3) == 0 &&
+           operands[1].kind == OPERAND_REG && operands[1].type == B32 &&
+           (strcmp(suffix, ".u8") == 0 || strcmp(suffix, ".u16") == 0);
+}
+
 void ptx_append(Ptx *p, Operand guard, const char *mnemonic, const char *suffix,
                 const Operand *operands)
 {
     guard = ptx_known(p, guard);
     if (is_value(guard, false))
         return;
+    if (stores_low_bits(mnemonic, suffix, operands)) {
+        Operand narrow = ptx_reg(p, B16);
+        PTX(p, "cvt.u16.u32", narrow, operands[1]);
+        ptx_append(p, guard, mnemonic, suffix, OPERANDS(operands[0], narrow));
+        return;
+    }
     Instruction *new = add(p, mnemonic, suffix, count_operands(operands));
     memcpy(new->operands, operands, new->count * sizeof(Operand));
     const Instruction *negation = ptx_definition(p, guard, "not.pred");

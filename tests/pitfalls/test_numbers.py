@@ -4,10 +4,11 @@ Where a value can be a constant or be loaded, both must give the answer worked o
 """
 
 import itertools
+import re
 
 import numpy as np
 import pytest
-from harness import FLOATS, TYPES, assert_close, assert_same_bits, narrow, wide
+from harness import FLOATS, TYPES, aligned_entry, assert_close, assert_same_bits, narrow, wide
 
 INTEGERS = ["i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"]
 
@@ -182,3 +183,20 @@ def test_no_value_of_an_argument_is_special(device, type):
     info = np.iinfo(TYPES[type])
     for n in [42, 1, 0, 16, info.min, min(info.max, 2**63 - 1)]:
         assert list(kernel(n)) == [n, n > 0]
+
+
+LOW_BITS = """kernel k[T in {u8, u16}](x: f32[32], y: out T[32]) grid(1) {
+    store(y, bitcast(load(x) * 3.0, u32) as T);
+}"""
+
+
+@pytest.mark.parametrize("type", ["u8", "u16"])
+def test_the_low_bits_of_a_float_are_stored_as_they_are(device, type):
+    x = np.random.default_rng(0).normal(size=32).astype(np.float32)
+    expected = (x * np.float32(3)).view(np.uint32).astype(TYPES[type])
+    np.testing.assert_array_equal(device.kernel(LOW_BITS, T=type)(x), expected)
+
+
+def test_no_narrow_store_leaves_ptxas_a_wide_register_to_convert(tmp_path):
+    stores = re.findall(r"st\.global\.u(?:8|16) .*, (%[a-z]+)", aligned_entry(LOW_BITS, tmp_path))
+    assert set(stores) == {"%h"}
