@@ -176,7 +176,8 @@ static void merge_round(Exchanger *x, const Round *round, Value **state)
     fetch(x, round, ir_i64(b, 0), state);
     for (int i = 0; i < count; i++)
         elements += shape_size(state[i]->type.shape);
-    int batches = ceil_div(others, MIN(MAX(BATCH_ELEMENTS / MAX(elements, 1), 1), MAX_BATCH));
+    int room = BATCH_ELEMENTS / MAX(elements, 1) - 1; /* beside the state itself */
+    int batches = ceil_div(others, MIN(MAX(room, 1), MAX_BATCH));
     int size = ceil_div(others, batches);
     if (batches == 1) {
         merge_batch(x, round, ir_i64(b, 1), size, state);
