@@ -196,6 +196,10 @@ static void add_product(Profiler *p, const Op *op)
     bool waits_more = scale_of(op) && slots > tuning(plan)->thin_accumulators;
     if (rereads && product->overlap == OVERLAP_WITHIN)
         add_work(p, WAIT_PRODUCT, waits_more ? SCALED_WAITS : 1);
+    if (product->portion) { /* A lone warpgroup waits for about every other one. */
+        add_work(p, WAIT_PRODUCT, depth / product->portion / 2);
+        add_instructions(p, tuning(plan)->portion_instructions);
+    }
     if (is_added_by_threads(plan, op))
         add_instructions(p,
                          slots * (scale_of(op) ? 1 : ceil_div((int)depth, atom->promoted_depth)));
@@ -323,7 +327,7 @@ static void add_op(Profiler *p, const Op *op)
         bool is_redone = result->storage == STORAGE_REMAT && !plan->has_products;
         int64_t slots =
             (int64_t)distinct_slots(plan, op->results[0]) * (is_redone ? MIN(result->uses, 2) : 1);
-        add_instructions(p, slots * instructions_for(op));
+        add_instructions(p, slots * instructions_for(op) / (op->code == OP_FMA16 ? 2 : 1));
         add_work(p, WORK_SPECIAL, uses_special_unit(op) * slots * plan->warps);
     }
 }

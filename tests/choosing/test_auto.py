@@ -172,6 +172,15 @@ def test_shares_go_in_pairs_if_larger_clusters_would_leave_sms_out(tmp_path, til
     assert re.search(rf"4 shares, merged in (a cluster|clusters) of {cluster}", plan)
 
 
+def test_thin_quantised_products_get_deep_steps_and_two_warpgroups(tmp_path):
+    device = Device("cpu:sm_90a", tmp_path)
+    kernel = device.kernel(KERNELS / "matmul_quantized.tile", "matmul_w4a16")
+    words, scales = blank((8192, 1024), "i32"), blank((64, 8192), "bf16")
+    plan, _ = kernel.explain(blank((16, 8192), "bf16"), words, scales)
+    device.close()
+    assert "BM=16 BN=128 BK=256" in plan and "2 shares" in plan
+
+
 def test_few_heads_get_a_tile_with_no_padding(tmp_path):
     """A tile of 32 is slower than one of 64, and two of 8 would each read the whole cache."""
     device = Device("cpu:sm_90a", tmp_path)
