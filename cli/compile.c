@@ -129,6 +129,7 @@ void compile_file(Command *command)
     Text contents = {.c = c};
     for (int i = 0; i < arches.count; i++)
         add_part(command, arches.names[i], form, &contents);
+    show_notes(command);
     if (form == FORM_HEADER)
         contents = as_header(command, path, contents);
     write_file(c, path, &(Bytes){contents.data, contents.length}, 1);

@@ -96,7 +96,9 @@ void open_module(Command *command)
         require(command, command->error.code == TILE_ERROR_FILE);
         fprintf(stderr, "tilec: warning: %s\n", command->error.message);
     }
-    show_notes(command);
+    /* Errors would be hard to find among the warnings that they bring. */
+    if (given->action != compile_file)
+        show_notes(command);
 }
 
 TileKernel *find_kernel(Command *command)
@@ -122,7 +124,9 @@ void show_notes(Command *command)
 {
     for (const char *note; (note = tile_module_note(command->module, command->notes_shown));
          command->notes_shown++)
-        fprintf(stderr, "tilec: note: %s\n", note);
+        fprintf(stderr, "%s%s\n",
+                command->notes_shown < module_warning_count(command->module) ? "" : "tilec: note: ",
+                note);
 }
 
 typedef struct {

@@ -16,13 +16,13 @@ add_custom_command(OUTPUT shipped_tables.c
 add_library(tilec_frontend OBJECT
   ${FLEX_lexer_OUTPUTS} ${BISON_parser_OUTPUTS} shipped_tables.c
   syntax/encoding.c syntax/hints.c syntax/literal.c syntax/name_map.c syntax/outline.c
-  syntax/program.c syntax/tree.c
+  syntax/program.c syntax/slips.c syntax/tree.c
   variants/define.c variants/gradient.c variants/inference.c variants/ladder.c
   variants/list.c variants/ragged.c variants/signature.c variants/terms.c
   elaborate/access.c elaborate/advice.c elaborate/call.c elaborate/control.c elaborate/derive.c
-  elaborate/exact.c elaborate/expression.c elaborate/members.c
+  elaborate/exact.c elaborate/expression.c elaborate/length.c elaborate/members.c
   elaborate/kernel.c elaborate/operand.c elaborate/operator.c elaborate/region.c elaborate/report.c
-  elaborate/scope.c elaborate/statement.c elaborate/view.c
+  elaborate/recovery.c elaborate/scope.c elaborate/statement.c elaborate/view.c
   builtins/math.c builtins/memory.c builtins/merge.c builtins/meta.c builtins/mma.c builtins/reduce.c
   builtins/parts.c builtins/ptx.c builtins/ptx_text.c
   builtins/scales.c

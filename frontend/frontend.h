@@ -70,6 +70,9 @@ Source *read_source(Context *c, const char *path);
 /* Parses `source` and its imports. */
 Program *parse_program(Context *c, const Source *source);
 Program *parse_program_with(Context *c, const Source *source, ImportSearch search);
+/* Calls warning_at() for what is legal but seldom meant in the program's own file, in every variant
+ * alike. It fails only for lack of memory. */
+void warn_of_slips(Context *c, const Program *program);
 /* Whether a define of this name means anything in the program. */
 bool program_has_static(const Program *program, const char *name);
 /* The one expression that gives a static parameter or a `const` its value, if there is such. */
@@ -100,7 +103,8 @@ KernelOutline outline_gradient(Context *c, const KernelOutline *forward, const c
  * it, and does nothing to any other variant. */
 void finish_variant(Context *c, Variant *variant);
 
-/* Checks the variant's body and returns its IR, verified and not optimised. */
+/* Checks the variant's body and returns its IR, verified and not optimised. A failure reports each
+ * error that does not follow from another. */
 Function *elaborate(Context *c, const Variant *variant);
 
 #endif

@@ -8,6 +8,8 @@
 #include "support/source.h"
 
 bool module_is_source(const TileModule *module);
+/* How many of its first notes are warnings about the source. */
+size_t module_warning_count(const TileModule *module);
 /* The kernels, their signatures, variants and entries, as whole lines for people. The caller frees
  * it; NULL on failure. */
 char *module_describe(TileModule *module, TileError *error);

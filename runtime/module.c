@@ -80,6 +80,21 @@ static void gather_parts(Context *c, TileModule *module)
     module->arches = format_string(c, "%s", names.text);
 }
 
+/* A Listener, which moves each warning out of the store's message. */
+static void keep_warning(void *data, Loc loc, Severity severity, const char *text)
+{
+    (void)loc, (void)text;
+    TileModule *module = data;
+    Context *c = &module->store;
+    if (severity != SEVERITY_WARNING)
+        return;
+    Note *note = NEW(c, Note);
+    note->text = format_string(c, "%.*s", (int)c->message_length - 1, c->message);
+    add_note(module, note);
+    module->warning_count++;
+    forget_failure(c);
+}
+
 static void parse(Context *c, void *data)
 {
     const Opening *opening = data;
@@ -95,6 +110,10 @@ static void parse(Context *c, void *data)
                                (int)opening->options->import_dir_count, opening->imports};
         module->program = parse_program_with(c, source, search);
         module->kernel_count = module->program->kernel_count;
+        c->listener = keep_warning;
+        c->listener_data = module;
+        warn_of_slips(c, module->program);
+        c->listener = NULL;
     } else {
         read_image(c, image);
         gather_parts(c, module);
@@ -267,6 +286,11 @@ const char *module_contents(const TileModule *module, size_t *size, Imports *imp
 bool module_is_source(const TileModule *module)
 {
     return module->program;
+}
+
+size_t module_warning_count(const TileModule *module)
+{
+    return module->warning_count;
 }
 
 const char *tile_module_kernel_name(const TileModule *module, size_t index)

@@ -125,6 +125,7 @@ struct TileModule {
     _Atomic(const DerivedKernel *) gradients; /* the newest first */
     HashTable fixed; /* the handles that have more defines, by their values */
     _Atomic(Note *) notes;
+    size_t warning_count;            /* the first notes are the warnings about its source */
     _Atomic(const Record *) records; /* of tuning, the newest first */
     _Atomic(ContextState *) states;
 };

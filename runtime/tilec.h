@@ -261,9 +261,10 @@ TILE_API const char *tile_module_kernel_name(const TileModule *module, size_t in
 /* The kernel of that name or, for NULL, the only one. The module owns it. NULL on failure. */
 TILE_API TileKernel *tile_module_kernel(TileModule *module, const char *name, TileError *error);
 
-/* What has been found that costs speed and is no error, oldest first; NULL past the last. That
- * is an entry of a compiled module that is too large for the GPU, an `auto` value that it lacks, or
- * tuning that does not apply. */
+/* What has been found that is no error, oldest first; NULL past the last. Opening source gives its
+ * warnings, each "FILE:LINE:COLUMN: warning: ...". The rest cost speed: an entry of a compiled
+ * module that is too large for the GPU, an `auto` value that it lacks, or tuning that does not
+ * apply. */
 TILE_API const char *tile_module_note(const TileModule *module, size_t index);
 
 /* ---- Kernels ---- */

@@ -32,11 +32,18 @@ typedef enum {
 
 enum { MESSAGE_SIZE = 8192 };
 
+typedef enum { SEVERITY_ERROR, SEVERITY_WARNING, SEVERITY_NOTE } Severity;
+
+/* Hears each diagnostic as it is made. `text` has no place or excerpt, and does not last. */
+typedef void Listener(void *data, Loc loc, Severity severity, const char *text);
+
 struct Context {
     Arena arena;
     jmp_buf *on_failure;
     Failure failure;
-    bool color; /* diagnostics carry terminal escapes */
+    bool color;         /* diagnostics carry terminal escapes */
+    Listener *listener; /* may be NULL */
+    void *listener_data;
     size_t message_length;
     char message[MESSAGE_SIZE]; /* the diagnostics so far; reporting allocates nothing */
 };
@@ -46,9 +53,10 @@ Failure protect(Context *c, void (*body)(Context *, void *), void *data);
 /* Drops the failure and the diagnostics, so that something else can be tried. */
 void forget_failure(Context *c);
 
-/* Each appends "FILE:LINE:COL: error: ..." (or "note:"), then the line and a caret. With no
- * source in `loc`, it is the "error: ..." line alone. */
+/* Each appends "FILE:LINE:COL: error: ..." (or "warning:", or "note:"), then the line and a caret.
+ * With no source in `loc`, it is the "error: ..." line alone. */
 void error_at(Context *c, Loc loc, const char *format, ...) PRINTF(3, 4);
+void warning_at(Context *c, Loc loc, const char *format, ...) PRINTF(3, 4);
 void note_at(Context *c, Loc loc, const char *format, ...) PRINTF(3, 4);
 /* Leaves for the innermost protect(). */
 noreturn void unwind(Context *c, Failure failure);

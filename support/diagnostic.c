@@ -1,4 +1,5 @@
-/* Errors and notes, written into the context's fixed buffer so that reporting cannot fail.
+/* Errors, warnings and notes, written into the context's fixed buffer so that reporting cannot
+ * fail.
  *
  *     norm.tile:4:13: error: unknown name `lod`
  *         let x = lod(input[row, :N]);
@@ -15,6 +16,7 @@
 #define BOLD "\033[1m"
 #define RED "\033[1;31m"
 #define GREEN "\033[1;32m"
+#define MAGENTA "\033[1;35m"
 #define CYAN "\033[1;36m"
 #define PLAIN "\033[0m"
 #define CUT_NOTICE "... (cut: too long)\n"
@@ -163,19 +165,19 @@ static void put_excerpt(Context *c, Loc loc)
 }
 
 PRINTF(5, 0)
-static void report(Context *c, Loc loc, const char *style, const char *label, const char *format,
+static void report(Context *c, Loc loc, Severity severity, const char *label, const char *format,
                    va_list args)
 {
+    static const char *const styles[] = {
+        [SEVERITY_ERROR] = RED, [SEVERITY_WARNING] = MAGENTA, [SEVERITY_NOTE] = CYAN};
     char text[MESSAGE_SIZE];
-    if (c->message_length > MESSAGE_LIMIT)
-        return;
     if (loc.source) {
         format_into(text, sizeof text, "%s:%d:%d: ", loc.source->name, loc_line(loc),
                     loc_column(loc));
         put_style(c, BOLD);
         put(c, text);
     }
-    put_style(c, style);
+    put_style(c, styles[severity]);
     put(c, label);
     put_style(c, PLAIN);
     format_list(text, sizeof text, format, args);
@@ -183,13 +185,23 @@ static void report(Context *c, Loc loc, const char *style, const char *label, co
     put(c, "\n");
     if (loc.source)
         put_excerpt(c, loc);
+    if (c->listener)
+        c->listener(c->listener_data, loc, severity, text);
 }
 
 void error_at(Context *c, Loc loc, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    report(c, loc, RED, "error: ", format, args);
+    report(c, loc, SEVERITY_ERROR, "error: ", format, args);
+    va_end(args);
+}
+
+void warning_at(Context *c, Loc loc, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    report(c, loc, SEVERITY_WARNING, "warning: ", format, args);
     va_end(args);
 }
 
@@ -197,7 +209,7 @@ void note_at(Context *c, Loc loc, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    report(c, loc, CYAN, "note: ", format, args);
+    report(c, loc, SEVERITY_NOTE, "note: ", format, args);
     va_end(args);
 }
 
@@ -205,7 +217,7 @@ noreturn void fail_at(Context *c, Loc loc, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    report(c, loc, RED, "error: ", format, args);
+    report(c, loc, SEVERITY_ERROR, "error: ", format, args);
     va_end(args);
     unwind(c, FAILURE_SOURCE);
 }
@@ -214,7 +226,7 @@ noreturn void fail_internal(Context *c, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    report(c, (Loc){0}, RED, "internal error: ", format, args);
+    report(c, (Loc){0}, SEVERITY_ERROR, "internal error: ", format, args);
     va_end(args);
     unwind(c, FAILURE_INTERNAL);
 }

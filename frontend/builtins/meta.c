@@ -140,9 +140,10 @@ Item builtin_static_assert(Elaborator *e, const BuiltinCall *call)
                "`static_assert` needs a condition known at compile time; check a run-time one "
                "with `require` or `assert`");
     const char *why = reason(e, call);
-    if (!condition.bits)
-        reject(e, call->node, "static assertion failed: %s", why);
-    return (Item){0};
+    if (condition.bits)
+        return (Item){0};
+    e->statement = NULL; /* what follows relies on it */
+    reject(e, call->node, "static assertion failed: %s", why);
 }
 
 Item builtin_assert(Elaborator *e, const BuiltinCall *call)

@@ -60,6 +60,10 @@ static Stride window_stride(Elaborator *e, const Node *index, const Item *parts,
 
 static Stride slice_stride(Elaborator *e, const Node *index, const Item *parts, int extent)
 {
+    int64_t length;
+    if (parts[0].kind == ITEM_TILE && parts[1].kind == ITEM_TILE &&
+        constant_distance(e, to_position(e, &parts[0]), to_position(e, &parts[1]), &length))
+        return window_stride(e, index, (Item[]){parts[0], integer_item(length), parts[2]}, extent);
     int64_t written = given(&parts[2]) ? expect_integer(e, &parts[2]) : 1;
     if (written == 0)
         reject(e, parts[2].at, "a slice's step cannot be 0");

@@ -3,7 +3,8 @@
  *
  *     var s = 0;  s += sum(x);        `sum(x) as i64` compiles, and drops every fraction
  *
- * So the advice is the start, spelled anew from the user's own text. */
+ * So the advice is the start, spelled anew from the user's own text. A tile may also be too small
+ * because a reduction dropped an axis. */
 #include "frontend/elaborate/elaborator.h"
 #include "support/format.h"
 
@@ -113,4 +114,22 @@ void check_accumulator(Elaborator *e, const Item *acc, Type product)
         reject_start(e, var, acc->at,
                      format_string(e->c, "but the product is %s", type_string(e->c, product)),
                      product, "");
+}
+
+const char *keepdims_hint(Elaborator *e, Shape a, Shape b)
+{
+    Shape low = a.rank < b.rank ? a : b, high = a.rank < b.rank ? b : a;
+    const char *subscripts = "";
+    int kept = 0;
+    for (int axis = 0; axis < high.rank; axis++) {
+        bool has = kept < low.rank && low.dims[kept] == high.dims[axis];
+        subscripts = format_string(e->c, "%s, %s", subscripts, has ? ":" : "none");
+        kept += has;
+    }
+    if (kept < low.rank || kept == high.rank)
+        return "";
+    return format_string(e->c,
+                         "; shapes line up from the right, so if %s comes from a reduction, give "
+                         "that `keepdims = true`, or else subscript it with `[%s]`",
+                         shape_text(e, low), subscripts + 2);
 }

@@ -115,12 +115,15 @@ typedef struct Frame Frame;
 typedef struct Slot Slot;
 typedef struct Change Change;
 typedef struct Sorted Sorted;
+typedef struct Slice Slice;
+typedef struct Recovery Recovery;
 
 /* A name in scope, or a piece of a frame's state. */
 struct Slot {
     Item item;
     SlotKind kind;
-    int region; /* the depth of the region that declared it or last noted a change to it */
+    int region;   /* the depth of the region that declared it or last noted a change to it */
+    bool spoiled; /* a statement that failed would have set it: see recovery.c */
     const Node *declaration;
     const Node *start; /* a `var`'s first value; NULL if that came out of a list */
     const Frame *frame;
@@ -177,6 +180,11 @@ typedef struct {
     int guards; /* how many of them only skip what follows a jump */
     LIST(Change) journal;
     const Sorted *sorted; /* the last: see builtins/sort.c */
+    const Slice *slices;  /* the last with a run-time extent: see length.c */
+
+    Recovery *recovery;    /* NULL except for a variant's body */
+    const Node *statement; /* the kernel's innermost; NULL if an error must be the last */
+    bool is_retry;         /* an error has been reported */
 
     int depth, calls; /* of recursion, and of inlining */
     int steps;
@@ -265,6 +273,16 @@ void spend(Elaborator *e, const Node *at, int steps);
 /* Bounds the stack: a level is about 500 bytes, with sanitizers. The caller takes `depth` down
  * again. */
 void descend(Elaborator *e, const Node *at);
+
+/* recovery.c */
+/* Calls `run` with a new elaborator, and with others for as long as that may find more errors. */
+Function *elaborate_with_recovery(Context *c, const Variant *variant,
+                                  Function *(*run)(Elaborator *, const Variant *));
+/* Fails in silence if this error has been reported. */
+void drop_if_repeated(Elaborator *e, const Node *at, const char *message);
+/* Whether an earlier error rules the statement out. If it rules out the rest of the block too,
+ * `statement` becomes the last. */
+bool pass_over(Elaborator *e, const Node **statement);
 
 /* scope.c */
 /* In the kernel's frame, at the start of an empty function. */
@@ -376,6 +394,17 @@ Shape view_shape(Elaborator *e, const Item *view);
 /* Makes the bounds say what the window does. */
 void clip_axis(Elaborator *e, ViewAxis *axis);
 
+/* length.c */
+/* `extent` counts the positions from `low` up to `high` that are `step` apart, which is positive.
+ */
+void remember_slice(Elaborator *e, Value *extent, Value *low, Value *high, int64_t step);
+/* Whether high - low is the same whatever the values in them, were nothing to wrap. */
+bool constant_distance(Elaborator *e, Value *low, Value *high, int64_t *distance);
+/* static_integer(), which also knows the extent of a slice whose ends are a constant apart. */
+bool static_length(Elaborator *e, const Item *item, int64_t *length);
+/* For an item that should be static: rejects it if a scalar parameter is all that stops it. */
+void blame_parameter(Elaborator *e, const Node *at, const Item *item);
+
 /* derive.c */
 /* Whether they have one element type and one rank, and so can be chosen between. */
 bool views_agree(const Elaborator *e, const View *a, const View *b);
@@ -438,6 +467,8 @@ void join_loop(Elaborator *e, Op *loop, const Region *body, Value *const *leadin
  * to_assigned(). */
 void check_room(Elaborator *e, const Slot *var, const Item *number);
 void check_accumulator(Elaborator *e, const Item *acc, Type product);
+/* For shapes that do not broadcast: how the one of lower rank could get its axes back, or "". */
+const char *keepdims_hint(Elaborator *e, Shape a, Shape b);
 
 /* statement.c */
 /* In a scope of their own. */

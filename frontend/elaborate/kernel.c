@@ -90,12 +90,9 @@ static void apply_hints(Elaborator *e, const Node *clause)
     }
 }
 
-Function *elaborate(Context *c, const Variant *variant)
+static Function *run_kernel(Elaborator *e, const Variant *variant)
 {
-    if (variant->kernel->derivation)
-        return elaborate_gradient(c, variant);
-    const KernelSyntax *kernel = variant->kernel->syntax;
-    Elaborator *e = new_elaborator(c, kernel);
+    const KernelSyntax *kernel = e->kernel;
     Function *f = e->b.f;
     f->signature = e->signature = &variant->signature;
     e->consts = variant->binding->consts;
@@ -118,4 +115,11 @@ Function *elaborate(Context *c, const Variant *variant)
     ir_yield(&e->b, NULL, 0);
     ir_verify(f, "elaboration");
     return f;
+}
+
+Function *elaborate(Context *c, const Variant *variant)
+{
+    if (variant->kernel->derivation)
+        return elaborate_gradient(c, variant);
+    return elaborate_with_recovery(c, variant, run_kernel);
 }

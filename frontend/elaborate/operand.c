@@ -145,8 +145,9 @@ Shape common_shape(Elaborator *e, const Node *at, const Item *numbers, int count
             int a = back <= common.rank ? common.dims[common.rank - back] : 1;
             int b = back <= shape.rank ? shape.dims[shape.rank - back] : 1;
             if (a != b && a != 1 && b != 1)
-                reject(e, at, "the shapes %s and %s do not broadcast together",
-                       shape_text(e, common), shape_text(e, shape));
+                reject(e, at, "the shapes %s and %s do not broadcast together%s",
+                       shape_text(e, common), shape_text(e, shape),
+                       keepdims_hint(e, common, shape));
             extents[rank - back] = MAX(a, b);
         }
         common = make_shape(e, at, extents, rank);
@@ -168,8 +169,8 @@ static Value *spread(Elaborator *e, const Node *at, Value *value, Shape to)
 {
     Shape from = value->type.shape;
     if (!broadcasts_to(from, to))
-        reject(e, at, "the shape %s does not broadcast to the shape %s", shape_text(e, from),
-               shape_text(e, to));
+        reject(e, at, "the shape %s does not broadcast to the shape %s%s", shape_text(e, from),
+               shape_text(e, to), from.rank < to.rank ? keepdims_hint(e, from, to) : "");
     return ir_broadcast(&e->b, value, to);
 }
 
@@ -329,8 +330,9 @@ bool static_integer(const Item *item, int64_t *value)
 int64_t expect_integer(Elaborator *e, const Item *item)
 {
     int64_t value;
-    if (static_integer(item, &value))
+    if (static_length(e, item, &value))
         return value;
+    blame_parameter(e, item->at, item);
     if (item->kind == ITEM_FLOAT)
         reject(e, item->at, "expected an integer, found %s; integers divide with `//`",
                describe_item(e, item));

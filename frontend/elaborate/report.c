@@ -17,6 +17,7 @@ static void complain_list(Elaborator *e, const Node *at, const char *format, va_
 {
     char message[1024];
     format_list(message, sizeof message, format, args);
+    drop_if_repeated(e, at, message);
     error_at(e->c, at ? at->loc : e->b.loc, "%s", message);
 }
 
@@ -61,7 +62,8 @@ static void note_variant(Elaborator *e)
 noreturn void give_up(Elaborator *e)
 {
     note_calls(e);
-    note_variant(e);
+    if (!e->is_retry)
+        note_variant(e);
     unwind(e->c, FAILURE_SOURCE);
 }
 
@@ -170,11 +172,13 @@ const char *spelling_hint(Elaborator *e, const Speller *speller)
 void spend(Elaborator *e, const Node *at, int steps)
 {
     e->steps += steps;
-    if (e->steps > MAX_STEPS || e->operations + e->b.f->value_count > MAX_OPERATIONS)
-        reject(e, at,
-               "the kernel is too large: the limit is %d operations after inlining and "
-               "unrolling; a `range` loop is not unrolled",
-               MAX_OPERATIONS);
+    if (e->steps <= MAX_STEPS && e->operations + e->b.f->value_count <= MAX_OPERATIONS)
+        return;
+    e->statement = NULL;
+    reject(e, at,
+           "the kernel is too large: the limit is %d operations after inlining and "
+           "unrolling; a `range` loop is not unrolled",
+           MAX_OPERATIONS);
 }
 
 void descend(Elaborator *e, const Node *at)

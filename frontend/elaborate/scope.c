@@ -131,6 +131,8 @@ Item global_const(Elaborator *e, const Node *definition, const Node *use)
 Item look_up(Elaborator *e, const Node *name)
 {
     const Slot *slot = find_slot(e, name->name);
+    if (slot && slot->spoiled)
+        unwind(e->c, FAILURE_SOURCE);
     if (slot && slot->item.kind == ITEM_NOTHING)
         reject(e, name,
                "each member of a list has its own `%s`; ask for one with `shape(list[i], axis)`",

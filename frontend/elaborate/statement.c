@@ -155,9 +155,12 @@ static void run_statement(Elaborator *e, const Node *node)
         [NODE_RETURN] = run_jump,       [NODE_BREAK] = run_jump,
         [NODE_CONTINUE] = run_jump,
     };
+    const Node *outer = e->statement;
+    e->statement = e->frame->fn ? outer : node;
     descend(e, node);
     e->b.loc = node->loc;
     runners[node->kind](e, node);
+    e->statement = outer;
     e->depth--;
 }
 
@@ -198,7 +201,8 @@ static void run_until_jump(Elaborator *e, void *data)
     const Node **next = data;
     for (; *next && is_static_bool(&e->frame->flags[FLAG_RUNNING]->item, true);
          *next = (*next)->next)
-        run_statement(e, *next);
+        if (!e->is_retry || !pass_over(e, next))
+            run_statement(e, *next);
 }
 
 static void run_to_end(Elaborator *e, void *data)

@@ -114,10 +114,13 @@ static void take_slice(Elaborator *e, ViewAxis *axis, const Item *parts)
     if ((!has_low || static_integer(low, &first)) &&
         (has_high ? static_integer(high, &end) : end != RUN_TIME))
         size = (int64_t)MIN(MAX((Exact)end - first, 0), INT64_MAX);
-    Value *extent = size != RUN_TIME
-                        ? ir_i64(&e->b, size)
-                        : distance(e, has_low ? to_position(e, low) : ir_i64(&e->b, 0),
-                                   has_high ? to_position(e, high) : axis->parts[VIEW_EXTENT]);
+    Value *extent = size != RUN_TIME ? ir_i64(&e->b, size) : NULL;
+    if (!extent) {
+        Value *to = has_high ? to_position(e, high) : axis->parts[VIEW_EXTENT];
+        Value *from = has_low ? to_position(e, low) : ir_i64(&e->b, 0);
+        extent = distance(e, from, to);
+        remember_slice(e, extent, from, to, 1);
+    }
     advance(e, axis, low, size);
     axis->parts[VIEW_EXTENT] = extent;
     axis->size = size;
@@ -165,7 +168,8 @@ static const View *take_steps(Elaborator *e, const Node *index, const View *view
         return step_view(e, index, view, axis, to_position(e, &parts[0]), step,
                          integer_item(expect_length(e, &parts[1])));
     int64_t known = 1;
-    if (static_integer(&parts[2], &known) && known == 0)
+    bool is_known = static_integer(&parts[2], &known);
+    if (known == 0)
         reject(e, parts[2].at, "a slice's step cannot be 0");
     Value *size = to_position(e, extent), *ends[] = {zero, size};
     if (known < 0) {
@@ -177,6 +181,8 @@ static const View *take_steps(Elaborator *e, const Node *index, const View *view
     Value *stride =
         known < 0 ? ir_i64(b, -MAX(known, -INT64_MAX)) : ir_binary(b, OP_MAX, step, zero);
     Value *count = ir_binary(b, OP_CEILDIV, distance(e, ends[known < 0], ends[known > 0]), stride);
+    if (is_known && known != INT64_MIN)
+        remember_slice(e, count, ends[known < 0], ends[known > 0], MAX(known, -known));
     return step_view(e, index, view, axis, ends[0], step, settle(tile_item(count)));
 }
 
@@ -240,11 +246,14 @@ Shape view_shape(Elaborator *e, const Item *view)
     Item extents[2 * MAX_RANK];
     int64_t sizes[2 * MAX_RANK];
     int rank = view_extents(view->view, extents);
-    for (int i = 0; i < rank; i++)
-        if (!static_integer(&extents[i], &sizes[i]))
-            reject(e, view->at,
-                   "axis %d of this view has a run-time extent, but a tile needs static ones; take "
-                   "a window such as `:N` or `start +: N`, with N known at compile time",
-                   i);
+    for (int i = 0; i < rank; i++) {
+        if (static_length(e, &extents[i], &sizes[i]))
+            continue;
+        blame_parameter(e, view->at, &extents[i]);
+        reject(e, view->at,
+               "axis %d of this view has a run-time extent, but a tile needs static ones; take "
+               "a window such as `:N` or `start +: N`, with N known at compile time",
+               i);
+    }
     return make_shape(e, view->at, sizes, rank);
 }

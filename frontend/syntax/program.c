@@ -264,8 +264,17 @@ static void list_sources(const Loader *loader)
     }
 }
 
+static void outline_in_place(Context *c, void *data)
+{
+    KernelOutline *outline = data;
+    *outline = outline_kernel(c, (KernelSyntax *)outline->syntax);
+}
+
+/* A wrong header does not hide the errors of the next few. */
 static void list_kernels(Context *c, Syntax *syntax)
 {
+    enum { MAX_WRONG_HEADERS = 12 };
+    int wrong = 0;
     const Node **named = NEW_ARRAY(c, const Node *, syntax->names.count);
     syntax->program.kernel_count = syntax->kernels.count;
     syntax->program.kernels = NEW_ARRAY(c, KernelOutline, syntax->kernels.count);
@@ -279,8 +288,13 @@ static void list_kernels(Context *c, Syntax *syntax)
         }
         named[name->id] = kernel->name;
         kernel->program = syntax;
-        syntax->program.kernels[i] = outline_kernel(c, kernel);
+        syntax->program.kernels[i].syntax = kernel;
+        Failure failure = protect(c, outline_in_place, &syntax->program.kernels[i]);
+        if (failure && (failure != FAILURE_SOURCE || ++wrong == MAX_WRONG_HEADERS))
+            unwind(c, failure);
     }
+    if (wrong)
+        unwind(c, FAILURE_SOURCE);
 }
 
 Program *parse_program(Context *c, const Source *source)

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { NODE_BATCH = 64, FIRST_BUCKET_COUNT = 256, MAX_NAME_LENGTH = 255 };
+enum { NODE_BATCH = 64, FIRST_BUCKET_COUNT = 256, MAX_NAME_LENGTH = 255, MAX_QUOTED = 200 };
 
 static Name **bucket_of(const Syntax *syntax, const char *text, size_t length)
 {
@@ -167,6 +167,22 @@ static bool compares(Operator op)
     return op >= OPERATOR_EQUAL && op <= OPERATOR_AT_LEAST;
 }
 
+/* In `a > 1 & a < 5`, what is compared twice is `1 & a`. */
+static void report_chain(Parser *p, Loc loc, const Node *middle)
+{
+    bool is_and = middle->op == OPERATOR_BIT_AND;
+    if (!is_bare(middle, NODE_BINARY) || (!is_and && middle->op != OPERATOR_BIT_OR)) {
+        syntax_error(p, loc, "comparisons do not chain; write `a < b and b < c`");
+        return;
+    }
+    uint32_t end = middle->left->loc.end, begin = middle->right->loc.begin;
+    Node first = {.loc = {loc.source, loc.begin, MIN(end, loc.begin + MAX_QUOTED)}};
+    Node second = {.loc = {loc.source, begin, MIN(loc.end, begin + MAX_QUOTED)}};
+    syntax_error(p, loc, "`%s` binds tighter than a comparison; write `%s %s %s`",
+                 is_and ? "&" : "|", node_text(p->c, &first), is_and ? "and" : "or",
+                 node_text(p->c, &second));
+}
+
 Node *operator_node(Parser *p, Operator op, Loc loc, Node *left, Node *right)
 {
     if (right && is_bare(right, NODE_CAST))
@@ -174,7 +190,7 @@ Node *operator_node(Parser *p, Operator op, Loc loc, Node *left, Node *right)
                      "add parentheses to say what `as` converts: `(a + b) as T` for the result, "
                      "or `a + (b as T)` for the right operand");
     if (compares(op) && is_bare(left, NODE_BINARY) && compares(left->op))
-        syntax_error(p, loc, "comparisons do not chain; write `a < b and b < c`");
+        report_chain(p, loc, left->right);
     if (right && op != OPERATOR_AND && op != OPERATOR_OR && is_bare(right, NODE_UNARY) &&
         right->op == OPERATOR_NOT)
         syntax_error(p, right->loc, "`not` binds loosely, and needs parentheses here");

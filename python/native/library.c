@@ -62,7 +62,7 @@ static PyObject *library_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
             .import_dir_count = import_dirs ? (size_t)PyTuple_Size(import_dirs) : 0,
         };
         library->handle = open_handle(name, data, (size_t)size, &options, imports);
-        if (!library->handle)
+        if (!library->handle || !library_tell_notes(library))
             Py_CLEAR(library);
     }
     PyMem_Free((void *)texts);

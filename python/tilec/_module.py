@@ -2,11 +2,13 @@
 
 import itertools
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tilec import _native
 from tilec._errors import ArgumentError, NotFoundError
+from tilec._inline import locate
 from tilec._kernel import Kernel, defines_of
 
 _Path = str | os.PathLike[str]
@@ -116,7 +118,7 @@ def load(
 def compile(
     source: str | bytes,
     *,
-    name: _Path = "<source>",
+    name: _Path | None = None,
     defines: Mapping[str, Any] | None = None,
     import_dirs: _Path | Iterable[_Path] = (),
     lineinfo: bool = False,
@@ -124,9 +126,15 @@ def compile(
     reproducible: bool = False,
     tuning: _Path | None = None,
 ) -> Module:
-    """Like `load`, from a file's contents. `name` stands for its path, in messages and imports."""
+    """Like `load`, from a file's contents. `name` stands for its path, in messages and imports.
+
+    With no name, text that is written in the calling file has that file's name and lines.
+    """
     if not isinstance(source, (str, bytes)):
         raise ArgumentError(f"compile takes text, not {type(source).__name__}; load takes a path")
+    if name is None:
+        found = locate(source, sys._getframe(1)) if isinstance(source, str) else None
+        name, source = found or ("<source>", source)
     data = source.encode(errors="surrogatepass") if isinstance(source, str) else source
     flags = bool(lineinfo), bool(strict_fp), bool(reproducible)
     options = os.fsencode(name), defines_of(defines or {}), *flags

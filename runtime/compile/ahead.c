@@ -19,7 +19,9 @@ typedef struct {
     bool uses_tensor_cores;
     size_t counted; /* the text up to here has `lines` */
     int lines;
-    const Carried *carried; /* and what is being compiled now */
+    int wrong_kernels;
+    const TileKernel *kernel; /* and what is being compiled now */
+    const Carried *carried;
     const Function *function;
     const Facts *aligned; /* the first of its facts */
     const Facts *facts;
@@ -181,8 +183,10 @@ static void add_gradient(Builder *b, const TileKernel *kernel)
     PUSH(b->result, b->gradients, kernel);
 }
 
-static void build_kernel(Context *c, Builder *b, const TileKernel *kernel)
+static void build_kernel(Context *c, void *data)
 {
+    Builder *b = data;
+    const TileKernel *kernel = b->kernel;
     Arena before_list = c->arena;
     Cargo cargo = choose_cargo(c, kernel, &b->backend, &b->warnings);
     describe_kernel(b->describer, &cargo.items[0].variant->signature);
@@ -199,16 +203,47 @@ static void build_kernel(Context *c, Builder *b, const TileKernel *kernel)
     arena_rewind(&c->arena, before_list);
 }
 
-static void build_kernels(Context *c, void *data)
+/* Moves the work's errors to the result, unless they begin with one that it has, as from a `fn`
+ * that two kernels call, or would not fit. */
+static void keep_errors(Context *result, Context *work)
 {
-    Builder *b = data;
+    char *first_end = work->message + strcspn(work->message, "\n"), end = *first_end;
+    *first_end = '\0';
+    bool is_new = !strstr(result->message, work->message);
+    *first_end = end;
+    if (is_new && result->message_length + work->message_length < MESSAGE_SIZE) {
+        memcpy(result->message + result->message_length, work->message, work->message_length + 1);
+        result->message_length += work->message_length;
+    }
+    forget_failure(work);
+}
+
+/* A wrong kernel does not hide the errors of the next few. */
+static void try_kernel(Builder *b, const TileKernel *kernel)
+{
+    enum { MAX_WRONG_KERNELS = 6 };
+    Arena mark = b->work->arena;
+    b->kernel = kernel;
+    Failure failure = protect(b->work, build_kernel, b);
+    if (!failure)
+        return;
+    keep_errors(b->result, b->work);
+    arena_rewind(&b->work->arena, mark);
+    if (failure != FAILURE_SOURCE || ++b->wrong_kernels == MAX_WRONG_KERNELS)
+        unwind(b->result, failure);
+}
+
+static void build_kernels(Builder *b)
+{
     for (int i = 0; i < b->module->kernel_count; i++)
         if (!b->options->kernel || strcmp(b->options->kernel, b->module->kernels[i].name) == 0)
-            build_kernel(c, b, &b->module->kernels[i]);
+            try_kernel(b, &b->module->kernels[i]);
     if (b->options->gradient)
         add_gradient(b, b->options->gradient);
-    for (int i = 0; i < b->gradients.count; i++)
-        build_kernel(c, b, b->gradients.items[i]);
+    for (int i = 0; i < b->gradients.count && !b->wrong_kernels; i++)
+        try_kernel(b, b->gradients.items[i]);
+    if (b->wrong_kernels)
+        unwind(b->result, FAILURE_SOURCE);
 }
 
 static void build_module(Context *c, void *data)
@@ -219,11 +254,7 @@ static void build_module(Context *c, void *data)
     text_put(&b->text, "");
     if (!b->options->emit_ir)
         write_preamble(&b->text, &b->backend, program->sources, program->source_count);
-    Failure failure = protect(b->work, build_kernels, b);
-    if (failure) {
-        memcpy(c->message, b->work->message, sizeof c->message);
-        unwind(c, failure);
-    }
+    build_kernels(b);
     if (!b->options->emit_ir)
         write_description(&b->text, describer_finish(b->describer));
 }

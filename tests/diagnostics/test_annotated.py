@@ -1,6 +1,6 @@
-"""Each .tile file here holds programs, apart by blank lines, that must give exactly the errors
-and notes written in them. An annotation gives a column of the line above, and the message or its
-start:
+"""Each .tile file here holds programs, apart by blank lines, that must give exactly the errors,
+warnings and notes written in them. An annotation gives a column of the line above, and the message
+or its start:
 
     store(y[0], totl);
     # 13: error: unknown name `totl`; did you ...
@@ -14,7 +14,7 @@ import pytest
 from harness import run_tool
 from harness.devices import BUILD
 
-ANNOTATION = re.compile(r"# (\d+): ((?:error|note): .*)")
+ANNOTATION = re.compile(r"# (\d+): ((?:error|warning|note): .*)")
 REPORTED = re.compile(r"^case\.tile:(\d+):(\d+): (.*)\n(.*)\n([ \t]*)\^", re.MULTILINE)
 
 
@@ -37,8 +37,9 @@ def test_program(text, tmp_path):
             lines.append(line)
     (tmp_path / "case.tile").write_text("\n".join(lines) + "\n")
     result = run_tool(BUILD / "tilec", "case.tile", cwd=tmp_path)
-    assert result.returncode == 1, result.stderr
-    assert os.listdir(tmp_path) == ["case.tile"]
+    is_wrong = any(message.startswith("error") for *_, message in expected)
+    assert result.returncode == is_wrong, result.stderr
+    assert set(os.listdir(tmp_path)) == {"case.tile"} | (set() if is_wrong else {"case.ptx"})
 
     reported = []
     for line, column, message, shown, indent in REPORTED.findall(result.stderr):

@@ -9,6 +9,31 @@ ROW = np.arange(1, 9)
 GRID = np.arange(1, 25).reshape(2, 3, 4)
 
 
+def test_a_slice_whose_ends_are_a_constant_apart_is_a_window(check):
+    check(
+        {
+            "load(R[one:one + 4])": ROW[1:5],
+            "load(R[6 * one:6 * one + 4], pad = -1)": [7, 8, -1, -1],
+            "load(R[2 * one:2 * (one + 1)])": ROW[2:4],
+            "load(R[bid(0) - 1:bid(0) + 2])": [0, 1, 2],
+            "load(R[small:small + 2])": ROW[3:5],
+            "load(R[:3][one:4 + one])": [2, 3, 0, 0],
+            "load(R[one:one + 5:2])": ROW[1:6:2],
+            "load(R[one + 3:one:-1])": ROW[4:1:-1],
+            "load(transpose(G[0, one:one + 2]))": GRID[0, 1:3].T,
+            "zeros(shape(R[one:one + 2]), i64)": [0, 0],
+            "r[one:one + 3]": ROW[1:4],
+            "shape(R[one:one + 4], 0) + small": 7,  # still an i64, and no exact number
+            "shape(R[last:last + 4], 0)": 0,  # the end has wrapped
+        },
+        r=ROW,
+        g=GRID,
+        one=1,
+        small=int32(3),
+        last=2**63 - 1,
+    )
+
+
 def test_subscripts(check):
     check(
         {
