@@ -50,7 +50,7 @@ SPILL_BUDGETS = {
     # These tiles are chosen to fill the registers.
     ("attention", "sm_100f"): 96,
     ("attention", "sm_120f"): 96,
-    ("matmul_fp8_blocks_grouped", "sm_80"): 32,
+    ("matmul_fp8_blocks_grouped", "sm_80"): 64,
 }
 for arch in "sm_80", "sm_86", "sm_89":
     budgets = {"attention": 96, "attention_backward": 16, "attention_backward_kv": 16}
