@@ -297,6 +297,11 @@ static void project(const Pass *p, TileArg x, Weights w, Rest r)
         ADD(p, "project_row", x, w.values, r.y, r.h, r.bias, r.up.values, r.gain, eps);
         return;
     }
+    if (x.extents[0] == 1 && !w.order.kind) {
+        ADD(p, "project_row_w4", x, w.values, r.y, r.h, r.bias, r.up.values, w.scales,
+            w.zero_points, r.up.scales, r.up.zero_points, r.gain, eps);
+        return;
+    }
     if (r.gain.kind) {
         ADD(p, "normalize", x, r.gain, p->normalized, eps);
         x = p->normalized;

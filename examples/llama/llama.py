@@ -190,20 +190,21 @@ class Pass:
 
     def project(self, x: Tensor, weight: Weights, gain: Tensor | None, **rest: Any) -> None:
         eps, is_quantized = self.model.config.eps, isinstance(weight, Quantized)
-        if len(x) == 1 and not is_quantized:
-            self.add(kernels.project_row, x, weight, gain=gain, eps=eps, **rest)
+        row_kernel, codes = kernels.project_row, weight
+        if is_quantized:
+            if up := rest.pop("up", None):
+                rest |= {"up": up.codes, "up_scales": up.scales, "up_zero_points": up.zero_points}
+            rest |= {"scales": weight.scales, "zero_points": weight.zero_points}
+            row_kernel, codes = kernels.project_row_w4, weight.codes
+        order = weight.order if is_quantized else None
+        if len(x) == 1 and order is None:
+            self.add(row_kernel, x, codes, gain=gain, eps=eps, **rest)
             return
         if gain is not None:
             x = self.add(kernels.normalize, x, gain, self.normalized, eps)
-        if not is_quantized:
-            self.add(kernels.project, x, weight, **rest)
-            return
-        if weight.order is not None:
-            x = self.add(kernels.reorder, x, weight.order, self.reordered[:, : x.shape[1]])
-        if up := rest.pop("up", None):
-            rest |= {"up": up.codes, "up_scales": up.scales, "up_zero_points": up.zero_points}
-        rest |= {"scales": weight.scales, "zero_points": weight.zero_points}
-        self.add(kernels.project, x, weight.codes, **rest)
+        if order is not None:
+            x = self.add(kernels.reorder, x, order, self.reordered[:, : x.shape[1]])
+        self.add(kernels.project, x, codes, **rest)
 
     def accumulate(self, x: Tensor, weight: Weights, h: Tensor, bias: Tensor | None = None) -> None:
         """Rank 0 adds its part to h, the others put theirs in its place, and all are summed."""

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness.checkpoints import awq_layer, gptq_layer
+from harness.checkpoints import awq_layer, gptq_layer, w4_words
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 transformers = pytest.importorskip("transformers", reason="transformers is not installed")
@@ -263,6 +263,28 @@ def test_four_bit_weights(folders, tmp_path, kind, seen):
     expected = reference(plain, prompt, answer)
     torch.testing.assert_close(torch.cat(seen), expected, rtol=0, atol=tolerance)
     assert_likeliest(plain, prompt, run_c(packed, prompt), tolerance)
+
+
+def test_a_long_row_of_four_bit_weights_is_added_in_parts():
+    n, k, group = 18, 4096 + 128, 64
+    random = torch.Generator().manual_seed(0)
+    codes = torch.randint(16, (n, k), generator=random)
+    zero_points = torch.randint(16, (k // group, n), generator=random, dtype=torch.uint8)
+    scales = torch.rand(k // group, n, generator=random) / 64
+    x, bias, h = (torch.randn(1, size, generator=random) for size in (k, n, n))
+    weights = (codes.T.unflatten(0, (-1, group)) - zero_points[:, None]) * scales[:, None]
+    expected = h + bias + x @ weights.flatten(0, 1)
+    arrays = {
+        "x": x,
+        "weight": torch.from_numpy(w4_words(codes.numpy())),
+        "h": h,
+        "bias": bias[0],
+        "scales": scales,
+        "zero_points": zero_points[:, 0::2] | zero_points[:, 1::2] << 4,
+    }
+    arrays = {name: array.to(DEVICE) for name, array in arrays.items()}
+    llama.kernels.project_row_w4(**arrays)
+    torch.testing.assert_close(arrays["h"].cpu(), expected, rtol=0, atol=1e-3)
 
 
 def test_two_ranks_share_four_bit_weights(folders, tmp_path):
