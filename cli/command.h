@@ -62,5 +62,6 @@ void bench_kernel(Command *command);
 void tune_kernel(Command *command);
 void show_info(Command *command);
 void format_files(Command *command);
+void serve_editor(Command *command);
 
 #endif

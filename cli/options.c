@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { COMPILE = 1, RUN = 2, BENCH = 4, TUNE = 8, INFO = 16, FMT = 32 };
+enum { COMPILE = 1, RUN = 2, BENCH = 4, TUNE = 8, INFO = 16, FMT = 32, LSP = 64 };
 enum { LAUNCHES = RUN | BENCH | TUNE };
 
 typedef struct {
@@ -23,6 +23,7 @@ static const Subcommand subcommands[] = {
     {"tune", TUNE, tune_kernel},
     {"info", INFO, show_info},
     {"fmt", FMT, format_files},
+    {"lsp", LSP, serve_editor},
 };
 
 typedef struct Option Option;
@@ -120,11 +121,11 @@ static const Option options[] = {
      ".ptx, .cubin, .h or -; run: .safetensors or .npy; tune: a tuning file"},
     {"--tuning", "FILE", COMPILE | RUN | BENCH, set_text, AT(tuning),
      "take the choices that tune -o saved"},
-    {"--arch", "ARCH", COMPILE | LAUNCHES, set_text, AT(arch),
+    {"--arch", "ARCH", COMPILE | LAUNCHES | LSP, set_text, AT(arch),
      "such as sm_80,sm_90a; compiling defaults to sm_90, and run to the GPU's best"},
-    {"-D", "NAME=V[,V...]", COMPILE | LAUNCHES | INFO, add_define, AT(defines),
+    {"-D", "NAME=V[,V...]", COMPILE | LAUNCHES | INFO | LSP, add_define, AT(defines),
      "set the values of a static parameter or const"},
-    {"-I", "DIR", COMPILE | LAUNCHES | INFO, add_word, AT(import_dirs),
+    {"-I", "DIR", COMPILE | LAUNCHES | INFO | LSP, add_word, AT(import_dirs),
      "look for imports in this folder too"},
     {"--kernel", "NAME", COMPILE | LAUNCHES, set_text, AT(kernel), "take this kernel alone"},
     {"--grad", "NAME[,NAME...]", COMPILE | LAUNCHES, set_text, AT(gradient),
@@ -158,7 +159,8 @@ static void show_help(Command *command)
          "       tilec bench FILE [ARG...] [OPTION...]   time it against the speed of a copy\n"
          "       tilec tune FILE [ARG...] [OPTION...]    find its fastest variant\n"
          "       tilec info [FILE]                       describe a file, or this machine\n"
-         "       tilec fmt FILE.tile... [--check]        format source in place; - is a filter\n\n"
+         "       tilec fmt FILE.tile... [--check]        format source in place; - is a filter\n"
+         "       tilec lsp [OPTION...]                   serve an editor, on stdin and stdout\n\n"
          "FILE is source, a .ptx or .cubin that tilec wrote, or the name of a shipped kernel,\n"
          "which `tilec info` lists. ARG is one of\n"
          "  NAME=NUMBER  NAME=FILE.npy  NAME=FILE.safetensors[:TENSOR]  NAME=random:4x1000:bf16\n"
@@ -216,6 +218,8 @@ static void take_operand(Command *command, const Subcommand *subcommand, const c
     Options *given = &command->options;
     if (subcommand->bit == FMT)
         PUSH(command->c, given->arguments, given->file = word);
+    else if (subcommand->bit == LSP)
+        fail_usage(command, "lsp takes no file; the editor sends them");
     else if (!given->file)
         given->file = word;
     else if (subcommand->bit == COMPILE && !strpbrk(given->file, "./"))
@@ -257,6 +261,6 @@ void parse_options(Command *command, int argc, char **argv)
             i += take_option(command, subcommand, argv + i) - 1;
         }
     }
-    if (!given->file && subcommand->bit != INFO)
+    if (!given->file && !(subcommand->bit & (INFO | LSP)))
         fail_usage(command, "no input file");
 }

@@ -1,1 +1,1 @@
-add_library(tilec_editing OBJECT layout.c)
+add_library(tilec_editing OBJECT check.c describe.c layout.c names.c)

@@ -18,6 +18,17 @@ const Source *edited_source(Context *c, const char *name, const char *text, size
 /* The source, formatted. It fails on a syntax error, and reads no import. */
 Text lay_out(Context *c, const Source *source);
 
+/* check.c */
+typedef struct {
+    Loc loc;
+    Severity severity; /* a note belongs to what comes before it */
+    const char *text;
+} Diagnostic;
+typedef LIST(Diagnostic) Diagnostics;
+
+/* Finds the errors and warnings of every kernel, and tells whether the draft parses. */
+bool check_draft(Context *c, const Draft *draft, Diagnostics *diagnostics);
+
 /* The rest fail if the draft does not parse. An offset counts bytes. */
 
 /* names.c */
@@ -31,16 +42,14 @@ typedef struct {
 typedef LIST(KnownName) KnownNames;
 
 /* The name that touches `offset`, or nowhere. */
-Loc name_at(Context *c, const Source *source, uint32_t offset);
+Loc name_under(Context *c, const Source *source, uint32_t offset);
 /* The words that mean something at `offset`, each once, the innermost first. */
 KnownNames names_in_scope(Context *c, const Draft *draft, uint32_t offset);
 /* What `name` means where it stands, or NULL. */
 const KnownName *resolve_name(Context *c, const Draft *draft, Loc name);
 
-/* samples.c */
-/* The diagnostics of every kernel, as the command prints them. */
-const char *check_draft(Context *c, const Draft *draft);
-/* In whole lines: each thing that `name` stands for or gives, and then the plan for it. */
+/* describe.c. In whole lines: each thing that `name` stands for or gives, and then the plan for it.
+ */
 const char *describe_name(Context *c, const Draft *draft, Loc name);
 
 #endif

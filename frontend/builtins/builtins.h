@@ -50,6 +50,8 @@ int evaluate_arguments(Elaborator *e, const Node *call);
 
 /* table.c */
 Item builtin_value(Elaborator *e, const Node *name);
+/* "sum(x, axis =, keepdims =, mask =)" */
+const char *builtin_usage(Context *c, const Builtin *row);
 /* Puts the arguments of `node` in the row's order. They are the operands from `base` up, and stay
  * there. */
 void match_arguments(Elaborator *e, const Node *node, const Builtin *row, int base,

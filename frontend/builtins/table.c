@@ -53,14 +53,13 @@ Item builtin_value(Elaborator *e, const Node *name)
     return row->run(e, &(BuiltinCall){.node = name, .name = name->name->text, .code = row->code});
 }
 
-/* "sum(x, axis =, keepdims =, mask =)" */
-static const char *usage(Elaborator *e, const Builtin *row)
+const char *builtin_usage(Context *c, const Builtin *row)
 {
     const char *text = "";
     for (int i = 0; i < MAX_BUILTIN_PARAMS && row->params[i]; i++)
-        text = format_string(e->c, "%s%s%s%s", text, i ? ", " : "", row->params[i],
+        text = format_string(c, "%s%s%s%s", text, i ? ", " : "", row->params[i],
                              i < row->required ? "" : " =");
-    return format_string(e->c, "%s(%s)", row->name, text);
+    return format_string(c, "%s(%s)", row->name, text);
 }
 
 static int keyword_position(Elaborator *e, const Node *keyword, const Builtin *row)
@@ -73,7 +72,7 @@ static int keyword_position(Elaborator *e, const Node *keyword, const Builtin *r
         offer_spelling(&speller, row->params[i]);
     complain(e, keyword, "`%s` has no argument `%s`%s", row->name, speller.word,
              spelling_hint(e, &speller));
-    note_at(e->c, (Loc){0}, "it is `%s`", usage(e, row));
+    note_at(e->c, (Loc){0}, "it is `%s`", builtin_usage(e->c, row));
     give_up(e);
 }
 
@@ -82,8 +81,8 @@ static noreturn void reject_extra(Elaborator *e, const Node *argument, const Bui
     const char *next = row->positional < MAX_BUILTIN_PARAMS ? row->params[row->positional] : NULL;
     if (next)
         reject(e, argument, "`%s` is given by name, as `%s = ...`; it is `%s`", next, next,
-               usage(e, row));
-    reject(e, argument, "too many arguments; it is `%s`", usage(e, row));
+               builtin_usage(e->c, row));
+    reject(e, argument, "too many arguments; it is `%s`", builtin_usage(e->c, row));
 }
 
 void match_arguments(Elaborator *e, const Node *node, const Builtin *row, int base,
@@ -110,7 +109,7 @@ void match_arguments(Elaborator *e, const Node *node, const Builtin *row, int ba
     for (int i = 0; i < row->required; i++)
         if (!given(&call->args[i]))
             reject(e, node, "the argument `%s` is missing; it is `%s`", row->params[i],
-                   usage(e, row));
+                   builtin_usage(e->c, row));
 }
 
 int expect_axis(Elaborator *e, const BuiltinCall *call, const Item *axis, int rank)

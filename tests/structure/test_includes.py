@@ -14,7 +14,7 @@ ALLOWED = {
     "frontend": ("support/", "ir/", "parser.h"),  # bison writes the last
     "backend": ("support/", "ir/"),
     "runtime": ("support/", "ir/", "frontend/", "backend/"),
-    "editing": ("support/", "ir/", "frontend/", "backend/", "runtime/"),
+    "editing": ("support/", "ir/", "frontend/", "runtime/formatting.h"),
     "cli": ("support/", "editing/editing.h", "runtime/tilec.h", "runtime/internal.h"),
     "python": ("runtime/tilec.h", "runtime/internal.h"),
 }
