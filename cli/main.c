@@ -96,8 +96,8 @@ void open_module(Command *command)
         require(command, command->error.code == TILE_ERROR_FILE);
         fprintf(stderr, "tilec: warning: %s\n", command->error.message);
     }
-    /* Errors would be hard to find among the warnings that they bring. */
-    if (given->action != compile_file)
+    /* Warnings wait, since errors would be hard to find among those that they bring. */
+    if (module_warning_count(command->module) == 0)
         show_notes(command);
 }
 

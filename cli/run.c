@@ -196,6 +196,7 @@ void run_kernel(Command *command)
     const Arguments *reference = options->check ? copy_arguments(c, arguments) : NULL;
 
     int device = choose_device(command, arguments);
+    show_notes(command);
     if (options->verbose)
         explain(command, arguments, device);
     if (device == DEVICE_CPU)

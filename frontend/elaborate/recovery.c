@@ -84,6 +84,22 @@ static void spoil(Elaborator *e, const Node *name, bool declares)
     slot->spoiled = true;
 }
 
+/* `merge` would miss the loop that should have left these. */
+static void spoil_assigned(Elaborator *e, const Node *node)
+{
+    spend(e, node, 1);
+    EACH_NODE(target, node->kind == NODE_ASSIGN ? node->targets : NULL) {
+        Slot *slot = find_slot(e, assigned_name(target)->name);
+        if (slot)
+            slot->spoiled = true;
+    }
+    bool has_body = node->kind >= NODE_FOR && node->kind <= NODE_IF;
+    EACH_NODE(inner, has_body ? node->body : NULL)
+        spoil_assigned(e, inner);
+    EACH_NODE(inner, node->kind == NODE_IF ? node->otherwise : NULL)
+        spoil_assigned(e, inner);
+}
+
 /* Whether it holds a jump that a static condition could make certain. */
 static bool may_jump(const Node *node)
 {
@@ -110,8 +126,9 @@ bool pass_over(Elaborator *e, const Node **statement)
         return false;
     bool declares = node->kind >= NODE_LET && node->kind <= NODE_CONST;
     EACH_NODE(target, declares || (failed && node->kind == NODE_ASSIGN) ? node->targets : NULL)
-        if (assigned_name(target)->kind == NODE_NAME)
-            spoil(e, assigned_name(target), declares);
+        spoil(e, assigned_name(target), declares);
+    if (node->kind == NODE_FOR)
+        spoil_assigned(e, node);
     while (may_jump(node) && (*statement)->next)
         *statement = (*statement)->next;
     return true;

@@ -3,6 +3,7 @@
  * with an array that is given to an imported `fn`, nothing is said. */
 #include "frontend/builtins/builtins.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_WARNINGS = 12 };
@@ -27,19 +28,23 @@ typedef struct {
 } Summary;
 
 typedef struct {
+    const Node *at;
+    const char *text;
+} Slip;
+
+typedef struct {
     Context *c;
     const Syntax *syntax;
     NameMap locals, summaries;
     Local *top;
-    int loops, warning_count;
+    LIST(Slip) slips;
+    int loops;
     uint64_t stored; /* a bit for each parameter that may be */
     Summary *summary;
 } Walk;
 
-static bool has_room(Walk *w)
-{
-    return w->warning_count++ < MAX_WARNINGS;
-}
+#define WARN(w, node, ...) \
+    PUSH((w)->c, (w)->slips, (Slip){node, format_string((w)->c, __VA_ARGS__)})
 
 static Local *declare(Walk *w, const Node *name, uint64_t arrays)
 {
@@ -63,11 +68,10 @@ static bool is_shadowed_in_loop(const Local *local)
 static void warn_of_shadow(Walk *w, const Node *name, const Local *outer)
 {
     const char *text = name->name->text;
-    if (has_room(w))
-        warning_at(w->c, name->loc,
-                   "this `let` makes a new `%s` for one iteration, and the `%s` of line %d never "
-                   "changes; to update that, make it a `var`, and assign it with `%s = ...;`",
-                   text, text, loc_line(outer->name->loc), text);
+    WARN(w, name,
+         "this `let` makes a new `%s` for one iteration, and the `%s` of line %d never "
+         "changes; to update that, make it a `var`, and assign it with `%s = ...;`",
+         text, text, loc_line(outer->name->loc), text);
 }
 
 static void close_locals(Walk *w, const Local *top)
@@ -90,10 +94,9 @@ static void close_locals(Walk *w, const Local *top)
         if (is_shadowed_in_loop(local)) {
             local->hidden->shadower = NULL;
             warn_of_shadow(w, local->name, local->hidden);
-        } else if (has_room(w)) {
-            warning_at(w->c, local->name->loc,
-                       "the value of `%s` is never used; if that is meant, call it `_%s`", text,
-                       text);
+        } else {
+            WARN(w, local->name, "the value of `%s` is never used; if that is meant, call it `_%s`",
+                 text, text);
         }
     }
 }
@@ -229,10 +232,9 @@ static void walk_call_statement(Walk *w, const Node *call)
     bool is_idle = row ? !has_effects(row) && !(row->flags & NOT_CALLED)
                        : callee && !callee->has_effects && callee->returns_value;
     walk_call(w, call);
-    if (is_idle && has_room(w))
-        warning_at(w->c, call->loc,
-                   "the result of `%s` is not used, and it changes none of its arguments",
-                   call->name->text);
+    if (is_idle)
+        WARN(w, call, "the result of `%s` is not used, and it changes none of its arguments",
+             call->name->text);
 }
 
 static void walk_block(Walk *w, const Node *first);
@@ -304,17 +306,21 @@ static void walk_kernel(Walk *w, const KernelSyntax *kernel)
     walk_block(w, kernel->body);
     close_locals(w, NULL);
     for (int i = 0; i < kernel->params.count; i++)
-        if (params[i].kind == PARAM_OUT && !(w->stored >> i & 1) && has_room(w))
-            warning_at(w->c, params[i].name->loc,
-                       "`%s` is an `out` array, but nothing is stored to it",
-                       params[i].name->name->text);
+        if (params[i].kind == PARAM_OUT && !(w->stored >> i & 1))
+            WARN(w, params[i].name, "`%s` is an `out` array, but nothing is stored to it",
+                 params[i].name->name->text);
     int axes = count_grid_axes(kernel->grid);
     for (int axis = axes; axis < COUNT_OF(w->summary->bids); axis++)
-        if (w->summary->bids[axis] && has_room(w))
-            warning_at(
-                w->c, w->summary->bids[axis]->loc,
-                "`bid(%d)` is always 0, since the grid of `%s` has %d ax%cs; axes count from 0",
-                axis, kernel->name->name->text, axes, axes == 1 ? 'i' : 'e');
+        if (w->summary->bids[axis])
+            WARN(w, w->summary->bids[axis],
+                 "`bid(%d)` is always 0, since the grid of `%s` has %d ax%cs; axes count from 0",
+                 axis, kernel->name->name->text, axes, axes == 1 ? 'i' : 'e');
+}
+
+static int compare_slips(const void *left, const void *right)
+{
+    const Slip *a = left, *b = right;
+    return a->at == b->at ? strcmp(a->text, b->text) : a->at->loc.begin < b->at->loc.begin ? -1 : 1;
 }
 
 void warn_of_slips(Context *c, const Program *program)
@@ -328,4 +334,8 @@ void warn_of_slips(Context *c, const Program *program)
     }
     for (int i = 0; i < syntax->kernels.count; i++)
         walk_kernel(&w, syntax->kernels.items[i]);
+    if (w.slips.count)
+        qsort(w.slips.items, (size_t)w.slips.count, sizeof(Slip), compare_slips);
+    for (int i = 0; i < MIN(w.slips.count, MAX_WARNINGS); i++)
+        warning_at(c, w.slips.items[i].at->loc, "%s", w.slips.items[i].text);
 }

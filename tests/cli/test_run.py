@@ -241,6 +241,12 @@ def test_a_fast_entry_that_is_too_large_for_the_gpu_gets_a_note(simulated):
     assert "note: k: launches pass over entry k_0" in done.stderr and "--arch sm_120" in done.stderr
 
 
+def test_a_warning_is_shown_once_and_the_kernel_runs(tilec):
+    Path("k.tile").write_text("kernel k(y: out i32[1]) grid(1) { store(y[bid(1)], 7); }")
+    done = tilec("run k.tile")
+    assert done.stderr.count("k.tile:1:43: warning: `bid(1)`") == 1 and "7" in done.stdout
+
+
 def test_ctrl_c_stops_the_interpreter(tilec):
     Path("k.tile").write_text("kernel k(y: out i32[1]) grid(1) { while load(y[0]) == 0 {} }")
     with subprocess.Popen(

@@ -103,7 +103,8 @@ TEST(warnings_are_notes_from_the_start)
 {
     TileModule *module = open_text("kernel k(y: out f32[n]) grid(1) { let v = bid(0); }");
     const char *first = tile_module_note(module, 0), *second = tile_module_note(module, 1);
-    EXPECT(first && strstr(first, ":1:39: warning: the value of `v`") && !strstr(first, "`y`"));
-    EXPECT(second && strstr(second, ":1:10: warning: `y`") && !tile_module_note(module, 2));
+    EXPECT(first && strstr(first, ":1:10: warning: `y`") && !strstr(first, "`v`"));
+    EXPECT(second && strstr(second, ":1:39: warning: the value of `v`") &&
+           !tile_module_note(module, 2));
     tile_module_close(module);
 }
