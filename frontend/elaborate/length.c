@@ -19,14 +19,16 @@ struct Slice {
 
 /* constant + factors[0] * values[0] + ... The arithmetic wraps. */
 typedef struct {
+    Elaborator *e;
     Bits constant, factors[MAX_SUM_TERMS];
     Value *values[MAX_SUM_TERMS];
     int count;
     bool overflows; /* it has more terms than that */
 } Sum;
 
-static bool are_same(const Value *a, const Value *b, int levels)
+static bool are_same(Elaborator *e, const Value *a, const Value *b, int levels)
 {
+    spend(e, NULL, 1);
     if (a == b)
         return true;
     const Op *x = a->op, *y = b->op;
@@ -35,7 +37,7 @@ static bool are_same(const Value *a, const Value *b, int levels)
         memcmp(&x->bits, &y->bits, ATTRIBUTES_SIZE) != 0)
         return false;
     for (int i = 0; i < x->arg_count; i++)
-        if (!are_same(x->args[i], y->args[i], levels - 1))
+        if (!are_same(e, x->args[i], y->args[i], levels - 1))
             return false;
     return true;
 }
@@ -43,7 +45,7 @@ static bool are_same(const Value *a, const Value *b, int levels)
 static void add_term(Sum *sum, Value *value, Bits factor)
 {
     int i = 0;
-    while (i < sum->count && !are_same(sum->values[i], value, MAX_LEVELS))
+    while (i < sum->count && !are_same(sum->e, sum->values[i], value, MAX_LEVELS))
         i++;
     if (i == MAX_SUM_TERMS) {
         sum->overflows = true;
@@ -74,6 +76,7 @@ static void add_value(Sum *sum, Value *value, Bits factor, int levels)
     const Op *op = value->op;
     OpCode code = op && levels-- ? op->code : OP_COUNT;
     Bits number;
+    spend(sum->e, NULL, 1);
     if (is_constant(value, &number)) {
         sum->constant += factor * number;
     } else if (code == OP_ADD || code == OP_SUB) {
@@ -90,15 +93,14 @@ static void add_value(Sum *sum, Value *value, Bits factor, int levels)
     }
 }
 
-/* high - low, without the terms that cancel. `low` may be NULL. */
+/* high - low, without the terms that cancel. A NULL `low` is 0. */
 static Sum difference(Elaborator *e, Value *low, Value *high)
 {
-    Sum all = {0};
-    spend(e, NULL, 2 * MAX_LEVELS);
+    Sum all = {.e = e};
     add_value(&all, high, 1, MAX_LEVELS);
     if (low)
         add_value(&all, low, (Bits)-1, MAX_LEVELS);
-    Sum left = {.constant = all.constant, .overflows = all.overflows};
+    Sum left = {.e = e, .constant = all.constant, .overflows = all.overflows};
     for (int i = 0; i < all.count; i++)
         if (all.factors[i])
             add_term(&left, all.values[i], all.factors[i]);
