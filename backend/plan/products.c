@@ -99,7 +99,8 @@ static int warps_for(const Plan *plan, Sizes s)
     }
     if (plan->by_rows && s.batch == 1 && s.m >= wgmma->rows && s.m / 16 >= least && s.m <= 256)
         return ceil_div(s.m, 16);
-    int warps = pieces >= 128 ? 8 : pieces >= 4 ? 4 : 1;
+    /* With no pipeline to keep up with, one warp is done before four have met. */
+    int warps = pieces >= 128 ? 8 : pieces >= (plan->loads.count ? 4 : 5) ? 4 : 1;
     while (warps < least)
         warps *= 2;
     return warps;
