@@ -69,12 +69,14 @@ static const Layout *passing_layout(Plan *plan, Value *operand, int which)
                                                : layout_across(plan, operand, k_axis);
 }
 
-/* Whether the operand is worked out, and not only read, from what the loop loads. */
+/* Whether the operand is worked out, and not only read, from what the loop loads. A loop that also
+ * reduces has no registers to spare for a second portion. */
 static bool is_worked_out(const Plan *plan, const Op *mma)
 {
     const Value *left = operand_root(mma->args[0], &(int){COPY});
     return left->op && op_is(left->op, ELEMENTWISE) && left->block == mma->parent &&
-           plan->streams_operands && !plan->works_between && in_loop(mma);
+           plan->streams_operands && !plan->works_between && in_loop(mma) &&
+           !block_contains(mma->parent, OP_REDUCE);
 }
 
 /* The depth of the portions in which threads should make a left operand, or 0 for all at once. */
