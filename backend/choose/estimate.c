@@ -389,8 +389,9 @@ static void try_shares(const Model *m, int split, Estimate *best)
     bool may_pair = m->profile->may_pair && m->profile->cluster == 1 && split > 2 &&
                     split <= PORTABLE_CLUSTER && split % 2 == 0;
     for (int in_pairs = 0; in_pairs <= may_pair; in_pairs++) {
-        double seconds = seconds_with(m, split, in_pairs);
-        if (seconds * (100 + in_pairs * m->knobs->pairing_percent) / 100 < best->seconds)
+        double seconds =
+            seconds_with(m, split, in_pairs) * (100 + in_pairs * m->knobs->pairing_percent) / 100;
+        if (seconds < best->seconds)
             *best = (Estimate){.seconds = seconds, .split = split, .in_pairs = in_pairs};
     }
 }
