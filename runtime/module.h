@@ -255,6 +255,10 @@ const char *standalone_ptx(Context *c, const TileModule *module, const Entry *en
  * pass its parameters to. */
 Entry *compile_numbered(Context *c, const Function *f, const Facts *facts, int number,
                         const BackendOptions *options);
+/* The same for an entry that is a module of its own. Its name, which profilers show, has the static
+ * values: matmul_T_bf16_BM_128. */
+Entry *compile_alone(Context *c, const Function *f, const Facts *facts,
+                     const BackendOptions *options);
 
 /* ---- compile/explain.c ---- */
 

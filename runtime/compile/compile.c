@@ -2,6 +2,7 @@
 #include "runtime/module.h"
 
 #include "ir/passes.h"
+#include "runtime/formatting.h"
 
 BackendOptions backend_options(const TileModule *module, const Limits *limits)
 {
@@ -26,13 +27,14 @@ Function *optimized_function(Context *c, const Variant *variant)
     return f;
 }
 
-Entry *compile_numbered(Context *c, const Function *f, const Facts *facts, int number,
-                        const BackendOptions *options)
+/* The name must be a PTX identifier, so a value of -0.5 becomes m0p5. */
+static Entry *compile_named(Context *c, const Function *f, const Facts *facts, const char *suffix,
+                            const BackendOptions *options)
 {
-    char *name = format_string(c, "%.200s_%d", f->signature->kernel, number);
+    char *name = format_string(c, "%.200s_%.200s", f->signature->kernel, suffix);
     for (char *at = name; *at; at++)
-        if (*at & 0x80)
-            *at = '_';
+        if (*at & 0x80 || strchr(" =+-.", *at))
+            *at = (char)(*at == '-' ? 'm' : *at == '.' ? 'p' : '_');
     Entry *entry = compile_entry(c, f, facts, name, options);
     int maps = 0;
     for (int i = 0; i < entry->recipe_count; i++)
@@ -40,6 +42,20 @@ Entry *compile_numbered(Context *c, const Function *f, const Facts *facts, int n
     CHECK(c, entry->recipe_count <= MAX_RECIPES && maps <= MAX_TENSOR_MAPS);
     entry->cluster = MAX(entry->cluster, 1);
     return entry;
+}
+
+Entry *compile_numbered(Context *c, const Function *f, const Facts *facts, int number,
+                        const BackendOptions *options)
+{
+    return compile_named(c, f, facts, format_string(c, "%d", number), options);
+}
+
+Entry *compile_alone(Context *c, const Function *f, const Facts *facts,
+                     const BackendOptions *options)
+{
+    TextBuffer statics = {0};
+    format_statics(&statics, f->signature);
+    return compile_named(c, f, facts, statics.length ? statics.text : "0", options);
 }
 
 const char *standalone_ptx(Context *c, const TileModule *module, const Entry *entry,

@@ -153,7 +153,7 @@ static void explain_source(Context *c, void *data)
     const Function *f = optimized_function(c, e->choice.variant->source);
     Facts facts;
     facts_of_choice(&e->choice, find_array_uses(c, f), &e->arguments, &facts);
-    e->entry = compile_numbered(c, f, &facts, 0, &options);
+    e->entry = compile_alone(c, f, &facts, &options);
     e->ptx = standalone_ptx(c, module, e->entry, &options);
     put_heading(e, options.target.name);
     put_indented(&e->plan, e->entry->report);

@@ -396,8 +396,8 @@ static bool find_facts(Loading *l)
 static void compile(Context *c, void *data)
 {
     Loading *l = data;
-    /* Always number 0: the same text is what our code cache and the driver's know again. */
-    Entry *entry = compile_numbered(c, l->function, &l->facts, 0, &l->options);
+    /* It has no number: the same text is what our code cache and the driver's know again. */
+    Entry *entry = compile_alone(c, l->function, &l->facts, &l->options);
     l->code = (Excerpt){.text = standalone_ptx(c, l->kernel->module, entry, &l->options)};
     begin_entry(l, entry);
     l->loaded.cluster_limit = l->options.target.max_cluster;

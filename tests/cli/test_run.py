@@ -292,3 +292,12 @@ def test_lists(simulated):
     simulated.fails("run twice.tile xs=x.npy xs=random:4:i32", "`xs[1]` has the element type i32")
     simulated("twice.tile -o twice.h")
     assert "TileArg arg_xs, /* tile_list(), each an array of f32" in Path("twice.h").read_text()
+
+
+def test_an_entry_from_source_is_named_for_its_static_values(simulated):
+    Path("k.tile").write_text(
+        "kernel k[T, BY = -0.5, BIG = 1e30](x: T[4], y: out T[4]) grid(1)"
+        " { store(y, load(x) * BY); }"
+    )
+    done = simulated("run k.tile x=random:4:f16 -v --check --device cuda")
+    assert ".entry k_T_f16_BY_m0p5_BIG_1e_30(" in done.stderr
