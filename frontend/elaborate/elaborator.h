@@ -196,12 +196,8 @@ typedef struct Watcher {
     void (*see)(struct Watcher *, Elaborator *, const Node *, const Item *);
 } Watcher;
 
-static inline void show_watcher(Elaborator *e, const Node *node, const Item *item)
-{
-    Watcher *watcher = e->kernel->program->watcher;
-    if (watcher)
-        watcher->see(watcher, e, node, item);
-}
+/* It takes a copy, since evaluate() recurses and must keep its frame small. */
+void show_watcher(Elaborator *e, const Node *node, Item item);
 
 static inline Item integer_item(Exact integer)
 {

@@ -202,7 +202,7 @@ Item evaluate(Elaborator *e, const Node *node)
     descend(e, node);
     Item item = (evaluators[node->kind] ? evaluators[node->kind] : evaluate_literal)(e, node);
     item.at = node;
-    show_watcher(e, node, &item);
+    show_watcher(e, node, item);
     e->depth--;
     return item;
 }

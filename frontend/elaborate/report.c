@@ -196,3 +196,10 @@ const char *quote_node(Elaborator *e, const Node *node)
     spend(e, node, (int)(node->loc.end - node->loc.begin) / 16);
     return node_text(e->c, node);
 }
+
+void show_watcher(Elaborator *e, const Node *node, Item item)
+{
+    Watcher *watcher = e->kernel->program->watcher;
+    if (watcher)
+        watcher->see(watcher, e, node, &item);
+}

@@ -42,7 +42,7 @@ Slot *declare_slot(Elaborator *e, const Node *name, SlotKind kind, Item item)
     }
     Slot *slot = push_slot(e, kind, item);
     slot->declaration = name;
-    show_watcher(e, name, &item);
+    show_watcher(e, name, item);
     slot->hidden = name_map_get(&e->slots, name->name);
     name_map_put(e->c, &e->slots, name->name, slot);
     return slot;
