@@ -202,7 +202,8 @@ class Kernel(_native.Kernel):
         import hashlib
 
         library, *rest = self._identity()
-        facts = _native.version, library.options[1:], library.contents(), rest, more
+        text, imports = library.contents()  # an inline one starts as far down as its string does
+        facts = _native.version, library.options[1:], text.lstrip(), imports, rest, more
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     def _positions(self) -> dict[str, int]:

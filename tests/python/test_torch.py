@@ -239,7 +239,7 @@ def run_python(*args):
 @pytest.mark.parametrize("flags", [[], ["--compile"]])
 def test_the_layer_norm_example(flags, quick_compile, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["layer_norm.py", *flags])
-    runpy.run_path(ROOT / "examples/python/layer_norm.py", run_name="__main__")
+    runpy.run_path(str(ROOT / "examples/python/layer_norm.py"), run_name="__main__")
     assert "the loss fell" in capsys.readouterr().out
 
 
