@@ -179,6 +179,7 @@ def measure(name: str, with_peer: bool) -> str:
     size, rows, *four_bits = name.split("/")
     if rows == "start":
         return time_start(size)
+    torch.zeros(1, device=DEVICE)  # CUDA takes memory of its own at the first launch
     torch.cuda.empty_cache()
     free_before = torch.cuda.mem_get_info()[0]
     model = llama.Model(RandomCheckpoint(size), DEVICE)

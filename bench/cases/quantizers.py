@@ -1,6 +1,7 @@
 """The kernels that make weights of 4 and 8 bits, against a copy of as many bytes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -48,7 +49,7 @@ def quantize_mxfp4(x: Tensor) -> tuple[Tensor, ...]:
     return pairs((codes + 8 * groups.signbit()).flatten(1)), scales.to(U8)
 
 
-def cases(tiny: bool) -> Iterator[Case]:
+def quantizers(tiny: bool) -> Iterator[Case]:
     x, _, each = shapes(8192, tiny)
     n, k = x[0]
     w, tile = ((n, k // 2), U8), Tile("kernels/quantize_weights.tile", kernel="quantize_w4")
@@ -62,3 +63,8 @@ def cases(tiny: bool) -> Iterator[Case]:
     yield case("rows/quantize_mxfp4/8192", quantize_mxfp4, [x], [w, ((n, k // 32), U8)], tile)
     tile = Tile("kernels/quantize.tile", kernel="quantize_rows", fixed={"Q": "i8"})
     yield case("rows/quantize_w8/8192", quantize_w8, [x], [((n, k), torch.int8), each], tile)
+
+
+def cases(tiny: bool) -> Iterator[Case]:
+    """They have no peer: under torch.compile these functions get other codes."""
+    return (replace(each, peers={}) for each in quantizers(tiny))
