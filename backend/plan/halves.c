@@ -23,6 +23,7 @@ typedef struct {
     const Range *ranges; /* once they are needed */
     int analyzed;        /* the values that those cover */
     bool *is_operand;    /* by id */
+    const int *uses;     /* likewise */
 } Halving;
 
 Bits embedded_zero(Elem from, Elem half)
@@ -224,13 +225,20 @@ static Value *ungroup(Builder *b, Value *x, Shape shape)
     return ir_elementwise(b, x->op->code, x->type.elem, args);
 }
 
+/* Other work on a 16-bit tile would then get a layout of its own, and read the tile again. */
+static bool is_needed_wide(const Halving *h, const Value *x)
+{
+    return widened(x) && widened(x)->type.elem == h->half && x->id < h->analyzed &&
+           h->uses[x->id] > 1;
+}
+
 /* x * y + sign * z, rounded once; NULL unless all three are exact. NULL stands for y = 1, or for no
  * z. */
 static Value *multiply_add(Halving *h, Value *x, Value *y, int sign, Value *z)
 {
     Value *terms[] = {x, y, z};
     for (int i = 0; i < COUNT_OF(terms); i++)
-        if (terms[i] && !is_exact(h, terms[i], MAX_DEPTH))
+        if (terms[i] && (!is_exact(h, terms[i], MAX_DEPTH) || is_needed_wide(h, terms[i])))
             return NULL;
     for (int i = 0; i < COUNT_OF(terms); i++)
         terms[i] = terms[i] ? halve(h, terms[i], MAX_DEPTH) : constant(h, x, i == 1 ? 1 : -0.0);
@@ -305,6 +313,7 @@ void halve_operands(const Plan *plan)
     h.is_operand = NEW_ARRAY(plan->c, bool, f->value_count);
     if (!is_enabled(plan, OPT_HALVES) || !find_operands(f->body, h.is_operand))
         return;
+    h.uses = ir_count_uses(f);
     ir_rewrite(f, halve_operand, &h);
     if (f->value_count > h.analyzed)
         optimize(f);
