@@ -38,9 +38,10 @@ static bool takes(OpCode code, Elem elem)
     case NUMERIC:
         return wide;
     case FLOATS:
-        return elem == ELEM_F32;
+        return wide && elem_is_float(elem);
     default:
-        return (wide && elem != ELEM_F32) || (op_info[code].elems == LOGICAL && elem == ELEM_BOOL);
+        return (wide && !elem_is_float(elem)) ||
+               (op_info[code].elems == LOGICAL && elem == ELEM_BOOL);
     }
 }
 
