@@ -7,7 +7,7 @@
 #include "runtime/tune/records.h"
 
 /* A plan's cost is counted in its function's values, and never by the clock. */
-enum { START_VALUE = 64, LEAST_PLANS = 16, EFFORT = 5200, MOST_STRIKES = 2 };
+enum { START_VALUE = 64, LEAST_PLANS = 16, EFFORT = 4000, MOST_STRIKES = 2 };
 /* How much worse than the best a candidate may be, in percent, for its neighbours to be tried. */
 enum { COARSE_REACH = 6, FINE_REACH = 20 };
 
