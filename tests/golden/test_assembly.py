@@ -47,6 +47,7 @@ SPILL_BUDGETS = {
     ("attention", "sm_90"): 64,
     ("attention", "sm_120"): 64,
     ("attention_latent", "sm_90"): 144,
+    ("attention_latent", "sm_100"): 160,
     # These tiles are chosen to fill the registers.
     ("attention", "sm_100f"): 96,
     ("attention", "sm_120f"): 96,
